@@ -1,0 +1,44 @@
+"""A labelled data set in memory, split three ways."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..shared.arrays import Array, Rows, sha256
+
+SPLITS = ("train", "validation", "test")
+MOST_CLASSES = 1000
+MOST_BYTES = 8 * 2**30
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`x` is (rows, channels, height, width) or (rows, features), `y` indexes `classes`, and `rows` has each split."""
+
+    name: str
+    x: Array
+    y: Rows
+    classes: tuple[str, ...]
+    rows: dict[str, Rows]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.x.shape[1:]
+
+    def scale(self) -> float:
+        """What inputs are divided by: the largest magnitude in the training rows, so 255 for ordinary images."""
+        flat, train = self.x.reshape(len(self.x), -1), self.rows["train"]
+        return max(float(flat.max(axis=1)[train].max()), -float(flat.min(axis=1)[train].min())) or 1.0
+
+    def fingerprint(self) -> str:
+        return sha256({"x": self.x, "y": self.y, "classes": np.array(self.classes), **self.rows})
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set as it was read. `given` names the split that each row came in."""
+
+    x: Array
+    y: Rows
+    classes: tuple[str, ...]
+    given: Array

@@ -1,0 +1,102 @@
+"""A user's folder of class folders, or of train/ and test/ folders that hold class folders."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ..shared.arrays import Array
+from ..shared.errors import InputError, describe
+from .dataset import MOST_BYTES, Source
+
+LARGEST_SIDE = 512
+_SPLIT_NAMES = {
+    "train": "train", "training": "train", "test": "test", "testing": "test",
+    "val": "validation", "valid": "validation", "validation": "validation",
+}  # fmt: skip
+_CLUTTER = {".txt", ".md", ".csv", ".json", ".xml", ".db", ".ini", ".zip", ".pdf", ".xlsx", ".docx"}
+
+
+def read_folder(root: Path, image_size: int | None) -> Source:
+    found = [
+        (split, folder.name.strip(), file)
+        for parent, split in _split_folders(root).items()
+        for folder in _subfolders(parent)
+        for file in _image_files(folder)
+    ]
+    if not found:
+        raise InputError(f"{root} has no class folders. Lay it out as {root / 'CLASS' / 'image.png'}.")
+    given, labels, files = zip(*found, strict=True)
+    classes, y = np.unique(labels, return_inverse=True)
+    return Source(_stack(list(files), image_size), y.astype(np.int64), tuple(classes.tolist()), np.array(given))
+
+
+def _split_folders(root: Path) -> dict[Path, str]:
+    folders = _subfolders(root)
+    splits = {folder: _SPLIT_NAMES[folder.name.lower()] for folder in folders if folder.name.lower() in _SPLIT_NAMES}
+    # "train" and "valid" can be classes too, but then they hold images rather than folders.
+    if not any(map(_subfolders, splits)) and (len(splits) < len(folders) or "train" not in splits.values()):
+        return {root: "train"}
+    if strays := [folder for folder in folders if folder not in splits]:
+        raise InputError(f"{strays[0]} stands beside {next(iter(splits))} but is not train, val or test. Move it out.")
+    if "train" not in splits.values():
+        raise InputError(f"{root} has no train folder. Add one, or pass the folder that holds the class folders.")
+    if flat := [folder for folder in splits if not _subfolders(folder)]:
+        raise InputError(f"{flat[0]} has no class folders, so its images have no labels. Sort them, or move it out.")
+    if "test" not in splits.values():  # The only held-out split, as in ImageNet, is the one to report on.
+        return {folder: "test" if split == "validation" else split for folder, split in splits.items()}
+    return splits
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))
+
+
+def _subfolders(parent: Path) -> list[Path]:
+    return sorted(path for path in parent.iterdir() if path.is_dir() and not _hidden(path.name))
+
+
+def _image_files(folder: Path) -> list[Path]:
+    """Everything but known clutter, so that an image in a form that Pillow lacks is refused, not dropped."""
+    files = [path for path in sorted(folder.rglob("*")) if not path.is_dir() and path.suffix.lower() not in _CLUTTER]
+    if visible := [path for path in files if not any(map(_hidden, path.relative_to(folder).parts))]:
+        return visible
+    raise InputError(f"{folder} holds no images. Fill it or remove it.")
+
+
+def _stack(files: list[Path], image_size: int | None) -> Array:
+    images: list[Array] = []
+    for file in files:
+        image = _read(file, image_size)
+        size, first_size = image.shape[:0:-1], (images[0] if images else image).shape[:0:-1]
+        if size != first_size:
+            raise InputError(f"{file} is {size} and {files[0]} is {first_size} pixels. Pass --image-size to resize.")
+        if max(size) > LARGEST_SIDE or image.nbytes * len(files) > MOST_BYTES:
+            raise InputError(
+                f"{len(files)} images of {size} pixels pass the limit of {LARGEST_SIDE} a side or "
+                f"{MOST_BYTES // 2**30} GiB in all. Pass a smaller --image-size, such as 64."
+            )
+        if images and image.dtype != images[0].dtype:
+            raise InputError(f"Only one of {file} and {files[0]} has 8 bits a channel. Save all images at one depth.")
+        images.append(image)
+    shape = (max(len(image) for image in images), *images[0].shape[1:])
+    return np.stack([np.broadcast_to(image, shape) for image in images])
+
+
+def _read(file: Path, image_size: int | None) -> Array:
+    """Channels first, and only one if the image has no colour, however it was saved."""
+    try:
+        with Image.open(file) as opened:
+            image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith(("I", "F")):  # 16-bit scans, which a conversion to 8 bits would clip.
+            image = Image.fromarray(np.asarray(image, np.float32))
+        elif image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+        else:
+            image = image.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{file} is not a readable image ({describe(error)}). Save it as PNG or remove it.") from None
+    if image_size:
+        image = image.resize((image_size, image_size), Image.Resampling.BILINEAR)
+    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    return pixels[:1].copy() if (pixels == pixels[0]).all() else pixels

@@ -1,0 +1,27 @@
+"""What `--dataset` names: a built-in set, an .npz file or a folder of class folders."""
+
+import os
+from pathlib import Path
+
+from ..shared.errors import InputError, suggest
+from .builtin import BUILT_IN, load_built_in
+from .dataset import Dataset
+from .folders import read_folder
+from .npz import read_npz
+from .splits import split_source
+
+
+def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, image_size: int | None = None) -> Dataset:
+    """Under `split="auto"` a built-in set is pooled, and a user's own test split is kept."""
+    path = Path(os.path.expanduser(dataset))  # noqa: PTH111 (never raises)
+    if image_size and (dataset in BUILT_IN or not path.is_dir()):
+        raise InputError(f"--image-size resizes a folder of images, and {dataset} is not one. Leave it out.")
+    if dataset in BUILT_IN:
+        return load_built_in(dataset, pooled=split != "official", data_dir=data_dir)
+    if not path.exists():
+        raise InputError(f'"{dataset}" is not a file, a folder or a built-in data set. {suggest(dataset, BUILT_IN)}')
+    try:
+        source = read_folder(path, image_size) if path.is_dir() else read_npz(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    return split_source(path.resolve().name, source, pooled=split == "pooled")

@@ -1,0 +1,44 @@
+"""Training, validation and test rows. They depend on the data alone, never on a run's seed."""
+
+import numpy as np
+
+from ..shared.arrays import Rows
+from ..shared.errors import InputError
+from .dataset import MOST_CLASSES, SPLITS, Dataset, Source
+
+_RANDOM_STATE = 42
+
+
+def split_source(name: str, source: Source, *, pooled: bool) -> Dataset:
+    """Pool and split 60/10/30, or keep the source's own splits and take validation rows from its training rows."""
+    if not 2 <= len(source.classes) <= MOST_CLASSES:
+        raise InputError(f"{name} has {len(source.classes)} distinct labels. flkit classifies 2 to {MOST_CLASSES}.")
+    train, validation, test = (np.flatnonzero(source.given == split) for split in SPLITS)
+    if pooled or not len(test):
+        train, rest = _stratified(name, source, np.arange(len(source.y)), 6, 10)
+        validation, test = _stratified(name, source, rest, 1, 4)
+    elif not len(validation):
+        train, validation = _stratified(name, source, train, 6, 7)
+    if unseen := sorted(set(source.y.tolist()) - set(source.y[train].tolist())):
+        raise InputError(
+            f'In {name}, class "{source.classes[unseen[0]]}" has no training rows. '
+            "Check that every split spells its labels alike, or pass --split pooled."
+        )
+    return Dataset(name, source.x, source.y, source.classes, {"train": train, "validation": validation, "test": test})
+
+
+def _stratified(name: str, source: Source, rows: Rows, parts: int, whole: int) -> tuple[Rows, Rows]:
+    from sklearn.model_selection import train_test_split  # Takes a second, which a cached data set is spared.
+
+    try:
+        first, second = train_test_split(
+            rows, train_size=len(rows) * parts // whole, stratify=source.y[rows], random_state=_RANDOM_STATE
+        )
+    except ValueError:
+        counts = np.bincount(source.y)
+        rarest = min(np.unique(source.y[rows]), key=lambda label: counts[label])
+        raise InputError(
+            f'{name} has too few rows to split by class: class "{source.classes[rarest]}" has {counts[rarest]}. '
+            "Give every class at least 10, or leave the rare ones out."
+        ) from None
+    return first, second

@@ -1,0 +1,82 @@
+"""The end of a run: the only look at the test rows, the saved model and the summary."""
+
+from statistics import fmean
+
+from ..shared import arrays, modules
+from ..shared.arrays import Weights
+from ..shared.metrics import Scores, Tally, pooled
+from ..shared.records import SUMMARY, Json, RunFolder, record_name
+from .experiment import Experiment
+from .result import MODEL, PERSONAL
+from .rounds import RoundLoop, State
+
+
+def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunFolder) -> None:
+    spec, manifest = experiment.spec, folder.manifest()
+    records = [folder.read_json(record_name(round_)) for round_ in range(state.round + 1)]
+    history = [record["round"] for record in records]
+    own_test = loop.score_kept(state, "test")
+    kept = [client.memory.get("kept", {}) for client in experiment.clients]
+    sizes = [len(client.rows["train"]) for client in experiment.clients]
+    if spec.strategy == "local":
+        scores = _local_scores(loop, state, own_test)
+        model = kept[scores["best_client"]["client"]]
+    else:
+        scores = _joint_scores(history[state.watches[0].selected(spec.select)], pooled(own_test))
+        model = state.kept | arrays.weighted_mean(kept, sizes)
+    saved = experiment.state_dict(model)
+    personal = dict(enumerate(kept)) if len(kept) > 1 else {}
+    summary = {
+        "status": "finished",
+        "spec": manifest["spec"],
+        "plan": manifest["plan"],
+        "parameters": sum(parameter.numel() for parameter in modules.trainable(experiment.model).values()),
+        "personal": sorted(experiment.strategy.personal) if spec.strategy == "fedper" else [],
+        "rounds_run": state.round,
+        **scores,
+        "bytes": {way: sum(row[f"bytes_{way}"] for row in history) for way in ("up", "down")},
+        "weights_sha256": arrays.sha256(saved | arrays.flatten(personal)),
+        "seconds": sum(record["seconds"] for record in records),
+        "history": history,
+        "clients": [
+            {"client": number, "train_rows": size, "test_rows": tally.rows, **tally.scores("test_")}
+            for number, (size, tally) in enumerate(zip(sizes, own_test, strict=True))
+        ],
+    }
+    _publish(folder, summary, saved, personal)
+
+
+def _joint_scores(row: Json, test: Tally) -> Json:
+    return {
+        "best_round": row["round"],
+        "validation": {name: row[f"validation_{name}"] for name in test.scores()},
+        "test": test.scores(),
+        "confusion": test.confusion.tolist(),
+    }
+
+
+def _local_scores(loop: RoundLoop, state: State, own_test: list[Tally]) -> Json:
+    """Scored on everyone's rows, since a client with one class is perfect on its own."""
+    validation, test = loop.score_kept(state, "common validation"), loop.score_kept(state, "common test")
+    best = max(range(len(validation)), key=lambda client: validation[client].accuracy)
+    return {
+        "best_round": state.watches[best].selected(loop.spec.select),
+        "validation": _mean_scores(validation),
+        "test": _mean_scores(test),
+        "own_test": pooled(own_test).scores(),
+        "best_client": {"client": best, "validation": validation[best].scores(), "test": test[best].scores()},
+        "confusion": test[best].confusion.tolist(),
+    }
+
+
+def _mean_scores(tallies: list[Tally]) -> Scores:
+    return {name: fmean(tally.scores()[name] for tally in tallies) for name in tallies[0].scores()}
+
+
+def _publish(folder: RunFolder, summary: Json, model: Weights, personal: dict[int, Weights]) -> None:
+    """The summary goes first and comes back last, so that it never stands beside another round's model."""
+    folder.remove(SUMMARY, "report.html", "report.md")
+    folder.write_arrays(MODEL, model)
+    if any(personal.values()):
+        folder.write_arrays(PERSONAL, personal)
+    folder.write_json(SUMMARY, summary)

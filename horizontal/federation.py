@@ -1,0 +1,60 @@
+"""What passes between the round loop and its clients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ..shared.arrays import Weights
+from ..shared.metrics import Tally
+from ..shared.training import Recipe
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train from the shared weights and the client's personal ones, and send the shared ones back."""
+
+    client: int
+    weights: Weights
+    recipe: Recipe
+    seed: int
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Score the shared weights on one split, with the client's latest personal weights or its kept ones."""
+
+    client: int
+    weights: Weights
+    split: str
+    kept: bool = False
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Set the latest personal weights aside, since they belong to the round to report."""
+
+    client: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    client: int
+    tally: Tally
+    weights: Weights = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Failure:
+    client: int
+    reason: str
+
+
+Task = Train | Evaluate | Keep
+
+
+class Federation(Protocol):
+    def present(self, round_: int) -> list[int]:
+        """The clients that can be reached in this round."""
+
+    def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
+        """A reply or a failure for each task that has an answer, in any order. `Keep` has none."""

@@ -1,0 +1,117 @@
+"""From `--model` to a network that is known to fit the data."""
+
+import copy
+import importlib
+import re
+import runpy
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..shared import arrays, modules, seeds
+from ..shared.errors import InputError, describe, suggest
+from ..shared.isolation import repeatable
+from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
+
+
+def find_factory(model: str | Factory) -> Factory:
+    if isinstance(model, nn.Module):
+        raise InputError("model takes a class or function, called with (input_shape, n_classes), not a built network.")
+    if callable(model):
+        return model
+    if model in ARCHITECTURES:
+        return ARCHITECTURES[model]
+    if ":" in model:
+        return _import_factory(*model.rsplit(":", 1))
+    if model.endswith(".py"):
+        raise InputError(f"Say what to take from {model}: --model {model}:NAME.")
+    from torchvision import models
+
+    if model in (names := models.list_models(models)):
+        return partial(from_torchvision, model)
+    raise InputError(f'There is no model "{model}". {suggest(model, [*ARCHITECTURES, *names])}')
+
+
+def anchored(model: str | None) -> str | None:
+    """The same model from any working directory."""
+    source, _, name = (model or "").rpartition(":")
+    return f"{Path(source).expanduser().absolute()}:{name}" if source.endswith(".py") else model
+
+
+def _import_factory(source: str, name: str) -> Factory:
+    is_file = source.endswith(".py")
+    folder = str(Path(source).expanduser().parent if is_file else Path.cwd())
+    sys.path.insert(0, folder)  # As when the user runs Python there, so that the code finds its neighbours.
+    try:
+        names = runpy.run_path(str(Path(source).expanduser())) if is_file else vars(importlib.import_module(source))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Cannot load {source} for --model. {describe(error)}") from error
+    finally:
+        sys.path.remove(folder)
+    factories: dict[str, Factory] = {key: value for key, value in names.items() if callable(value)}
+    if name not in factories:
+        raise InputError(f'{source} has no class or function "{name}". {suggest(name, factories) if factories else ""}')
+    return factories[name]
+
+
+@contextmanager
+def blamed_on_model(shape: Shape, n_classes: int) -> Iterator[None]:
+    """Turn whatever building or trying a model raises into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The model does not work on inputs of shape {shape}. {describe(error)}\n"
+            f"Choose another --model, such as mlp. Your own is called as NAME({shape}, {n_classes})."
+        ) from error
+
+
+def build(factory: Factory, shape: Shape, n_classes: int, seed: int) -> nn.Module:
+    """The untrained network, which has given one score a class on a probe."""
+    with blamed_on_model(shape, n_classes), repeatable(seeds.derive(seed, "initial weights")):
+        model = factory(shape, n_classes)
+        if not isinstance(model, nn.Module):
+            raise InputError(f"The model's function gave a {type(model).__name__}. It must return a torch.nn.Module.")
+        model = copy.deepcopy(model.float().cpu())  # The function may hand out a network that the user still holds.
+        with torch.no_grad():
+            logits = model.eval()(_probe(shape))
+    if not isinstance(logits, Tensor) or logits.shape != (2, n_classes):
+        got = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise InputError(f"For 2 rows the model gives {got}. It must give one tensor of shape (2, {n_classes}).")
+    if logits.min() >= 0 and torch.allclose(logits.sum(dim=1), torch.ones(2)):
+        raise InputError("The model gives probabilities. Remove its last softmax, which the loss applies itself.")
+    if not modules.trainable(model):
+        raise InputError("The model has no trainable parameters. Give it some.")
+    return model
+
+
+def fingerprint(model: nn.Module, shape: Shape) -> str:
+    """Changes when the user edits a model and keeps its name. Rounding forgives other hardware's last digits."""
+    with repeatable(0), torch.no_grad():
+        outputs = copy.deepcopy(model).train()(_probe(shape)).numpy()
+    layout = re.sub(r"0x[0-9a-f]+", "", f"{model} {list(modules.trainable(model))}")
+    return arrays.sha256({layout: np.round(outputs, 4) + 0.0})
+
+
+def layers_in_order(model: nn.Module, shape: Shape) -> list[str]:
+    """The modules that own parameters, in the order that they run, which need not be the order of their definition."""
+    model, calls = copy.deepcopy(model).eval(), list[nn.Module]()
+    layers = {name: layer for name, layer in model.named_modules() if list(layer.parameters(recurse=False))}
+    for layer in layers.values():
+        layer.register_forward_pre_hook(lambda called, _: calls.append(called))
+    with repeatable(0), torch.no_grad():
+        model(_probe(shape))
+    position = {layer: index for index, layer in enumerate(calls)}
+    return sorted(layers, key=lambda name: position.get(layers[name], -1))
+
+
+def _probe(shape: Shape) -> Tensor:
+    return torch.from_numpy(seeds.rng(0, "probe").random((2, *shape), np.float32))

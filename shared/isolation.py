@@ -1,0 +1,28 @@
+"""Repeatable torch code that leaves the caller's global state as it was."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def repeatable(seed: int, device: str = "cpu") -> Iterator[None]:
+    """Seed the global generators, which any model may draw from, and use one thread, which fixes the order of sums."""
+    threads, python_state, numpy_state = torch.get_num_threads(), random.getstate(), np.random.get_state()  # noqa: NPY002
+    gpus = [torch.cuda.current_device()] if device == "cuda" else []
+    try:
+        with torch.random.fork_rng(devices=gpus, device_type="cuda"), torch.enable_grad():
+            torch.set_num_threads(1)
+            torch.default_generator.manual_seed(seed)
+            if gpus:
+                torch.cuda.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed)  # noqa: NPY002
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

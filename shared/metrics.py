@@ -1,0 +1,51 @@
+"""Classification scores from counts that add up across clients, so that pooled scores are exact."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import Array
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Confusion counts (true class × predicted class) and the summed loss of the same rows."""
+
+    confusion: Array
+    total_loss: float
+
+    @classmethod
+    def count(cls, labels: Array, guesses: Array, n_classes: int, total_loss: float) -> "Tally":
+        cells = np.bincount(labels * n_classes + guesses, minlength=n_classes**2)
+        return cls(cells.reshape(n_classes, n_classes), total_loss)
+
+    @property
+    def rows(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.confusion.trace() / self.rows)
+
+    @property
+    def loss(self) -> float:
+        return self.total_loss / self.rows
+
+    @property
+    def macro_f1(self) -> float:
+        """The mean F1 of the classes that occur, as a label or as a prediction."""
+        mentions = self.confusion.sum(axis=0) + self.confusion.sum(axis=1)
+        return float(np.mean(2 * self.confusion.diagonal()[mentions > 0] / mentions[mentions > 0]))
+
+    def scores(self, prefix: str = "") -> Scores:
+        """Accuracy, macro F1 and loss; nothing where there are no rows."""
+        names = ("accuracy", "macro_f1", "loss") if self.rows else ()
+        return {prefix + name: getattr(self, name) for name in names}
+
+
+def pooled(tallies: Iterable[Tally]) -> Tally:
+    tallies = list(tallies)
+    return Tally(np.asarray(sum(t.confusion for t in tallies)), sum(t.total_loss for t in tallies))

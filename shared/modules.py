@@ -1,0 +1,31 @@
+"""Moving weights into and out of a torch module."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from .arrays import Weights
+
+
+def tensors(model: nn.Module) -> dict[str, Tensor]:
+    """The module's live parameters and persistent buffers, a tied tensor only once."""
+    stored = model.state_dict().keys()
+    return {name: t for name, t in (*model.named_parameters(), *model.named_buffers()) if name in stored}
+
+
+def trainable(model: nn.Module) -> dict[str, Tensor]:
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
+def to_arrays(source: Mapping[str, Tensor]) -> Weights:
+    return {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
+        for name, tensor in source.items()
+    }
+
+
+@torch.no_grad()
+def assign(target: Mapping[str, Tensor], weights: Weights) -> None:
+    for name, tensor in target.items():
+        tensor.copy_(torch.from_numpy(weights[name]))

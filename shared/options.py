@@ -1,0 +1,82 @@
+"""The base of every spec. Flags and Python both build a spec, so an option is declared once, as a field."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from .errors import InputError, suggest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111 (never raises)
+
+
+class Options(BaseModel):
+    """Frozen options that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def build(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, where None means the default, and report every problem at once."""
+        try:
+            return cls.model_validate({key: value for key, value in values.items() if value is not None})
+        except ValidationError as error:
+            problems = [p for p in error.errors() if p["type"] != "default_factory_not_called"]
+            raise InputError("\n".join(map(cls._explain, problems))) from None
+
+    @classmethod
+    def spelling(cls, name: str) -> str:
+        """How a user writes the option `name`."""
+        return flag(name)
+
+    @classmethod
+    def _explain(cls, problem: ErrorDetails) -> str:
+        name, given = str(problem["loc"][0]) if problem["loc"] else "", problem["input"]
+        if problem["type"] == "value_error":
+            return str(problem["ctx"]["error"])
+        if problem["type"] == "extra_forbidden":
+            return f'Unknown option "{name}". {suggest(name, cls.model_fields)}'
+        if problem["type"] == "literal_error":
+            choices = get_args(cls.model_fields[name].annotation)
+            return f'{cls.spelling(name)} cannot be "{given}". {suggest(str(given), choices)}'
+        return f"{cls.spelling(name)} {problem['msg'].removeprefix('Input ')}, not {given!r}."
+
+
+class RunOptions(Options):
+    """What every training command takes. An excluded field cannot change the result, and is not recorded."""
+
+    seed: int = Field(0, ge=0, lt=2**63, description="Seed of every random choice.")
+    out: UserPath | None = Field(
+        None, exclude=True, description="Run folder. Default: one under runs/, named after the options."
+    )
+    workers: int | None = Field(
+        None, ge=1, exclude=True, description="Processes to train in; the result is the same. Default: one a core."
+    )
+    report: bool = Field(True, exclude=True, description="Write report.html and report.md.")
+    progress: bool = Field(True, exclude=True, description="Show progress on stderr.")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def takes(spec: type[Options]) -> Callable[[Function], Function]:
+    """Show the spec's fields as the signature of a function that takes `**options`, for help() and completion."""
+
+    def decorate(function: Function) -> Function:
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [
+            inspect.Parameter(name, keyword, default=None if field.default_factory else field.default)
+            for name, field in spec.model_fields.items()
+        ]
+        function.__dict__["__signature__"] = inspect.Signature(parameters)
+        lines = [f"{name}: {field.description}" for name, field in spec.model_fields.items()]
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *lines])
+        return function
+
+    return decorate

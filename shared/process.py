@@ -1,0 +1,15 @@
+"""Settings for processes that flkit owns: its command and its workers, never a user's interpreter."""
+
+import ctypes
+import platform
+
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
+
+
+def keep_freed_memory() -> None:
+    """glibc hands activations back to the kernel after every step, and the page faults can halve the speed."""
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_MXFAST, 0)  # Fast bins are merged again at each large allocation, many times a step.

@@ -1,0 +1,161 @@
+"""The one training loop. It takes many jobs and returns many outcomes, each a function of its job alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from . import modules
+from .arrays import Array, Rows, Weights
+from .errors import describe
+from .isolation import repeatable
+from .metrics import Tally
+from .optimizer import Descent, Optimizer
+from .plan import Plan
+from .workers import available_cores, worker_pool
+
+# Larger batches leave the CPU's cache and score more slowly.
+_SCORING_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Recipe:
+    descent: Descent
+    batch_size: int
+    epochs: int
+    mu: float = 0.0  # The loss gains mu/2 · ‖w − w_start‖².
+    keep_optimizer: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """Train from `weights` on `rows`, or only score them if there is no recipe."""
+
+    weights: Weights
+    rows: Rows
+    recipe: Recipe | None = None
+    seed: int = 0
+    optimizer_state: Weights = field(default_factory=dict)
+
+    @property
+    def cost(self) -> int:
+        return len(self.rows) * (self.recipe.epochs if self.recipe else 1) + 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """After training, the tally is of the last epoch's batches, each as it was trained on."""
+
+    tally: Tally
+    weights: Weights = field(default_factory=dict)
+    optimizer_state: Weights = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Crash:
+    reason: str
+
+
+Execute = Callable[[Sequence[Job]], list[Outcome | Crash]]
+
+
+def batches(rows: Tensor, size: int) -> list[Tensor]:
+    """Consecutive batches. A last batch of one row joins the one before it, as BatchNorm cannot train on it."""
+    parts = list(rows.split(size))
+    if size > 1 and len(parts) > 1 and len(parts[-1]) == 1:
+        parts[-2:] = [torch.cat(parts[-2:])]
+    return parts
+
+
+class Trainer:
+    """Runs jobs for one model on one data set. The model sees `x / scale`."""
+
+    def __init__(self, model: nn.Module, x: Array, y: Array, *, scale: float, n_classes: int, plan: Plan) -> None:
+        self.model, self.plan, self.scale, self.n_classes = plan.prepare(model), plan, scale, n_classes
+        self.x, self.y = torch.from_numpy(x).to(plan.device), torch.from_numpy(y).to(plan.device)
+
+    def __call__(self, jobs: Sequence[Job]) -> list[Outcome | Crash]:
+        return [self._run(job) for job in jobs]
+
+    def _run(self, job: Job) -> Outcome | Crash:
+        try:
+            with repeatable(job.seed, self.plan.device):
+                modules.assign(modules.tensors(self.model), job.weights)
+                return self._train(job, job.recipe) if job.recipe else self._score(job)
+        except Exception as error:  # One client's crash must not take the other jobs with it.
+            self.model.zero_grad()
+            return Crash(describe(error))
+
+    def _train(self, job: Job, recipe: Recipe) -> Outcome:
+        model, parameters = self.model.train(), modules.trainable(self.model)
+        optimizer = Optimizer(parameters, recipe.descent)
+        if job.optimizer_state:
+            modules.assign(optimizer.state, job.optimizer_state)
+        anchors = [(p, p.detach().clone()) for p in parameters.values()] if recipe.mu else []
+        shuffler = np.random.default_rng(job.seed)
+        for _ in range(recipe.epochs):
+            order, outputs = torch.from_numpy(shuffler.permutation(job.rows)).to(self.plan.device), []
+            for batch in batches(order, recipe.batch_size):
+                inputs = self._inputs(batch)
+                with self.plan.autocast():
+                    logits = model(inputs).float()
+                cross_entropy(logits, self.y.index_select(0, batch)).backward()
+                for parameter, anchor in anchors:
+                    if parameter.grad is not None:
+                        parameter.grad.add_(parameter.detach() - anchor, alpha=recipe.mu)
+                optimizer.step()
+                outputs.append(logits.detach())
+        optimizer_state = modules.to_arrays(optimizer.state) if recipe.keep_optimizer else {}
+        return Outcome(
+            self._tally(torch.cat(outputs), order), modules.to_arrays(modules.tensors(model)), optimizer_state
+        )
+
+    @torch.no_grad()
+    def _score(self, job: Job) -> Outcome:
+        """Always in fp32, so that a reported score is the one that the saved model gives."""
+        model, rows = self.model.eval(), torch.from_numpy(job.rows).to(self.plan.device)
+        outputs = [model(self._inputs(batch)) for batch in batches(rows, _SCORING_BATCH) if len(batch)]
+        return Outcome(
+            self._tally(torch.cat(outputs) if outputs else torch.empty(0, self.n_classes).to(rows.device), rows)
+        )
+
+    def _inputs(self, rows: Tensor) -> Tensor:
+        return self.plan.inputs(self.x.index_select(0, rows)).div_(self.scale)
+
+    def _tally(self, logits: Tensor, rows: Tensor) -> Tally:
+        labels = self.y[rows]
+        total_loss = cross_entropy(logits, labels, reduction="sum").item()
+        return Tally.count(labels.cpu().numpy(), logits.argmax(1).cpu().numpy(), self.n_classes, total_loss)
+
+
+@contextmanager
+def spread(trainer: Trainer, *, workers: int | None, most_jobs: int) -> Iterator[Execute]:
+    """The trainer on several cores, with its outcomes still in the order of the jobs."""
+    workers = 1 if trainer.plan.device == "cuda" else workers or available_cores()
+    with worker_pool(trainer, workers=workers, most_tasks=most_jobs) as run:
+
+        def execute(jobs: Sequence[Job]) -> list[Outcome | Crash]:
+            bundles = _bundle([job.cost for job in jobs], workers)
+            outcomes: dict[int, Outcome | Crash] = {}
+            for bundle, done in zip(bundles, run([[jobs[i] for i in bundle] for bundle in bundles]), strict=True):
+                outcomes.update(zip(bundle, done, strict=True))
+            return [outcomes[i] for i in range(len(jobs))]
+
+        yield execute
+
+
+def _bundle(costs: list[int], workers: int) -> list[list[int]]:
+    """Jobs by number, largest first so that workers finish together. Small ones share a message, and its weights."""
+    bundles: list[list[int]] = []
+    enough, room = sum(costs) / (16 * workers), 0.0
+    for index in sorted(range(len(costs)), key=lambda i: -costs[i]):
+        if room <= 0:
+            bundles.append([])
+            room = enough
+        bundles[-1].append(index)
+        room -= costs[index]
+    return bundles

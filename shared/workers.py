@@ -1,0 +1,89 @@
+"""A pool of single-threaded processes that end when their parent does."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+import loky
+import torch
+
+from .errors import FlkitError
+from .process import keep_freed_memory
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Both are used inside a worker only.
+_function: Callable[[Any], Any]
+_busy = threading.Event()
+
+
+def available_cores() -> int:
+    return int(loky.cpu_count())
+
+
+@contextmanager
+def worker_pool(
+    function: Callable[[Task], Result], *, workers: int | None, most_tasks: int
+) -> Iterator[Callable[[Iterable[Task]], Iterator[Result]]]:
+    """A `map` of `function`, which reaches each worker once, with all that it holds. One worker is this process."""
+    workers = workers or available_cores()
+    if workers == 1:
+        yield partial(map, function)
+        return
+    stop_signal, stop = multiprocessing.Pipe(duplex=False)
+    pool = _executor()(min(workers, most_tasks), initializer=_start, initargs=(function, os.getpid(), stop_signal))
+    try:
+        pool.submit(int).result()  # Forks now, before the caller starts a thread to draw progress.
+        yield partial(pool.map, _work)
+    except BrokenExecutor as error:
+        raise FlkitError(
+            "A worker process died, most likely for lack of memory. Run the command again to resume, "
+            "with fewer --workers if it recurs."
+        ) from error
+    finally:
+        stop.send_bytes(b"stop")
+        pool.shutdown()
+
+
+def _executor() -> Callable[..., Executor]:
+    """A fork starts at once and shares the data, but autograd refuses it where there is an accelerator."""
+    if sys.platform == "linux" and not torch.accelerator.is_available():
+        return partial(ProcessPoolExecutor, mp_context=multiprocessing.get_context("fork"))
+    # Unlike a plain spawn, loky carries classes from a notebook cell and needs no __main__ guard.
+    return partial(loky.ProcessPoolExecutor)
+
+
+def _start(function: Callable[[Any], Any], parent: int, stop_signal: Connection) -> None:
+    global _function
+    _function = function
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    gc.freeze()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_watch, args=(parent, stop_signal), daemon=True).start()
+
+
+def _work(task: Any) -> Any:
+    _busy.set()
+    try:
+        return _function(task)
+    finally:
+        _busy.clear()
+
+
+def _watch(parent: int, stop_signal: Connection) -> None:
+    # On a stop, only a busy worker quits: half a message would hang the parent, which ends idle workers itself.
+    while os.getppid() == parent and not (stop_signal.poll() and _busy.is_set()):
+        time.sleep(0.1)
+    os._exit(1)
