@@ -32,7 +32,7 @@ def partition(data: Dataset, *, clients: int, alpha: float | None, seed: int) ->
 def iid_counts(totals: Array, clients: int) -> Array:
     """Like cards, class after class, so that sizes and class counts each differ by one at most."""
     dealt_after = (np.cumsum(totals) + np.arange(clients)[::-1, None]) // clients
-    return np.diff(dealt_after, prepend=0)
+    return np.asarray(np.diff(dealt_after, prepend=0))
 
 
 def dirichlet_counts(totals: Array, clients: int, alpha: float, rng: Generator) -> Array:
@@ -51,7 +51,7 @@ def apportion(totals: Array, shares: Array, rng: Generator) -> Array:
     """Whole counts that sum to each class's total. The random offset keeps rounding from favouring any client."""
     edges = np.floor(np.cumsum(shares, axis=0) * totals + rng.random(len(totals))).astype(np.int64)
     edges[-1] = totals
-    return np.diff(np.minimum(edges, totals), axis=0, prepend=0)
+    return np.asarray(np.diff(np.minimum(edges, totals), axis=0, prepend=0))
 
 
 def deal(rows: Rows, labels: Rows, counts: Array, rng: Generator) -> list[Rows]:

@@ -37,7 +37,7 @@ def weighted_mean(many: list[Weights], sizes: list[int]) -> Weights:
 
 def flatten(tree: Mapping[Any, Any]) -> Weights:
     """Nested dictionaries of arrays as one, for a safetensors file."""
-    flat = {}
+    flat: Weights = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}{_SEPARATOR}{name}": array for name, array in flatten(value).items()}

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 # Below this many weights, setting up a bf16 product takes longer than the fp32 product.
 _SMALL_LINEAR = 20_000
-# With fewer channels than a vector register holds, torch pools one number at a time.
-_NARROW = 16
+# The widest element that torch can copy, in bytes.
+_WORD = torch.complex128.itemsize
 # Their backward pass does not read their output, so a ReLU may overwrite it.
 _OVERWRITABLE = (nn.Conv2d, nn.Linear, nn.BatchNorm1d, nn.BatchNorm2d)
 
@@ -26,6 +26,8 @@ def quicken(model: nn.Module) -> None:
             module.__class__ = _Dropout
         elif type(module) is nn.Linear and module.weight.numel() < _SMALL_LINEAR:
             module.__class__ = _SmallLinear
+        elif type(module) is nn.Flatten:
+            module.__class__ = _Flatten
         elif type(module) is nn.AvgPool2d and _halves(module):
             module.__class__ = _AvgPool
 
@@ -54,16 +56,34 @@ class _SmallLinear(nn.Linear):
             return super().forward(input.float())
 
 
-class _AvgPool(nn.AvgPool2d):
+class _Flatten(nn.Flatten):
+    """Hands its gradient back in its input's layout. Element-wise kernels crawl over mixed ones."""
+
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim == 4 and input.shape[1] < _NARROW and input.shape[2] % 2 == input.shape[3] % 2 == 0:
-            pooled: Tensor = _Halve.apply(input)
-            return pooled
+        if input.requires_grad and _channels_last(input):
+            input.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
         return super().forward(input)
 
 
+class _AvgPool(nn.AvgPool2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if (
+            not _channels_last(input)
+            or input.shape[1] * input.itemsize % _WORD
+            or input.shape[2] % 2
+            or input.shape[3] % 2
+        ):
+            return super().forward(input)
+        pooled: Tensor = _Halve.apply(input)
+        return pooled
+
+
+def _channels_last(tensor: Tensor) -> bool:
+    return tensor.ndim == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
+
+
 class _Halve(torch.autograd.Function):
-    """2 × 2 average pooling as a depthwise convolution."""
+    """2 × 2 average pooling. With few channels, torch's own handles one number at a time."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor) -> Tensor:
@@ -72,5 +92,13 @@ class _Halve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        spread: Tensor = functional.interpolate(gradients[0] * 0.25, scale_factor=2)
-        return spread
+        pixels = (gradients[0].permute(0, 2, 3, 1) * 0.25).contiguous()
+        rows, height, width, channels = pixels.shape
+        words = pixels.view(torch.complex128)
+        lines = torch.stack((words, words), dim=3).view(rows * height, -1)
+        return (
+            torch.cat((lines, lines), dim=1)
+            .view(pixels.dtype)
+            .view(rows, 2 * height, 2 * width, channels)
+            .permute(0, 3, 1, 2)
+        )

@@ -64,7 +64,7 @@ def _pick_device(device: str) -> str:
 def _has_bf16(plan: Plan) -> bool:
     """Emulated bf16 is slower than fp32, so only native support counts."""
     if plan.device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

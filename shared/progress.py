@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
 
 
 @contextmanager
@@ -13,7 +13,14 @@ def progress_bar(unit: str, *, total: int, done: int, show: bool) -> Iterator[Ca
     console = Console(stderr=True, quiet=not show, force_jupyter=False, highlight=False)
     live = show and console.is_terminal
     remaining = TimeRemainingColumn(compact=True)
-    columns = [unit, MofNCompleteColumn(), BarColumn(20), remaining, "left", TextColumn("{task.description}")]
+    columns: list[str | ProgressColumn] = [
+        unit,
+        MofNCompleteColumn(),
+        BarColumn(20),
+        remaining,
+        "left",
+        TextColumn("{task.description}"),
+    ]
     if done:
         console.print(f"Resuming after {unit} {done}.")
     with Progress(

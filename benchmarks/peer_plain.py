@@ -1,0 +1,22 @@
+"""The loop that one writes without a framework."""
+
+import copy
+
+import torch
+import work
+
+options = work.options()
+torch.manual_seed(options.seed)
+shards = [work.shard(options.shards, client) for client in range(options.clients)]
+validation = work.shard(options.shards, "validation")
+model, rows = work.network(options.model, validation), sum(len(y) for _, y in shards)
+for _ in range(options.rounds):
+    start = copy.deepcopy(model.state_dict())
+    average = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
+    for x, y in shards:
+        model.load_state_dict(start)
+        work.local_epoch(model, x, y)
+        for name, tensor in model.state_dict().items():
+            average[name].add_(tensor, alpha=len(y) / rows)
+    model.load_state_dict(average)
+    work.validate(model, *validation)

@@ -1,0 +1,46 @@
+"""What every peer does: FedAvg on prepared shards, a local epoch of Adam a round, then a validation score."""
+
+import argparse
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from flkit.horizontal.architectures import ARCHITECTURES
+
+LR, BATCH = 0.001, 32
+Shard = tuple[Tensor, Tensor]
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("shards", help="an .npz written by compare.py")
+    parser.add_argument("model")
+    parser.add_argument("clients", type=int)
+    parser.add_argument("rounds", type=int)
+    parser.add_argument("seed", type=int)
+    return parser.parse_args()
+
+
+def shard(path: str, name: int | str) -> Shard:
+    with np.load(path) as file:
+        return torch.from_numpy(file[f"x{name}"]) / 255, torch.from_numpy(file[f"y{name}"])
+
+
+def network(name: str, example: Shard) -> nn.Module:
+    """The built-in networks are stock torch layers; none of flkit's speed-ups is in them."""
+    return ARCHITECTURES[name](tuple(example[0].shape[1:]), 10)
+
+
+def local_epoch(model: nn.Module, x: Tensor, y: Tensor) -> None:
+    optimizer = torch.optim.Adam(model.train().parameters(), LR)
+    for rows in torch.randperm(len(y)).split(BATCH):
+        nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@torch.no_grad()
+def validate(model: nn.Module, x: Tensor, y: Tensor) -> None:
+    logits = torch.cat([model.eval()(batch) for batch in x.split(256)])
+    print(f"validation accuracy {(logits.argmax(1) == y).float().mean():.3f}", flush=True)
