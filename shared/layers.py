@@ -1,39 +1,71 @@
 """Quicker CPU execution of stock layers, in any model. The function and the parameter names stay the same."""
 
-from itertools import pairwise
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# Below this many weights, setting up a bf16 product takes longer than the fp32 product.
+from .kernels import ConvReluPool, Dense
+
+# Below this many weights, setting up a product in oneDNN takes longer than the whole product in MKL.
 _SMALL_LINEAR = 20_000
-# The widest element that torch can copy, in bytes.
-_WORD = torch.complex128.itemsize
+# The floats in a vector register.
+_NARROW = 16
 # Their backward pass does not read their output, so a ReLU may overwrite it.
 _OVERWRITABLE = (nn.Conv2d, nn.Linear, nn.BatchNorm1d, nn.BatchNorm2d)
 
 
 def quicken(model: nn.Module) -> None:
     """Swap layers in place. Subclasses of the stock layers are left alone, since they may do anything."""
+    has_onednn = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2", False)
     for sequence in [module for module in model.modules() if type(module) is nn.Sequential]:
-        for index, (before, layer) in enumerate(pairwise(list(sequence)), start=1):
-            if type(layer) is nn.ReLU and type(before) in _OVERWRITABLE:
-                sequence[index] = nn.ReLU(inplace=True)
+        for index in range(1, len(sequence)):
+            if type(sequence[index]) is nn.ReLU:
+                _quicken_relu(sequence, index, fuse=has_onednn)
     for module in model.modules():
         if type(module) is nn.Dropout and 0 < module.p < 0.999 and not module.inplace:
             module.__class__ = _Dropout
-        elif type(module) is nn.Linear and module.weight.numel() < _SMALL_LINEAR:
-            module.__class__ = _SmallLinear
-        elif type(module) is nn.Flatten:
-            module.__class__ = _Flatten
-        elif type(module) is nn.AvgPool2d and _halves(module):
-            module.__class__ = _AvgPool
+        elif type(module) is nn.Linear and has_onednn:
+            module.__class__ = _SmallLinear if module.weight.numel() < _SMALL_LINEAR else _LargeLinear
 
 
-def _halves(pool: nn.AvgPool2d) -> bool:
-    return {pool.kernel_size, pool.stride} <= {2, (2, 2)} and not pool.padding and not pool.divisor_override
+def _quicken_relu(sequence: nn.Sequential, index: int, *, fuse: bool) -> None:
+    before, after = sequence[index - 1], sequence[index + 1] if index + 1 < len(sequence) else None
+    if fuse and _narrow(before) and _halves(after):
+        sequence[index - 1] = _ConvReluPool(before)
+        sequence[index], sequence[index + 1] = nn.Identity(), nn.Identity()
+    elif type(after) is nn.Flatten:
+        # Flattening changes the layout, and the ReLU's backward pass would crawl over two different ones.
+        sequence[index], sequence[index + 1] = after, sequence[index]
+    elif type(before) in _OVERWRITABLE:
+        sequence[index] = nn.ReLU(inplace=True)
+
+
+def _narrow(conv: nn.Module) -> bool:
+    if type(conv) is not nn.Conv2d or not isinstance(conv.bias, nn.Parameter) or len(conv.state_dict()) != 2:
+        return False
+    half = conv.kernel_size[0] // 2
+    keeps_size = conv.kernel_size == (2 * half + 1,) * 2 and conv.padding in ("same", (half, half))
+    plain = conv.stride == conv.dilation == (1, 1) and conv.groups == 1 and conv.padding_mode == "zeros"
+    return keeps_size and plain and conv.out_channels <= _NARROW
+
+
+def _halves(pool: nn.Module | None) -> bool:
+    if type(pool) is not nn.AvgPool2d or pool.padding or pool.ceil_mode or pool.divisor_override:
+        return False
+    return all(size in (2, (2, 2)) for size in (pool.kernel_size, pool.stride))
+
+
+class _ConvReluPool(nn.Module):
+    def __init__(self, conv: nn.Module) -> None:
+        super().__init__()
+        self.weight, self.bias = conv.get_parameter("weight"), conv.get_parameter("bias")
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2] % 2 or images.shape[3] % 2:
+            return functional.avg_pool2d(functional.conv2d(images, self.weight, self.bias, padding="same").relu_(), 2)
+        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+        pooled: Tensor = ConvReluPool.apply(images.to(dtype), self.weight, self.bias)
+        return pooled
 
 
 class _Dropout(nn.Dropout):
@@ -52,53 +84,17 @@ class _SmallLinear(nn.Linear):
     """Stays in fp32 under autocast."""
 
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=False):
-            return super().forward(input.float())
+        enabled = torch.is_autocast_enabled("cpu")
+        torch.set_autocast_enabled("cpu", False)  # The context manager takes longer than the product.
+        try:
+            return functional.linear(input.float(), self.weight, self.bias)
+        finally:
+            torch.set_autocast_enabled("cpu", enabled)
 
 
-class _Flatten(nn.Flatten):
-    """Hands its gradient back in its input's layout. Element-wise kernels crawl over mixed ones."""
-
+class _LargeLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if input.requires_grad and _channels_last(input):
-            input.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
-        return super().forward(input)
-
-
-class _AvgPool(nn.AvgPool2d):
-    def forward(self, input: Tensor) -> Tensor:
-        if (
-            not _channels_last(input)
-            or input.shape[1] * input.itemsize % _WORD
-            or input.shape[2] % 2
-            or input.shape[3] % 2
-        ):
+        if torch.is_autocast_enabled("cpu") or input.ndim != 2 or not isinstance(self.bias, Tensor):
             return super().forward(input)
-        pooled: Tensor = _Halve.apply(input)
-        return pooled
-
-
-def _channels_last(tensor: Tensor) -> bool:
-    return tensor.ndim == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
-
-
-class _Halve(torch.autograd.Function):
-    """2 × 2 average pooling. With few channels, torch's own handles one number at a time."""
-
-    @staticmethod
-    def forward(ctx: Any, images: Tensor) -> Tensor:
-        channels = images.shape[1]
-        return functional.conv2d(images, images.new_full((channels, 1, 2, 2), 0.25), stride=2, groups=channels)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        pixels = (gradients[0].permute(0, 2, 3, 1) * 0.25).contiguous()
-        rows, height, width, channels = pixels.shape
-        words = pixels.view(torch.complex128)
-        lines = torch.stack((words, words), dim=3).view(rows * height, -1)
-        return (
-            torch.cat((lines, lines), dim=1)
-            .view(pixels.dtype)
-            .view(rows, 2 * height, 2 * width, channels)
-            .permute(0, 3, 1, 2)
-        )
+        output: Tensor = Dense.apply(input, self.weight, self.bias)
+        return output

@@ -23,10 +23,10 @@ class Plan:
     def prepare(self, model: nn.Module) -> nn.Module:
         """A copy of the model to execute under this plan."""
         model = copy.deepcopy(model).to(self.device)
-        if self.quick_layers:
-            quicken(model)
         if self.channels_last:
             nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)
+        if self.quick_layers:
+            quicken(model)
         return model
 
     def inputs(self, batch: Tensor) -> Tensor:

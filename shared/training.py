@@ -96,12 +96,12 @@ class Trainer:
         if job.optimizer_state:
             modules.assign(optimizer.state, job.optimizer_state)
         anchors = [(p, p.detach().clone()) for p in parameters.values()] if recipe.mu else []
-        shuffler = np.random.default_rng(job.seed)
+        shuffler, autocast = np.random.default_rng(job.seed), self.plan.autocast()
         for _ in range(recipe.epochs):
             order, outputs = torch.from_numpy(shuffler.permutation(job.rows)).to(self.plan.device), []
             for batch in batches(order, recipe.batch_size):
                 inputs = self._inputs(batch)
-                with self.plan.autocast():
+                with autocast:
                     logits = model(inputs).float()
                 cross_entropy(logits, self.y.index_select(0, batch)).backward()
                 for parameter, anchor in anchors:
