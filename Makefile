@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/flkit vertical pima --clients 2
-	$(BIN)/flkit horizontal run --dataset digits --model mlp --local-epochs 5
+	$(BIN)/flkit horizontal run --dataset digits --local-epochs 5
 
 test: .venv/installed-dev
 	$(BIN)/pytest

@@ -1,5 +1,6 @@
 """The built-in networks. Each is called with (input_shape, n_classes) and gives logits."""
 
+import copy
 import math
 from collections import OrderedDict
 from collections.abc import Callable
@@ -89,7 +90,7 @@ def _dense(*widths: int) -> list[nn.Module]:
 
 @torch.no_grad()
 def _width(features: list[nn.Module], shape: Shape) -> int:
-    return int(nn.Sequential(*features).eval()(torch.zeros(1, *shape)).shape[1])
+    return int(copy.deepcopy(nn.Sequential(*features)).eval()(torch.zeros(1, *shape)).shape[1])
 
 
 def _named(*layers: nn.Module) -> nn.Sequential:

@@ -36,7 +36,8 @@ class Experiment:
         factory = models.find_factory(spec.model) if spec.model is not None else None  # Before any download.
         data = images.load(spec.dataset, split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size)
         if factory is None:
-            name = "course-cnn" if len(data.shape) == 3 else "mlp"
+            # Two poolings leave too little of an image as small as the digits.
+            name = "course-cnn" if len(data.shape) == 3 and min(data.shape[1:]) > 8 else "mlp"
             spec, factory = spec.model_copy(update={"model": name}), ARCHITECTURES[name]
         model, scale = models.build(factory, data.shape, len(data.classes), spec.seed), data.scale()
         batch = torch.from_numpy(data.x[data.rows["train"][: min(spec.batch_size, 4)]]) / scale

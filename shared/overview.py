@@ -16,7 +16,7 @@ class Overview:
     findings: list[str]
 
     def __rich__(self) -> Group:
-        table = Table(box=box.SIMPLE_HEAD)
+        table = Table(box=box.SIMPLE_HEAD, padding=(0, 1), collapse_padding=True, pad_edge=False)
         for number, name in enumerate(self.cells[0]):
             table.add_column(Text(name), justify="right" if number else "left", overflow="fold")
         for row in self.cells[1:]:

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
@@ -12,4 +12,3 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**30)
         mallopt(_M_MMAP_THRESHOLD, 2**25)
-        mallopt(_M_MXFAST, 0)  # Fast bins are merged again at each large allocation, many times a step.

@@ -1,5 +1,6 @@
 """The one training loop. It takes many jobs and returns many outcomes, each a function of its job alone."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -48,7 +49,10 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """After training, the tally is of the last epoch's batches, each as it was trained on."""
+    """After training, the tally is of the last epoch's batches, each as it was trained on.
+
+    Its loss is NaN if a weight is not finite, which is how a server learns that of weights it never sees.
+    """
 
     tally: Tally
     weights: Weights = field(default_factory=dict)
@@ -109,10 +113,11 @@ class Trainer:
                         parameter.grad.add_(parameter.detach() - anchor, alpha=recipe.mu)
                 optimizer.step()
                 outputs.append(logits.detach())
+        tally = self._tally(torch.cat(outputs), order)
+        if not all(parameter.sum().isfinite() for parameter in parameters.values()):
+            tally = Tally(tally.confusion, math.nan)
         optimizer_state = modules.to_arrays(optimizer.state) if recipe.keep_optimizer else {}
-        return Outcome(
-            self._tally(torch.cat(outputs), order), modules.to_arrays(modules.tensors(model)), optimizer_state
-        )
+        return Outcome(tally, modules.to_arrays(modules.tensors(model)), optimizer_state)
 
     @torch.no_grad()
     def _score(self, job: Job) -> Outcome:

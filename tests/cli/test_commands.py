@@ -1,0 +1,101 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+FLKIT = str(Path(sys.executable).with_name("flkit"))
+DIGITS = "horizontal run --dataset digits --device cpu"
+
+
+def flkit(line):
+    return subprocess.run([FLKIT, *line.split()], capture_output=True, text=True, check=False)
+
+
+def started(line, after):
+    """The command and its workers, once it has reported that round."""
+    process = psutil.Popen([FLKIT, *line.split()], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    assert any(text.startswith(f"round {after}/") for text in process.stderr)
+    return process, process.children(recursive=True)
+
+
+def ended(process):
+    for _ in range(600):
+        try:
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def test_json_is_all_that_stdout_carries():
+    Path("net.py").write_text(
+        "from torch import nn\nprint('loading')\n"
+        "def Net(shape, n): return nn.Sequential(nn.Flatten(), nn.Linear(64, n))"
+    )
+    done = flkit(f"{DIGITS} --model net.py:Net --strategy fedprox --param mu=0.5 --rounds 2 --json --no-report --out r")
+    summary = json.loads(done.stdout)
+    assert (summary["parameters"], summary["rounds_run"], summary["spec"]["param"]) == (650, 2, {"mu": 0.5})
+    assert summary["validation"].keys() == summary["test"].keys() == {"accuracy", "macro_f1", "loss"}
+    assert [row["round"] for row in summary["history"]] == [0, 1, 2]
+    assert summary["history"][summary["best_round"]]["validation_accuracy"] == summary["validation"]["accuracy"]
+    assert "round 2/2" in done.stderr
+    assert not Path("r/report.html").exists()
+    assert f"{summary['test']['accuracy']:.4f}" in flkit("report r").stdout
+    assert Path("r/report.html").exists()
+
+
+def test_pima_with_chosen_columns():
+    done = flkit("vertical pima --columns lab=Glucose,Insulin --columns gp=Age --folds 2 --repeats 1 --epochs 2 --json")
+    models = json.loads(done.stdout)["models"]
+    assert list(models) == ["lab", "gp", "split", "centralized"]
+    assert models["split"]["auc"].keys() == models["gp"]["accuracy"].keys() == {"mean", "std"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("horizontal run --strategy fedprocs", 'Did you mean "fedprox"?'),
+        ("horizontal run --alpha 0", "--alpha should be greater than 0"),
+        ("horizontal run --lr nan", "--lr should be a finite number"),
+        ("horizontal run --rounds many", "--rounds should be a valid integer"),
+        ("horizontal run --param mu=1", "fedavg takes no --param"),
+        ("horizontal run --strategy fedadam --param beta1=0", 'Did you mean "beta_1"?'),
+        ("horizontal run --strategy fedprox --param mu", "takes KEY=VALUE"),
+        ("horizontal run --dataset cifar-10", 'Did you mean "cifar10"?'),
+        ("vertical pima --clients 9", "--clients should be less than or equal to 8"),
+        ("report .", "not a run folder"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(line, message):
+    done = flkit(line)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+    assert not Path("runs").exists()
+
+
+def test_killed_and_interrupted_runs_end_their_workers_and_resume_to_the_same_weights():
+    line = f"{DIGITS} --strategy fedadam --rounds 20 --local-epochs 2 --select last --no-report --json --workers"
+    for round_, kill in ((2, signal.SIGKILL), (8, signal.SIGINT)):
+        process, workers = started(f"{line} 2 --out cut", after=round_)
+        process.send_signal(kill)
+        assert len(workers) >= 2
+        assert all(map(ended, [process, *workers]))
+        assert "Traceback" not in process.communicate()[1]
+    resumed, whole = flkit(f"{line} 2 --out cut"), flkit(f"{line} 1 --out whole")
+    assert "Resuming" in resumed.stderr
+    assert json.loads(resumed.stdout)["weights_sha256"] == json.loads(whole.stdout)["weights_sha256"]
+
+
+def test_a_dead_worker_gives_one_error():
+    process, workers = started(f"{DIGITS} --rounds 1000 --workers 2", after=1)
+    for worker in workers:
+        worker.kill()
+    assert process.communicate()[1].splitlines()[-1].startswith("Error: A worker process died")
+    assert process.returncode == 1

@@ -1,0 +1,38 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from flkit import horizontal
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLKIT_DATA", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A small run on digits, in a new folder each time."""
+    numbers = itertools.count()
+
+    def small_run(**options):
+        small = {"dataset": "digits", "model": "mlp", "clients": 3, "rounds": 2, "workers": 1, "precision": "fp32"}
+        quiet = {"report": False, "progress": False, "device": "cpu", "out": tmp_path / f"run{next(numbers)}"}
+        return horizontal.run(**small | quiet | options)
+
+    return small_run
+
+
+@pytest.fixture
+def arrays():
+    """What a user's .npz holds: three classes of 12 × 12 colour images, each class bright in one channel."""
+    rng, y = np.random.default_rng(0), np.arange(120) % 3
+    x = rng.integers(0, 128, (120, 12, 12, 3), dtype=np.uint8)
+    x[np.arange(120), :, :, y] += 128
+    return {"x_train": x[:90], "y_train": y[:90], "x_test": x[90:], "y_test": y[90:]}

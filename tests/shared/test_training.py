@@ -1,0 +1,187 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from flkit.horizontal.architectures import ARCHITECTURES
+from flkit.shared import modules, workers
+from flkit.shared.isolation import repeatable
+from flkit.shared.optimizer import Descent, Optimizer
+from flkit.shared.plan import Plan, choose_plan
+from flkit.shared.training import Crash, Job, Recipe, Trainer, batches, spread
+
+TUNED = Plan(quick_layers=True, channels_last=True)
+SGD = Descent("sgd", 0.05, momentum=0.9)
+
+
+def network(name="course-cnn", shape=(1, 28, 28), dropout=False):
+    with repeatable(0):
+        model = ARCHITECTURES[name](shape, 10)
+    for layer in model:
+        if isinstance(layer, nn.Dropout) and not dropout:
+            layer.p = 0.0
+    return model
+
+
+def trainer(model, shape=(1, 28, 28), plan=TUNED):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 256, (40, *shape), dtype=np.uint8), rng.integers(0, 10, 40)
+    return Trainer(model, x, y, scale=255, n_classes=10, plan=plan)
+
+
+def job(model, recipe, rows=40, seed=0):
+    return Job(modules.to_arrays(modules.tensors(model)), np.arange(rows), recipe, seed)
+
+
+def plain_loop(model, data, steps, mu=0.0):
+    """In float64, since one ReLU that rounding tips over changes a deep network's gradient visibly."""
+    model, start = copy.deepcopy(model).double(), [p.detach().clone() for p in model.parameters()]
+    optimizer = torch.optim.SGD(model.parameters(), SGD.lr, SGD.momentum)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        distance = sum((p - p0).square().sum() for p, p0 in zip(model.parameters(), start, strict=True))
+        (nn.functional.cross_entropy(model(data.x.double() / 255), data.y) + mu / 2 * distance).backward()
+        optimizer.step()
+    return model.state_dict()
+
+
+def update_error(outcome, start, expected):
+    """The distance from the expected weights, as a share of how far those moved."""
+    error = sum(np.square(outcome.weights[name] - expected[name].numpy()).sum() for name in start)
+    return np.sqrt(error / sum(np.square(start[name] - expected[name].numpy()).sum() for name in start))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("course-cnn", (1, 28, 28)),
+        ("course-cnn", (3, 32, 32)),
+        ("course-cnn", (2, 14, 20)),
+        ("course-cnn", (1, 9, 9)),
+        ("cifar10-cnn", (3, 32, 32)),
+        ("cifar100-cnn", (3, 8, 8)),
+        ("lenet", (1, 28, 28)),
+        ("mlp", (1, 28, 28)),
+    ],
+)
+def test_the_tuned_step_agrees_with_the_plain_one_in_fp32(name, shape):
+    model = network(name, shape)
+    tuned, task = trainer(model, shape), job(model, Recipe(SGD, 40, 1))
+    start = {name: task.weights[name] for name in modules.trainable(model)}
+    assert update_error(tuned([task])[0], start, plain_loop(model, tuned, 1)) < 5e-3
+
+
+@pytest.mark.parametrize("size", [1, 3, 5, 7, 9])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (3, 1, 8), (2, 3, 6), (5, 4, 5), (1, 8, 16)])
+@pytest.mark.parametrize("shape", [(2, 2), (6, 10)])
+def test_the_fused_block_has_the_stock_layers_outputs_and_gradients(size, rows, inputs, outputs, shape):
+    with repeatable(0):
+        stock = nn.Sequential(nn.Conv2d(inputs, outputs, size, padding="same"), nn.ReLU(), nn.AvgPool2d(2))
+        x = torch.randn(rows, inputs, *shape, requires_grad=True)
+
+    def results(model):
+        y = model(x)
+        return y, *torch.autograd.grad(y.sin().sum(), [x, *model.parameters()])
+
+    for plan in (TUNED, Plan(quick_layers=True)):
+        torch.testing.assert_close(results(plan.prepare(stock)), results(stock), rtol=1e-4, atol=1e-5)
+
+
+def test_a_bf16_step_is_near_the_plain_one():
+    model = network()
+    plan = choose_plan(model, torch.rand(4, 1, 28, 28), device="cpu", precision="auto")
+    tuned, task = trainer(model, plan=plan), job(model, Recipe(SGD, 40, 1))
+    assert update_error(tuned([task])[0], task.weights, plain_loop(model, tuned, 1)) < 0.1
+
+
+def test_the_proximal_term_is_half_mu_times_the_squared_distance():
+    model = network("mlp")
+    tuned, task = trainer(model), job(model, Recipe(SGD, 40, 3, mu=5.0))
+    outcome = tuned([task])[0]
+    assert update_error(outcome, task.weights, plain_loop(model, tuned, 3, mu=5.0)) < 1e-3
+    assert update_error(outcome, task.weights, plain_loop(model, tuned, 3)) > 0.05
+
+
+@pytest.mark.parametrize(
+    ("descent", "reference"),
+    [
+        (Descent("adam", 0.01, weight_decay=0.1), lambda p: torch.optim.Adam(p, 0.01, weight_decay=0.1)),
+        (Descent("sgd", 0.1, 0.9, 0.1), lambda p: torch.optim.SGD(p, 0.1, 0.9, weight_decay=0.1)),
+        (Descent("sgd", 0.1), lambda p: torch.optim.SGD(p, 0.1)),
+    ],
+)
+def test_the_optimizer_is_torchs_also_for_a_parameter_that_is_not_always_used(descent, reference):
+    ours, theirs = ([nn.Parameter(torch.arange(1.0, 4.0)) for _ in range(2)] for _ in range(2))
+    optimizer, expected = Optimizer(dict(zip("ab", ours, strict=True)), descent), reference(theirs)
+    for step in range(6):
+        for a, b in (ours, theirs):
+            (a.sin().sum() + (b.cos().sum() if step % 2 else 0)).backward()
+        optimizer.step()
+        expected.step()
+        expected.zero_grad()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_quick_dropout_drops_its_share_and_keeps_the_mean():
+    dropout = TUNED.prepare(nn.Sequential(nn.Dropout(0.3)))
+    ones = torch.ones(50, 20, 20, 20).to(memory_format=torch.channels_last)
+    with repeatable(0):
+        first, second = dropout(ones), dropout(ones)
+    assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.003)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.09, abs=0.003)
+    assert first.mean() == pytest.approx(1, abs=0.005)
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
+class Views(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.out = nn.Conv2d(3, 4, 3), nn.Linear(144, 2)
+
+    def forward(self, x):
+        return self.out(self.conv(x).view(len(x), -1))
+
+
+class ReadsInside(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 2, 8), nn.ReLU())
+
+    def forward(self, x):
+        before = self.body[0](x)
+        return (self.body[1](before) + before).flatten(1)
+
+
+def test_the_trial_step_drops_only_what_a_model_does_not_tolerate():
+    with repeatable(0):
+        batch, views, reads = torch.randn(16, 3, 8, 8), Views(), ReadsInside()
+    assert choose_plan(views, batch, device="cpu", precision="fp32") == Plan(quick_layers=True)
+    assert choose_plan(reads, batch, device="cpu", precision="fp32") == Plan(channels_last=True)
+
+
+@pytest.mark.parametrize(("rows", "size", "lengths"), [(9, 4, [4, 5]), (10, 4, [4, 4, 2]), (1, 4, [1]), (2, 1, [1, 1])])
+def test_a_last_batch_of_one_row_joins_the_one_before(rows, size, lengths):
+    assert [len(batch) for batch in batches(torch.arange(rows), size)] == lengths
+
+
+def test_a_crash_leaves_the_other_jobs_unharmed():
+    model = network("cifar100-cnn", (3, 8, 8))
+    tuned, good = trainer(model, (3, 8, 8)), job(model, Recipe(SGD, 8, 1))
+    before, crash, after = tuned([good, job(model, Recipe(SGD, 8, 1), rows=1), good])
+    assert isinstance(crash, Crash)
+    np.testing.assert_equal(after.weights, before.weights)
+
+
+@pytest.mark.parametrize("accelerator", [False, True])
+def test_forked_and_spawned_workers_give_this_process_s_outcomes(accelerator, monkeypatch):
+    class FromACell(nn.Sequential):
+        pass
+
+    monkeypatch.setattr(workers.torch.accelerator, "is_available", lambda: accelerator)
+    model = FromACell(network(dropout=True))
+    tuned = trainer(model)
+    jobs = [job(model, Recipe(SGD, 8, 1), rows, seed=rows) for rows in (10, 40, 3, 25)]
+    with spread(tuned, workers=2, most_jobs=4) as execute:
+        np.testing.assert_equal([o.weights for o in execute(jobs)], [o.weights for o in tuned(jobs)])
