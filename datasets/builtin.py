@@ -27,15 +27,15 @@ _FASHION_CLASSES = (
 _TIMEOUT_SECONDS = 8
 
 
-def load_built_in(name: str, *, pooled: bool, data_dir: Path | None) -> Dataset:
+def load_built_in(name: str, *, split: str, data_dir: Path | None) -> Dataset:
     """Decoding and splitting take seconds, with their imports, so the outcome is cached beside the download."""
     if name == "digits":
-        return split_source(name, _digits(), pooled=True)
+        return split_source(name, _digits(), split)
     root = data_dir or Path(os.environ.get("FLKIT_DATA") or user_cache_path("flkit")).expanduser()
-    cache = root / f"{name}.{'pooled' if pooled else 'official'}.v1.npz"
+    cache = root / f"{name}.{split}.v1.npz"
     with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(cache) as saved:
         return Dataset(name, saved["x"], saved["y"], tuple(saved["classes"].tolist()), {s: saved[s] for s in SPLITS})
-    data = split_source(name, _debian_fashion() if _use_debian(name, root) else _download(name, root), pooled=pooled)
+    data = split_source(name, _debian_fashion() if _use_debian(name, root) else _download(name, root), split)
     with suppress(OSError):  # A shared, read-only data folder still works, only more slowly.
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=root) as scratch:

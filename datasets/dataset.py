@@ -25,10 +25,17 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return self.x.shape[1:]
 
-    def scale(self) -> float:
-        """What inputs are divided by: the largest magnitude in the training rows, so 255 for ordinary images."""
+    def scaling(self) -> tuple[Array, Array]:
+        """The offset and scale of the training rows: a model sees `(x - offset) / scale`.
+
+        Features are standardized one by one. Images are divided by their largest magnitude, as a rule 255.
+        """
         flat, train = self.x.reshape(len(self.x), -1), self.rows["train"]
-        return max(float(flat.max(axis=1)[train].max()), -float(flat.min(axis=1)[train].min())) or 1.0
+        if self.x.ndim == 2:
+            offset, scale = flat[train].mean(axis=0, dtype=float), flat[train].std(axis=0, dtype=float)
+        else:
+            offset, scale = 0, max(float(flat.max(axis=1)[train].max()), -float(flat.min(axis=1)[train].min()))
+        return np.asarray(offset, np.float32), np.where(scale, scale, 1).astype(np.float32)
 
     def fingerprint(self) -> str:
         return sha256({"x": self.x, "y": self.y, "classes": np.array(self.classes), **self.rows})

@@ -1,5 +1,6 @@
 """A user's folder of class folders, or of train/ and test/ folders that hold class folders."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +34,15 @@ def read_folder(root: Path, image_size: int | None) -> Source:
 
 def _split_folders(root: Path) -> dict[Path, str]:
     folders = _subfolders(root)
-    splits = {folder: _SPLIT_NAMES[folder.name.lower()] for folder in folders if folder.name.lower() in _SPLIT_NAMES}
+    splits = {folder: split for folder in folders if (split := _split_named(folder))}
     # "train" and "valid" can be classes too, but then they hold images rather than folders.
     if not any(map(_subfolders, splits)) and (len(splits) < len(folders) or "train" not in splits.values()):
+        inner = {tuple(sub.name for sub in _subfolders(folder)) for folder in folders}
+        if len(inner) == 1 and len(names := inner.pop()) > 1:
+            raise InputError(
+                f"Every folder in {root} holds {names[0]}, {names[1]}, so either level could be the classes. "
+                "Name the outer ones train and test, or put the images straight into class folders."
+            )
         return {root: "train"}
     if strays := [folder for folder in folders if folder not in splits]:
         raise InputError(f"{strays[0]} stands beside {next(iter(splits))} but is not train, val or test. Move it out.")
@@ -46,6 +53,12 @@ def _split_folders(root: Path) -> dict[Path, str]:
     if "test" not in splits.values():  # The only held-out split, as in ImageNet, is the one to report on.
         return {folder: "test" if split == "validation" else split for folder, split in splits.items()}
     return splits
+
+
+def _split_named(folder: Path) -> str | None:
+    """Around class folders, a name such as seg_train or "Test Set" counts too."""
+    words = re.findall("[a-z]+", folder.name.lower()) if _subfolders(folder) else [folder.name.lower()]
+    return next((_SPLIT_NAMES[word] for word in words if word in _SPLIT_NAMES), None)
 
 
 def _hidden(name: str) -> bool:

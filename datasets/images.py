@@ -17,11 +17,11 @@ def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, ima
     if image_size and (dataset in BUILT_IN or not path.is_dir()):
         raise InputError(f"--image-size resizes a folder of images, and {dataset} is not one. Leave it out.")
     if dataset in BUILT_IN:
-        return load_built_in(dataset, pooled=split != "official", data_dir=data_dir)
+        return load_built_in(dataset, split="official" if split == "official" else "pooled", data_dir=data_dir)
     if not path.exists():
         raise InputError(f'"{dataset}" is not a file, a folder or a built-in data set. {suggest(dataset, BUILT_IN)}')
     try:
         source = read_folder(path, image_size) if path.is_dir() else read_npz(path)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
-    return split_source(path.resolve().name, source, pooled=split == "pooled")
+    return split_source(path.resolve().name, source, split)

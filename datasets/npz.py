@@ -12,6 +12,7 @@ from .dataset import MOST_BYTES, Source
 
 _SUFFIXES = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 _REQUIRED = ("x_train", "y_train", "x_test", "y_test")
+_KEYS = {"class_names", *(f"{letter}_{suffix}" for letter in "xy" for suffix in _SUFFIXES)}
 
 
 def read_npz(path: Path) -> Source:
@@ -39,6 +40,7 @@ def read_npz(path: Path) -> Source:
 
 
 def _load(path: Path) -> dict[str, Array]:
+    """Arrays that flkit has no use for come back empty."""
     if not is_zipfile(path):
         raise InputError(f"{path} is not a whole .npz file. Pass one saved by numpy.savez, or a folder of images.")
     try:
@@ -46,7 +48,7 @@ def _load(path: Path) -> dict[str, Array]:
             size = sum(member.file_size for member in archive.infolist())
         if size <= MOST_BYTES:
             with np.load(path) as file:
-                return {key.lower(): np.asarray(file[key]) for key in file}
+                return {key.lower(): np.asarray(file[key] if key.lower() in _KEYS else ()) for key in file}
     except (ValueError, EOFError, BadZipFile, zlib.error) as error:
         raise InputError(
             f"Cannot read {path} ({describe(error)}). Save it again with numpy.savez, as arrays of numbers or "
@@ -72,10 +74,12 @@ def _inputs(x: Array, where: str) -> Array:
 
 def _require_one_range(path: Path, suffixes: list[str], inputs: list[Array]) -> None:
     """Dividing only one split by 255 is a common slip, and would give a quietly wrong score."""
-    peaks = [max(float(x.max()), -float(x.min())) for x in inputs]
+    peaks = [float(np.median(np.abs(x[:1000]).reshape(-1, x[0].size).max(axis=1))) for x in inputs]
     for suffix, peak in zip(suffixes, peaks, strict=True):
-        if inputs[0].ndim == 4 and max(peak, peaks[0]) > 100 * min(peak, peaks[0]):
-            raise InputError(f"In {path}, x_train reaches {peaks[0]:g} and x_{suffix} {peak:g}. Scale them alike.")
+        if max(peak, peaks[0]) > 100 * min(peak, peaks[0]) > 0:
+            raise InputError(
+                f"In {path}, typical rows reach {peaks[0]:g} in x_train and {peak:g} in x_{suffix}. Scale them alike."
+            )
 
 
 def _labels(y: Array, where: str) -> Array:

@@ -9,12 +9,14 @@ from .dataset import MOST_CLASSES, SPLITS, Dataset, Source
 _RANDOM_STATE = 42
 
 
-def split_source(name: str, source: Source, *, pooled: bool) -> Dataset:
+def split_source(name: str, source: Source, how: str) -> Dataset:
     """Pool and split 60/10/30, or keep the source's own splits and take validation rows from its training rows."""
     if not 2 <= len(source.classes) <= MOST_CLASSES:
         raise InputError(f"{name} has {len(source.classes)} distinct labels. flkit classifies 2 to {MOST_CLASSES}.")
     train, validation, test = (np.flatnonzero(source.given == split) for split in SPLITS)
-    if pooled or not len(test):
+    if how == "official" and not len(test):
+        raise InputError(f"{name} has no test split of its own. Leave out --split official.")
+    if how == "pooled" or not len(test):
         train, rest = _stratified(name, source, np.arange(len(source.y)), 6, 10)
         validation, test = _stratified(name, source, rest, 1, 4)
     elif not len(validation):

@@ -1,5 +1,7 @@
 """The server's and the clients' state in one file, so that the two can never be from different rounds."""
 
+from dataclasses import astuple
+
 import numpy as np
 
 from ..shared.records import RunFolder
@@ -11,7 +13,7 @@ CHECKPOINT = "checkpoint.safetensors"
 
 
 def save_checkpoint(folder: RunFolder, state: State, clients: list[Client]) -> None:
-    watches = np.array([(watch.best_score, watch.best_round, watch.last_round) for watch in state.watches])
+    watches = np.array([astuple(watch) for watch in state.watches])
     memories = {number: client.memory for number, client in enumerate(clients)}
     folder.write_arrays(CHECKPOINT, vars(state) | {"watches": watches, "clients": memories})
 
@@ -27,5 +29,5 @@ def restore_checkpoint(folder: RunFolder, clients: list[Client]) -> State:
         weights=saved.get("weights", {}),
         kept=saved.get("kept", {}),
         moments=saved.get("moments", {}),
-        watches=tuple(Watch(float(score), int(best), int(last)) for score, best, last in saved["watches"]),
+        watches=tuple(Watch(score, loss, *map(int, rounds)) for score, loss, *rounds in saved["watches"].tolist()),
     )

@@ -31,7 +31,7 @@ def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunF
         "spec": manifest["spec"],
         "plan": manifest["plan"],
         "parameters": sum(parameter.numel() for parameter in modules.trainable(experiment.model).values()),
-        "personal": sorted(experiment.strategy.personal) if spec.strategy == "fedper" else [],
+        "personal": sorted(experiment.strategy.personal) if spec.strategy != "centralized" else [],
         "rounds_run": state.round,
         **scores,
         "bytes": {way: sum(row[f"bytes_{way}"] for row in history) for way in ("up", "down")},

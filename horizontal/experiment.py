@@ -3,7 +3,6 @@
 import copy
 from dataclasses import asdict, dataclass
 
-import torch
 from torch import nn
 
 from ..datasets import images
@@ -13,7 +12,7 @@ from ..shared import modules
 from ..shared.arrays import Weights
 from ..shared.plan import Plan, choose_plan
 from ..shared.records import Json
-from ..shared.training import Trainer
+from ..shared.training import Samples
 from . import models
 from .architectures import ARCHITECTURES
 from .client import Client
@@ -25,8 +24,9 @@ from .strategies import Strategy, make_strategy
 class Experiment:
     spec: Spec
     data: Dataset
-    scale: float
+    samples: Samples
     model: nn.Module
+    shared_weights: Weights
     strategy: Strategy
     clients: list[Client]
     plan: Plan
@@ -39,28 +39,19 @@ class Experiment:
             # Two poolings leave too little of an image as small as the digits.
             name = "course-cnn" if len(data.shape) == 3 and min(data.shape[1:]) > 8 else "mlp"
             spec, factory = spec.model_copy(update={"model": name}), ARCHITECTURES[name]
-        model, scale = models.build(factory, data.shape, len(data.classes), spec.seed), data.scale()
-        batch = torch.from_numpy(data.x[data.rows["train"][: min(spec.batch_size, 4)]]) / scale
+        model = models.build(factory, data.shape, len(data.classes), spec.seed)
+        samples = Samples(data.x, data.y, len(data.classes), *data.scaling())
+        batch = samples.inputs(data.rows["train"][: min(spec.batch_size, 4)])
         with models.blamed_on_model(data.shape, len(data.classes)):
             plan = choose_plan(model, batch, device=spec.device, precision=spec.precision)
         strategy = make_strategy(spec, model, data.shape)
-        personal = {
-            name: w for name, w in modules.to_arrays(modules.tensors(model)).items() if name in strategy.personal
-        }
-        return cls(spec, data, scale, model, strategy, _clients(spec, data, personal), plan)
-
-    def shared_weights(self) -> Weights:
-        return modules.to_arrays(
-            {n: t for n, t in modules.tensors(self.model).items() if n not in self.strategy.personal}
-        )
+        shared = modules.to_arrays(modules.tensors(model))
+        personal = {name: shared.pop(name) for name in sorted(strategy.personal)}
+        return cls(spec, data, samples, model, shared, strategy, _clients(spec, data, personal), plan)
 
     def teams(self) -> list[list[int]]:
         numbers = list(range(len(self.clients)))
         return [[number] for number in numbers] if self.spec.strategy == "local" else [numbers]
-
-    def trainer(self, plan: Plan) -> Trainer:
-        data = self.data
-        return Trainer(self.model, data.x, data.y, scale=self.scale, n_classes=len(data.classes), plan=plan)
 
     def state_dict(self, weights: Weights) -> Weights:
         """The weights as `load_state_dict` wants them, with a tied tensor under each of its names."""
@@ -70,8 +61,8 @@ class Experiment:
 
     def identity(self) -> Json:
         """What makes two runs the same. Data and a user's model count by content, and rounds can be added."""
-        options = self.spec.model_dump(exclude={"rounds"})
-        options["dataset"] = f"{self.data.name} ({self.data.fingerprint()[:16]})"
+        options = self.spec.model_dump(exclude={"rounds", "dataset"})
+        options["data fingerprint"] = self.data.fingerprint()[:16]
         if options["model"] not in ARCHITECTURES:
             name = options["model"].rpartition(":")[2]
             options["model"] = f"{name} ({models.fingerprint(self.model, self.data.shape)[:16]})"
@@ -86,7 +77,8 @@ class Experiment:
             "data": {
                 "name": data.name,
                 "shape": data.shape,
-                "scale": self.scale,
+                "offset": self.samples.offset.tolist(),
+                "scale": self.samples.scale.tolist(),
                 "classes": data.classes,
                 "rows": {split: len(rows) for split, rows in data.rows.items()},
             },

@@ -1,12 +1,13 @@
 """From `--model` to a network that is known to fit the data."""
 
 import copy
+import hashlib
 import importlib
 import re
 import runpy
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..shared import arrays, modules, seeds
+from ..shared import modules, seeds
 from ..shared.errors import InputError, describe, suggest
 from ..shared.isolation import repeatable
+from ..shared.trial import jolted, trial
 from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
 
 
@@ -46,14 +48,13 @@ def anchored(model: str | None) -> str | None:
 
 def _import_factory(source: str, name: str) -> Factory:
     is_file = source.endswith(".py")
-    folder = str(Path(source).expanduser().parent if is_file else Path.cwd())
-    sys.path.insert(0, folder)  # As when the user runs Python there, so that the code finds its neighbours.
+    folder = str(Path(source).expanduser().absolute().parent if is_file else Path.cwd())
+    if folder not in sys.path:  # As when the user runs Python there, so that the code finds its neighbours.
+        sys.path.insert(0, folder)
     try:
         names = runpy.run_path(str(Path(source).expanduser())) if is_file else vars(importlib.import_module(source))
     except (Exception, SystemExit) as error:
         raise InputError(f"Cannot load {source} for --model. {describe(error)}") from error
-    finally:
-        sys.path.remove(folder)
     factories: dict[str, Factory] = {key: value for key, value in names.items() if callable(value)}
     if name not in factories:
         raise InputError(f'{source} has no class or function "{name}". {suggest(name, factories) if factories else ""}')
@@ -80,13 +81,15 @@ def build(factory: Factory, shape: Shape, n_classes: int, seed: int) -> nn.Modul
         model = factory(shape, n_classes)
         if not isinstance(model, nn.Module):
             raise InputError(f"The model's function gave a {type(model).__name__}. It must return a torch.nn.Module.")
-        model = copy.deepcopy(model.float().cpu())  # The function may hand out a network that the user still holds.
         with torch.no_grad():
-            logits = model.eval()(_probe(shape))
+            logits = model.float().cpu().eval()(_probe(shape))  # Also gives lazy layers their weights.
+        if any(parameter._backward_hooks for parameter in model.parameters()):
+            raise InputError("A parameter has a hook, which copies of the model would lose. Hook its layer instead.")
+        model = copy.deepcopy(model)  # The function may hand out a network that the user still holds.
     if not isinstance(logits, Tensor) or logits.shape != (2, n_classes):
         got = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise InputError(f"For 2 rows the model gives {got}. It must give one tensor of shape (2, {n_classes}).")
-    if logits.min() >= 0 and torch.allclose(logits.sum(dim=1), torch.ones(2)):
+    if logits.min() >= 0 and torch.allclose(logits.sum(dim=1), logits.new_ones(2)):
         raise InputError("The model gives probabilities. Remove its last softmax, which the loss applies itself.")
     if not modules.trainable(model):
         raise InputError("The model has no trainable parameters. Give it some.")
@@ -95,10 +98,11 @@ def build(factory: Factory, shape: Shape, n_classes: int, seed: int) -> nn.Modul
 
 def fingerprint(model: nn.Module, shape: Shape) -> str:
     """Changes when the user edits a model and keeps its name. Rounding forgives other hardware's last digits."""
-    with repeatable(0), torch.no_grad():
-        outputs = copy.deepcopy(model).train()(_probe(shape)).numpy()
+    behaviour = trial(jolted(model), _probe(shape), nullcontext())
+    rng = seeds.rng(0, "fingerprint")
+    projections = [f"{part.numpy().ravel() @ rng.random(part.numel()):.3e}" for part in behaviour]
     layout = re.sub(r"0x[0-9a-f]+", "", f"{model} {list(modules.trainable(model))}")
-    return arrays.sha256({layout: np.round(outputs, 4) + 0.0})
+    return hashlib.sha256(f"{layout} {projections}".encode()).hexdigest()
 
 
 def layers_in_order(model: nn.Module, shape: Shape) -> list[str]:

@@ -18,12 +18,12 @@ class FedProx(Params):
 
 
 class FedAvgM(Params):
-    beta: float = Field(0.7, ge=0, lt=1, validation_alias=AliasChoices("beta", "server_momentum"))
+    beta: float = Field(0.5, ge=0, lt=1, validation_alias=AliasChoices("beta", "server_momentum"))
     eta: float = Field(1.0, gt=0, validation_alias=AliasChoices("eta", "server_learning_rate"))
 
 
 class FedAdam(Params):
-    eta: float = Field(0.01, gt=0)
+    eta: float = Field(0.03, gt=0)
     tau: float = Field(0.001, gt=0)
     beta_1: float = Field(0.9, ge=0, lt=1)
     beta_2: float = Field(0.99, ge=0, lt=1)

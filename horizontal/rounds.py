@@ -1,5 +1,6 @@
 """The one round loop, for every strategy and baseline. A step takes a state and returns the next."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -104,8 +105,10 @@ class RoundLoop:
         for team, watch in zip(self.teams, state.watches, strict=True):
             if not watch.exhausted(self.spec.patience):
                 tally = pooled(validated[client] for client in team if client in validated)
-                # A lone client may be too small to have validation rows.
-                watch = watch.after(state.round, (tally if tally.rows else trained[team[0]]).accuracy)
+                tally = tally if tally.rows else trained[team[0]]  # A lone client may have no validation rows.
+                # On a lone client's few rows, accuracy stands still for epochs while the model is learning.
+                loss = tally.loss if self.spec.strategy == "local" else math.inf
+                watch = watch.after(state.round, tally.accuracy, loss)
                 keepers += team if watch.selected(self.spec.select) == state.round else []
             watches.append(watch)
         if self.strategy.personal:

@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user, and is shown without a traceback."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable
 
 
@@ -29,4 +30,4 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """Someone else's exception on one line."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return f"{type(error).__name__}: {textwrap.shorten(str(error), 400)}"

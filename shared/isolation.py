@@ -12,10 +12,12 @@ import torch
 def repeatable(seed: int, device: str = "cpu") -> Iterator[None]:
     """Seed the global generators, which any model may draw from, and use one thread, which fixes the order of sums."""
     threads, python_state, numpy_state = torch.get_num_threads(), random.getstate(), np.random.get_state()  # noqa: NPY002
+    dtype = torch.get_default_dtype()
     gpus = [torch.cuda.current_device()] if device == "cuda" else []
     try:
         with torch.random.fork_rng(devices=gpus, device_type="cuda"), torch.enable_grad():
             torch.set_num_threads(1)
+            torch.set_default_dtype(torch.float32)
             torch.default_generator.manual_seed(seed)
             if gpus:
                 torch.cuda.manual_seed(seed)
@@ -24,5 +26,6 @@ def repeatable(seed: int, device: str = "cpu") -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)
         random.setstate(python_state)
         np.random.set_state(numpy_state)  # noqa: NPY002

@@ -15,7 +15,9 @@ _OVERWRITABLE = (nn.Conv2d, nn.Linear, nn.BatchNorm1d, nn.BatchNorm2d)
 
 
 def quicken(model: nn.Module) -> None:
-    """Swap layers in place. Subclasses of the stock layers are left alone, since they may do anything."""
+    """Swap layers in place. Subclassed layers and models with hooks may do anything, and are left alone."""
+    if any(map(_has_hooks, list(model.modules())[1:])):
+        return
     has_onednn = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2", False)
     for sequence in [module for module in model.modules() if type(module) is nn.Sequential]:
         for index in range(1, len(sequence)):
@@ -26,6 +28,10 @@ def quicken(model: nn.Module) -> None:
             module.__class__ = _Dropout
         elif type(module) is nn.Linear and has_onednn:
             module.__class__ = _SmallLinear if module.weight.numel() < _SMALL_LINEAR else _LargeLinear
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    return any((layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks))
 
 
 def _quicken_relu(sequence: nn.Sequential, index: int, *, fuse: bool) -> None:
@@ -41,7 +47,7 @@ def _quicken_relu(sequence: nn.Sequential, index: int, *, fuse: bool) -> None:
 
 
 def _narrow(conv: nn.Module) -> bool:
-    if type(conv) is not nn.Conv2d or not isinstance(conv.bias, nn.Parameter) or len(conv.state_dict()) != 2:
+    if type(conv) is not nn.Conv2d or conv.bias is None:
         return False
     half = conv.kernel_size[0] // 2
     keeps_size = conv.kernel_size == (2 * half + 1,) * 2 and conv.padding in ("same", (half, half))

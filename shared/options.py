@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import reprlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, get_args
@@ -44,7 +45,7 @@ class Options(BaseModel):
         if problem["type"] == "literal_error":
             choices = get_args(cls.model_fields[name].annotation)
             return f'{cls.spelling(name)} cannot be "{given}". {suggest(str(given), choices)}'
-        return f"{cls.spelling(name)} {problem['msg'].removeprefix('Input ')}, not {given!r}."
+        return f"{cls.spelling(name)} {problem['msg'].removeprefix('Input ')}, not {reprlib.repr(given)}."
 
 
 class RunOptions(Options):

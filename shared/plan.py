@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .errors import InputError
-from .isolation import repeatable
 from .layers import quicken
+from .trial import Behaviour, jolted, trial
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,30 @@ class Plan:
 
 
 def choose_plan(model: nn.Module, batch: Tensor, *, device: str, precision: str) -> Plan:
-    """Add each speed-up under which the model still trains on `batch` and gives the same outputs."""
-    plan = Plan(device=_pick_device(device))
-    expected = _trial(model, batch, plan)
-    if plan.device == "cpu" and _tolerates(model, batch, replace(plan, quick_layers=True), expected):
-        plan = replace(plan, quick_layers=True)
-    if batch.ndim == 4 and _tolerates(model, batch, replace(plan, channels_last=True), expected):
+    """Add each speed-up under which the model behaves on `batch` as it did without."""
+    plan, model = Plan(device=_pick_device(device)), jolted(model)
+    for layer in model.modules():
+        if type(layer) is nn.Dropout:
+            layer.p = 0.0  # The quick one draws other masks.
+
+    def behaviour(plan: Plan) -> Behaviour:
+        return trial(plan.prepare(model), plan.inputs(batch), plan.autocast())
+
+    def tolerated(candidate: Plan, **limits: float) -> bool:
+        try:
+            found = behaviour(candidate)._asdict()
+            return all((found[key] - plain[key]).norm() <= limit * plain[key].norm() for key, limit in limits.items())
+        except Exception:  # A user's model can object to a speed-up in any way.
+            return False
+
+    plain = behaviour(plan)._asdict()
+    # Swapped layers could change what a model computes. Layout and precision change only how it rounds.
+    quick = replace(plan, quick_layers=True)
+    if plan.device == "cpu" and tolerated(quick, eval_outputs=1e-4, train_outputs=1e-3, gradients=1e-2):
+        plan = quick
+    if batch.ndim == 4 and tolerated(replace(plan, channels_last=True), eval_outputs=1e-4):
         plan = replace(plan, channels_last=True)
-    if precision == "auto" and _has_bf16(plan) and _tolerates(model, batch, replace(plan, precision="bf16"), expected):
+    if precision == "auto" and _has_bf16(plan) and tolerated(replace(plan, precision="bf16"), eval_outputs=0.1):
         plan = replace(plan, precision="bf16")
     return plan
 
@@ -66,22 +82,3 @@ def _has_bf16(plan: Plan) -> bool:
     if plan.device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def _trial(model: nn.Module, batch: Tensor, plan: Plan) -> Tensor:
-    model = plan.prepare(model)
-    with repeatable(0, plan.device):
-        with plan.autocast():
-            with torch.no_grad():
-                outputs: Tensor = model.eval()(plan.inputs(batch))
-            logits = model.train()(plan.inputs(batch))
-        logits.float().sum().backward()
-    return outputs.float()
-
-
-def _tolerates(model: nn.Module, batch: Tensor, plan: Plan, expected: Tensor) -> bool:
-    try:
-        error = (_trial(model, batch, plan) - expected).norm()
-    except Exception:  # A user's model can object to a speed-up in any way.
-        return False
-    return bool(error <= (0.1 if plan.precision == "bf16" else 1e-4) * expected.norm())

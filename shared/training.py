@@ -1,5 +1,6 @@
 """The one training loop. It takes many jobs and returns many outcomes, each a function of its job alone."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -75,27 +76,47 @@ def batches(rows: Tensor, size: int) -> list[Tensor]:
     return parts
 
 
-class Trainer:
-    """Runs jobs for one model on one data set. The model sees `x / scale`."""
+@dataclass(frozen=True)
+class Samples:
+    """Rows as they are stored, so that images stay bytes. A model sees `(x - offset) / scale`."""
 
-    def __init__(self, model: nn.Module, x: Array, y: Array, *, scale: float, n_classes: int, plan: Plan) -> None:
-        self.model, self.plan, self.scale, self.n_classes = plan.prepare(model), plan, scale, n_classes
-        self.x, self.y = torch.from_numpy(x).to(plan.device), torch.from_numpy(y).to(plan.device)
+    x: Array
+    y: Array
+    n_classes: int
+    offset: Array
+    scale: Array
+
+    def inputs(self, rows: Rows) -> Tensor:
+        return torch.from_numpy((self.x[rows] - self.offset) / self.scale)
+
+
+class Trainer:
+    """Runs jobs for one model on one data set."""
+
+    def __init__(self, model: nn.Module, samples: Samples, plan: Plan) -> None:
+        self.model, self.plan, self.n_classes = plan.prepare(model), plan, samples.n_classes
+        self.x, self.y = torch.from_numpy(samples.x).to(plan.device), torch.from_numpy(samples.y).to(plan.device)
+        self._offset = torch.from_numpy(samples.offset).to(plan.device) if samples.offset.any() else None
+        self._scale = torch.from_numpy(samples.scale).to(plan.device)
+        self._stock = all(type(layer).__module__.startswith("torch.nn.") for layer in model.modules())
 
     def __call__(self, jobs: Sequence[Job]) -> list[Outcome | Crash]:
         return [self._run(job) for job in jobs]
 
     def _run(self, job: Job) -> Outcome | Crash:
         try:
+            # A user's layer may count or cache outside its weights, which must not pass from client to client.
+            model = self.model if self._stock else copy.deepcopy(self.model)
             with repeatable(job.seed, self.plan.device):
-                modules.assign(modules.tensors(self.model), job.weights)
-                return self._train(job, job.recipe) if job.recipe else self._score(job)
+                modules.assign(modules.tensors(model), job.weights)
+                return self._train(model, job, job.recipe) if job.recipe else self._score(model, job)
         except Exception as error:  # One client's crash must not take the other jobs with it.
             self.model.zero_grad()
             return Crash(describe(error))
 
-    def _train(self, job: Job, recipe: Recipe) -> Outcome:
-        model, parameters = self.model.train(), modules.trainable(self.model)
+    def _train(self, model: nn.Module, job: Job, recipe: Recipe) -> Outcome:
+        model.train()
+        parameters = modules.trainable(model)
         optimizer = Optimizer(parameters, recipe.descent)
         if job.optimizer_state:
             modules.assign(optimizer.state, job.optimizer_state)
@@ -120,16 +141,17 @@ class Trainer:
         return Outcome(tally, modules.to_arrays(modules.tensors(model)), optimizer_state)
 
     @torch.no_grad()
-    def _score(self, job: Job) -> Outcome:
+    def _score(self, model: nn.Module, job: Job) -> Outcome:
         """Always in fp32, so that a reported score is the one that the saved model gives."""
-        model, rows = self.model.eval(), torch.from_numpy(job.rows).to(self.plan.device)
+        model.eval()
+        rows = torch.from_numpy(job.rows).to(self.plan.device)
         outputs = [model(self._inputs(batch)) for batch in batches(rows, _SCORING_BATCH) if len(batch)]
-        return Outcome(
-            self._tally(torch.cat(outputs) if outputs else torch.empty(0, self.n_classes).to(rows.device), rows)
-        )
+        logits = torch.cat(outputs) if outputs else torch.empty(0, self.n_classes, device=rows.device)
+        return Outcome(self._tally(logits, rows))
 
     def _inputs(self, rows: Tensor) -> Tensor:
-        return self.plan.inputs(self.x.index_select(0, rows)).div_(self.scale)
+        inputs = self.plan.inputs(self.x.index_select(0, rows))
+        return (inputs if self._offset is None else inputs.sub_(self._offset)).div_(self._scale)
 
     def _tally(self, logits: Tensor, rows: Tensor) -> Tally:
         labels = self.y[rows]

@@ -49,7 +49,7 @@ def test_a_user_s_validation_split_is_kept(arrays):
 )
 def test_arrays_as_people_save_them_read_alike(arrays, letter, change):
     clean, other = load(arrays), load(changed(arrays, letter, change))
-    np.testing.assert_allclose(other.x / other.scale(), clean.x / 255, rtol=1e-6)
+    np.testing.assert_allclose(other.x / other.scaling()[1], clean.x / 255, rtol=1e-6)
     np.testing.assert_equal((other.y, other.rows), (clean.y, clean.rows))
 
 
@@ -60,6 +60,7 @@ def test_arrays_as_people_save_them_read_alike(arrays, letter, change):
         (lambda a: a | {"y_train": a["y_train"][1:]}, "90 rows and y_train has 89"),
         (lambda a: a | {"x_test": a["x_test"][:, :8]}, "one shape"),
         (lambda a: a | {"x_test": a["x_test"] / 255}, "Scale them alike"),
+        (lambda a: changed(a | {"x_test": a["x_test"] / 255}, "x", lambda x: x.reshape(-1, 432)), "Scale them alike"),
         (lambda a: a | {"x_test": a["x_test"] * np.nan}, "NaN or infinite"),
         (lambda a: a | {"y_test": a["y_test"] + 0.5}, "whole numbers or text"),
         (lambda a: a | {"y_test": a["y_test"] + 1}, 'class "3" has no training rows'),
@@ -75,10 +76,10 @@ def test_bad_arrays_are_refused_with_their_cause(arrays, change, message):
 
 def test_a_folder_reads_as_its_images_whatever_lies_beside_them(arrays):
     for split in ("train", "test"):
-        save_folder(f"pets/{split.title()}", arrays[f"x_{split}"], arrays[f"y_{split}"], "RGBA")
-    Path("pets/Train/.ipynb_checkpoints").mkdir()
+        save_folder(f"pets/{split.title()}_set", arrays[f"x_{split}"], arrays[f"y_{split}"], "RGBA")
+    Path("pets/Train_set/.ipynb_checkpoints").mkdir()
     for clutter in (".DS_Store", "._000.png", "Thumbs.db", "notes.txt"):
-        Path("pets/Train/a", clutter).write_text("not an image")
+        Path("pets/Train_set/a", clutter).write_text("not an image")
     data = images.load("pets")
     assert data.classes == ("a", "b", "c")
     by_class = np.argsort(arrays["y_test"], kind="stable")
@@ -91,7 +92,7 @@ def test_grey_images_have_one_channel_and_keep_their_depth(arrays):
     save_folder("deep", grey.astype(np.uint16) * 257, y)
     rgb, deep = images.load("rgb"), images.load("deep")
     assert rgb.shape == deep.shape == (1, 12, 12)
-    np.testing.assert_allclose(deep.x / deep.scale(), rgb.x / rgb.scale(), rtol=1e-6)
+    np.testing.assert_allclose(deep.x / deep.scaling()[1], rgb.x / rgb.scaling()[1], rtol=1e-6)
 
 
 def test_mixed_sizes_need_image_size_and_a_broken_image_is_named(arrays):
@@ -103,3 +104,14 @@ def test_mixed_sizes_need_image_size_and_a_broken_image_is_named(arrays):
     Path("pets/b/big.jpg").write_bytes(b"half a download")
     with pytest.raises(InputError, match=r"big\.jpg is not a readable image"):
         images.load("pets")
+
+
+def test_folders_that_might_be_splits_are_not_taken_for_classes(arrays):
+    for site in ("north", "south"):
+        save_folder(f"pets/{site}", arrays["x_test"], arrays["y_test"])
+    with pytest.raises(InputError, match="either level could be the classes"):
+        images.load("pets")
+
+
+def test_arrays_of_no_use_are_not_read(arrays):
+    assert load(arrays | {"meta": {"by": "me"}}).fingerprint() == load(arrays).fingerprint()

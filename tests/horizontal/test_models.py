@@ -81,3 +81,16 @@ def test_a_client_that_raises_is_named(run):
 
     with pytest.raises(FlkitError, match=r"Client 0 failed\. MemoryError: too much"):
         run(model=lambda _, n: Fragile(64, n), workers=2)
+
+
+def test_a_lazy_layer_and_a_counter_outside_the_weights_are_repeatable(run):
+    class WarmsUp(nn.Module):
+        def __init__(self, shape, n_classes):
+            super().__init__()
+            self.out, self.calls = nn.LazyLinear(n_classes), 0
+
+        def forward(self, x):
+            self.calls += 1
+            return self.out(x.flatten(1)) * min(1, self.calls / 100)
+
+    assert len({run(model=WarmsUp, workers=n).summary["weights_sha256"] for n in (1, 2)}) == 1

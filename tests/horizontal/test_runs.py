@@ -10,6 +10,7 @@ from flkit import horizontal
 from flkit.datasets import builtin, images
 from flkit.horizontal import DivergedError, InputError
 from flkit.shared.records import RunFolder
+from flkit.shared.training import Trainer
 
 STRATEGIES = ["fedavg", "fedprox", "fedavgm", "fedadam", "fedper", "centralized", "local"]
 
@@ -71,6 +72,7 @@ def test_an_edited_model_or_data_file_is_another_run(run, arrays):
     np.savez("data.npz", **arrays)
     first = folder(torch.sin)
     assert folder(torch.sin) == first != folder(torch.cos)
+    assert folder(nn.functional.dropout) != folder(lambda x: nn.functional.dropout(x, training=torch.is_grad_enabled()))
     arrays["x_train"][0, 0, 0, 0] += 1
     np.savez("data.npz", **arrays)
     assert folder(torch.sin) != first
@@ -149,3 +151,29 @@ def test_the_defaults_learn_real_fashion_mnist():
     summary = horizontal.run(rounds=3, report=False).summary
     assert summary["parameters"] == 217_994
     assert summary["test"]["accuracy"] > 0.7
+
+
+def test_each_round_has_its_own_cohort_and_each_training_its_own_seed(run, monkeypatch):
+    jobs, execute = [], Trainer.__call__
+    monkeypatch.setattr(Trainer, "__call__", lambda self, some: jobs.extend(some) or execute(self, some))
+    trained = run(clients=4, fraction=0.5, rounds=8).client_history.dropna(subset="train_loss")
+    assert set(trained["client"]) == {0, 1, 2, 3}
+    assert len({job.seed for job in jobs if job.recipe}) == 16
+
+
+def test_a_shorter_run_survives_its_extension(run):
+    short, longer = run(out=None), run(out=None, rounds=4)
+    again = run(out=None)
+    assert short.folder == longer.folder != again.folder
+    torch.testing.assert_close(short.model.state_dict(), again.model.state_dict(), rtol=0, atol=0)
+
+
+def test_features_train_alike_in_any_unit(run, arrays):
+    means = {key: value.mean(axis=(1, 2)) if key[0] == "x" else value for key, value in arrays.items()}
+    np.savez("a.npz", **means)
+    np.savez("b.npz", **{k: v * [1, 1e3, 1e-3] + [5, 0, 0] if k[0] == "x" else v for k, v in means.items()})
+    a, b = run(dataset="a.npz"), run(dataset="b.npz")
+    assert a.summary["test"] == pytest.approx(b.summary["test"], rel=1e-3)
+    x = torch.tensor((means["x_test"] - a.data["offset"]) / a.data["scale"], dtype=torch.float32)
+    loss = nn.functional.cross_entropy(a.model(x), torch.tensor(means["y_test"]))
+    assert a.summary["test"]["loss"] == pytest.approx(loss.item(), rel=1e-4)

@@ -6,6 +6,7 @@ from torch import nn
 from flkit.datasets import images
 from flkit.horizontal import Spec
 from flkit.horizontal.federation import Reply
+from flkit.horizontal.stopping import Watch
 from flkit.horizontal.strategies import make_strategy
 from flkit.shared.metrics import Tally
 
@@ -27,6 +28,7 @@ def aggregate_three_rounds(strategy, param):
     [
         ("fedavg", {}, [1.75, 2.3]),
         ("fedavgm", {"beta": 0.9}, [2.4025, 2.561]),
+        ("fedavgm", {"beta": 0, "eta": 2}, [2.5, 2.6]),
         ("fedadam", {"eta": 0.1, "tau": 0.001}, [1.243389, 2.233267]),
     ],
 )
@@ -90,6 +92,8 @@ def test_fedper_s_last_layer_is_the_one_that_runs_last(run):
     first, second = result.client_model(0), result.client_model(1)
     assert torch.equal(first.body.weight, second.body.weight)
     assert not torch.equal(first.head.weight, second.head.weight)
+    heads = [result.client_model(row["client"]).head.weight * row["train_rows"] for row in result.summary["clients"]]
+    torch.testing.assert_close(result.model.head.weight, sum(heads) / 1078)
 
 
 def test_the_local_baseline_is_judged_on_everyone_s_rows(run):
@@ -100,5 +104,36 @@ def test_the_local_baseline_is_judged_on_everyone_s_rows(run):
     assert summary["test"]["accuracy"] == pytest.approx(np.mean(accuracies))
     assert best["test"]["accuracy"] == pytest.approx(accuracies[best["client"]])
     assert summary["own_test"]["accuracy"] > summary["test"]["accuracy"] + 0.3
-    for _, rows in result.client_history.dropna().groupby("client"):
-        assert rows["round"].max() == rows.set_index("round")["validation_accuracy"].idxmax() + 3
+    assert summary["own_test"]["accuracy"] > 0.9
+
+
+def test_a_lone_client_goes_on_while_its_loss_falls_unless_it_is_perfect():
+    def stop_and_best(scores, losses):
+        watch = Watch()
+        for round_, (score, loss) in enumerate(zip(scores, losses, strict=True), start=1):
+            if (watch := watch.after(round_, score, loss)).exhausted(2):
+                break
+        return watch.last_round, watch.best_round
+
+    assert stop_and_best([0.5, 0.4, 0.4, 0.5, 0.5, 0.5, 0.9], [4, 3, 2, 1, 2, 2, 0]) == (6, 4)
+    assert stop_and_best([1, 1, 1, 1], [4, 3, 2, 1]) == (3, 1)
+
+
+def test_each_local_client_stops_by_itself_with_its_best_weights(run):
+    result = run(strategy="local", rounds=None, lr=0.01)
+    trained, finals = result.client_history.dropna(subset="train_loss").groupby("client"), []
+    for client, rows in trained:
+        watch = Watch()
+        for row in rows.itertuples():
+            watch = watch.after(row.round, row.validation_accuracy, row.validation_loss)
+        assert watch.last_round == watch.progress_round + 3
+        at_best = run(strategy="local", rounds=watch.best_round, lr=0.01, select="last")
+        assert torch.equal(result.client_model(client).linear1.weight, at_best.client_model(client).linear1.weight)
+        finals.append(watch.last_round)
+    assert min(finals) < max(finals) == result.summary["rounds_run"]
+
+
+def test_weight_decay_shrinks_the_step_s_starting_point(run):
+    options = {"rounds": 1, "optimizer": "sgd", "lr": 1e-3, "batch_size": 2000}
+    plain, decayed = (run(weight_decay=decay, **options).model.linear1.weight for decay in (0, 500))
+    torch.testing.assert_close(decayed, plain / 2, rtol=0, atol=1e-4)

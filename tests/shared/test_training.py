@@ -10,7 +10,7 @@ from flkit.shared import modules, workers
 from flkit.shared.isolation import repeatable
 from flkit.shared.optimizer import Descent, Optimizer
 from flkit.shared.plan import Plan, choose_plan
-from flkit.shared.training import Crash, Job, Recipe, Trainer, batches, spread
+from flkit.shared.training import Crash, Job, Recipe, Samples, Trainer, batches, spread
 
 TUNED = Plan(quick_layers=True, channels_last=True)
 SGD = Descent("sgd", 0.05, momentum=0.9)
@@ -28,7 +28,7 @@ def network(name="course-cnn", shape=(1, 28, 28), dropout=False):
 def trainer(model, shape=(1, 28, 28), plan=TUNED):
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 256, (40, *shape), dtype=np.uint8), rng.integers(0, 10, 40)
-    return Trainer(model, x, y, scale=255, n_classes=10, plan=plan)
+    return Trainer(model, Samples(x, y, 10, np.zeros((), np.float32), np.array(255, np.float32)), plan)
 
 
 def job(model, recipe, rows=40, seed=0):
@@ -147,17 +147,19 @@ class Views(nn.Module):
 class ReadsInside(nn.Module):
     def __init__(self):
         super().__init__()
-        self.body = nn.Sequential(nn.Conv2d(3, 2, 8), nn.ReLU())
+        self.body, self.out = nn.Sequential(nn.Conv2d(3, 2, 8), nn.ReLU()), nn.Linear(2, 2)
+        nn.init.zeros_(self.out.weight)
 
     def forward(self, x):
         before = self.body[0](x)
-        return (self.body[1](before) + before).flatten(1)
+        return self.out((self.body[1](before) + self.training * before).flatten(1))
 
 
 def test_the_trial_step_drops_only_what_a_model_does_not_tolerate():
     with repeatable(0):
         batch, views, reads = torch.randn(16, 3, 8, 8), Views(), ReadsInside()
     assert choose_plan(views, batch, device="cpu", precision="fp32") == Plan(quick_layers=True)
+    assert choose_plan(network(dropout=True), torch.rand(4, 1, 28, 28), device="cpu", precision="fp32") == TUNED
     assert choose_plan(reads, batch, device="cpu", precision="fp32") == Plan(channels_last=True)
 
 
@@ -185,3 +187,10 @@ def test_forked_and_spawned_workers_give_this_process_s_outcomes(accelerator, mo
     jobs = [job(model, Recipe(SGD, 8, 1), rows, seed=rows) for rows in (10, 40, 3, 25)]
     with spread(tuned, workers=2, most_jobs=4) as execute:
         np.testing.assert_equal([o.weights for o in execute(jobs)], [o.weights for o in tuned(jobs)])
+
+
+def test_a_layer_s_hook_still_runs():
+    model, calls = network(), []
+    model.conv1.register_forward_hook(lambda *_: calls.append(1))
+    TUNED.prepare(model)(torch.rand(2, 1, 28, 28))
+    assert calls == [1]

@@ -1,6 +1,10 @@
+import numpy as np
 import pytest
+from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from flkit import vertical
+from flkit.datasets.pima import load_pima
+from flkit.shared.statistics import holm
 from flkit.vertical import DivergedError, InputError
 from flkit.vertical.findings import verdict
 
@@ -83,3 +87,14 @@ def test_the_verdict_follows_the_corrected_p_values():
         "In AUC, split learning beats a alone, and is worse than b alone, "
         "and shows no detectable difference from c alone, once corrected for 3 comparisons."
     )
+
+
+def test_the_summary_follows_from_the_held_out_predictions():
+    result, labels = vertical.pima(**SMALL | {"folds": 4, "epochs": 8}), load_pima()["Outcome"]
+    folds = [(labels[r["test_rows"]], np.array(r["models"]["split"]["probabilities"])) for r in result.records]
+    for metric, score in (("accuracy", accuracy_score), ("f1", f1_score), ("auc", roc_auc_score)):
+        scores = [score(truth, p if metric == "auc" else p >= 0.5) for truth, p in folds]
+        expected = {"mean": np.mean(scores), "std": np.std(scores, ddof=1)}
+        assert result.summary["models"]["split"][metric] == pytest.approx(expected)
+        gains = result.gains.query(f"metric == '{metric}'")
+        assert gains["p_holm"].tolist() == holm(gains["p"].tolist()) != gains["p"].tolist()
