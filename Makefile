@@ -14,8 +14,8 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p build/typing && ln -sfn ../.. build/typing/flkit
-	cd build/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml
+	mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/flkit
+	cd .venv/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml
 
 benchmark: .venv/installed-benchmark
 	$(BIN)/python benchmarks/compare.py $(ARGS)

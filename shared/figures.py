@@ -39,7 +39,9 @@ def curves(table: pd.DataFrame, ax: Axes, *, ylabel: str, colours: Mapping[str, 
         colour = colours[str(name)] if colours else PALETTE[number]
         ax.plot(table.index, table[name], color=colour, label=literal(name), marker="." if len(table) < 15 else "")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(frameon=False, fontsize="small", ncols=1 + len(table.columns) // 6)
+    crowded = len(table.columns) > 5
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if crowded else {}
+    ax.legend(frameon=False, fontsize="small", **place)
     return tidy(ax, str(table.index.name), ylabel)
 
 
