@@ -40,8 +40,7 @@ def curves(table: pd.DataFrame, ax: Axes, *, ylabel: str, colours: Mapping[str, 
         ax.plot(table.index, table[name], color=colour, label=literal(name), marker="." if len(table) < 15 else "")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     crowded = len(table.columns) > 5
-    place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if crowded else {}
-    ax.legend(frameon=False, fontsize="small", **place)
+    ax.legend(frameon=False, fontsize="small", loc=(1.02, 0.2) if crowded else "best")
     return tidy(ax, str(table.index.name), ylabel)
 
 
