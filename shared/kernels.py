@@ -8,7 +8,7 @@ from torch import Tensor
 
 aten = torch.ops.aten
 # The widest element that torch can copy, in bytes.
-WORD = torch.complex128.itemsize
+_WORD = torch.complex128.itemsize
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -45,7 +45,7 @@ class ConvReluPool(torch.autograd.Function):
         kernel = images.new_zeros(2 * outputs, size + 1, size, inputs)
         _both_copies(kernel).copy_(weight)
         geometry = (2, 1), (size // 2, size // 2), (1, 1), False, (0, 0), 1
-        ctx.paired = size % 4 == 1 and inputs * images.itemsize % WORD == 0
+        ctx.paired = size % 4 == 1 and inputs * images.itemsize % _WORD == 0
         if ctx.paired:  # Input lines become channels as well, which makes their gradient three times as quick.
             images = _swap(images.permute(0, 2, 3, 1), 2, width, (rows, height // 2, width, 2 * inputs))
             kernel = _swap(kernel, 2, size, (2 * outputs, size // 2 + 1, size, 2 * inputs))
