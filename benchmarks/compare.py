@@ -17,6 +17,7 @@ import psutil
 
 from flkit.datasets import images
 from flkit.datasets.partitions import partition
+from flkit.datasets.spec import PartitionSpec
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = {
@@ -31,7 +32,10 @@ ALPHA = 0.5
 def write_shards(path: Path, dataset: str, clients: int, seed: int) -> None:
     """The peers get flkit's own partition, decoded and ready, as flkit gets its data from its cache."""
     data = images.load(dataset, split="pooled")
-    parts = {str(k): rows["train"] for k, rows in enumerate(partition(data, clients=clients, alpha=ALPHA, seed=seed))}
+    parts = {
+        str(k): rows["train"]
+        for k, rows in enumerate(partition(data, PartitionSpec(clients=clients, alpha=ALPHA, seed=seed)).rows)
+    }
     parts["validation"] = data.rows["validation"]
     np.savez(path, **{axis + name: getattr(data, axis)[rows] for name, rows in parts.items() for axis in "xy"})
 

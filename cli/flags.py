@@ -1,7 +1,7 @@
 """Flags made from a spec's fields. The spec does all checking, so the command and Python give the same errors."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -12,15 +12,36 @@ from ..shared.errors import InputError
 from ..shared.options import Options, RunOptions, flag
 
 
-def signature(spec: type[Options], panels: dict[str, str]) -> inspect.Signature:
+def signature(
+    spec: type[Options], panels: dict[str, str], first: Sequence[inspect.Parameter] = (), skip: Collection[str] = ()
+) -> inspect.Signature:
     """The spec's own fields, then the common ones and --json. `panels` titles the help from a field onward."""
-    names = sorted(spec.model_fields, key=lambda name: name in RunOptions.model_fields)
-    parameters, panel = [], "Options"
+    names = sorted((n for n in spec.model_fields if n not in skip), key=lambda name: name in RunOptions.model_fields)
+    parameters, panel = list(first), "Options"
     for name in names:
         panel = "Run" if name in RunOptions.model_fields else panels.get(name, panel)
         parameters.append(_parameter(name, spec.model_fields[name], panel))
     as_json = typer.Option(False, "--json", help="Print the summary as JSON, and nothing else.", rich_help_panel="Run")
     return inspect.Signature([*parameters, _keyword("as_json", bool, as_json)])
+
+
+def overrides(spec: type[Options], shown: Collection[str]) -> list[inspect.Parameter]:
+    """A run's flags on a study. Most are left out of the help, and their defaults are the study file's."""
+    parameters = []
+    for name, field in spec.model_fields.items():
+        if name not in RunOptions.model_fields:
+            parameters.append(parameter := _parameter(name, field, "Overrides; any flag of a run works here"))
+            parameter.default.hidden = name not in shown
+            parameter.default.help = parameter.default.help.partition(" Default: ")[0]
+    return parameters
+
+
+def argument(name: str, text: str, default: Any = ...) -> inspect.Parameter:
+    return _keyword(name, str, typer.Argument(default, help=text))
+
+
+def switch(name: str, text: str) -> inspect.Parameter:
+    return _keyword(name, bool, typer.Option(False, flag(name), help=text))
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
@@ -33,7 +54,7 @@ def _parameter(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     annotation: Any = str | None
     metavar: str | None = _metavar(kind)
     if kind is bool:
-        annotation, flags, metavar = bool | None, f"{flags}/--no-{name}", None
+        annotation, flags, metavar = bool | None, f"{flags}/--no-{name}" if field.default else flags, None
     elif get_origin(kind) is dict:
         annotation, metavar = list[str] | None, "KEY=VALUE"
     elif get_origin(kind) is Literal:

@@ -1,6 +1,7 @@
 """A labelled data set in memory, split three ways."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ..shared.arrays import Array, Rows, sha256
 SPLITS = ("train", "validation", "test")
 MOST_CLASSES = 1000
 MOST_BYTES = 8 * 2**30
+FEWEST_ROWS = 2  # Of a client, since BatchNorm cannot train on one.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return self.x.shape[1:]
 
+    def class_counts(self, split: str) -> Array:
+        return np.bincount(self.y[self.rows[split]], minlength=len(self.classes))
+
+    @cached_property
     def scaling(self) -> tuple[Array, Array]:
         """The offset and scale of the training rows: a model sees `(x - offset) / scale`.
 
@@ -37,8 +43,9 @@ class Dataset:
             offset, scale = 0, max(float(flat.max(axis=1)[train].max()), -float(flat.min(axis=1)[train].min()))
         return np.asarray(offset, np.float32), np.where(scale, scale, 1).astype(np.float32)
 
+    @cached_property
     def fingerprint(self) -> str:
-        return sha256({"x": self.x, "y": self.y, "classes": np.array(self.classes), **self.rows})
+        return sha256({"x": self.x, "y": self.y, "classes": np.array(self.classes), **self.rows})[:16]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,13 @@ from .builtin import BUILT_IN, load_built_in
 from .dataset import Dataset
 from .folders import read_folder
 from .npz import read_npz
-from .splits import split_source
+from .spec import DataSpec
+from .splits import split_source, thinned
+
+
+def load_chosen(spec: DataSpec) -> Dataset:
+    data = load(spec.dataset, split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size)
+    return thinned(data, spec.sample) if spec.sample else data
 
 
 def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, image_size: int | None = None) -> Dataset:

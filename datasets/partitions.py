@@ -1,67 +1,123 @@
 """Dealing rows to clients. A partition is a table of counts, clients × classes."""
 
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
 import numpy as np
 from numpy.random import Generator
 
 from ..shared import seeds
 from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError
-from .dataset import SPLITS, Dataset
+from . import schemes
+from .dataset import FEWEST_ROWS, SPLITS, Dataset
+from .skew import hellinger
+from .spec import DEFAULT_SHARDS, PartitionSpec
 
-FEWEST_ROWS = 2  # BatchNorm cannot train on one.
-_DRAWS = 200
+_DRAWN = {"dirichlet": schemes.dirichlet, "capped": schemes.capped, "quantity": schemes.quantity}
+_MOST_DRAWS, _MOST_DRAWN_SHARES = 200, 4_000_000
+_HD_AIM, _HD_TOLERANCE = 0.002, 0.01
 
 
-def partition(data: Dataset, *, clients: int, alpha: float | None, seed: int) -> list[dict[str, Rows]]:
-    """Each client's rows of each split, all with its share of each class. No `alpha` means IID."""
-    totals = _class_counts(data, "train")
-    if clients * FEWEST_ROWS > totals.sum():
+@dataclass(frozen=True)
+class Dealt:
+    """`spec` has the alpha that was found, or the number of clients that was read."""
+
+    spec: PartitionSpec
+    counts: Array
+    rows: list[dict[str, Rows]]
+
+
+def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
+    """Each client's rows of each split, all with its share of each class."""
+    totals = data.class_counts("train")
+    if not spec.counts and spec.clients * FEWEST_ROWS > totals.sum():
         raise InputError(
-            f"{data.name} has {totals.sum()} training rows, too few for {clients} clients. "
+            f"{data.name} has {totals.sum()} training rows, too few for {spec.clients} clients. "
             f"Pass --clients {totals.sum() // FEWEST_ROWS} or fewer."
         )
-    rng = seeds.rng(seed, "partition")
-    train = iid_counts(totals, clients) if alpha is None else dirichlet_counts(totals, clients, alpha, rng)
+    if spec.target_hd:
+        spec = spec.model_copy(update={"alpha": _alpha_for(spec.target_hd, totals, spec)})
+    rng = seeds.rng(spec.seed, "partition")
+    counts = _given_counts(data, spec, spec.counts) if spec.counts else _counts(totals, spec, rng)
+    # What a table leaves over goes to one more holder, who is no client.
+    train = np.vstack([counts, totals - counts.sum(axis=0)]) if counts.sum() < totals.sum() else counts
     dealt = {}
     for split in SPLITS:
-        counts = train if split == "train" else apportion(_class_counts(data, split), train / totals.clip(min=1), rng)
-        dealt[split] = deal(data.rows[split], data.y, counts, rng)
-    return [{split: dealt[split][client] for split in SPLITS} for client in range(clients)]
+        shares = train / totals.clip(min=1)
+        table = train if split == "train" else schemes.apportion(data.class_counts(split), shares, rng)
+        dealt[split] = _deal(data.rows[split], data.y, table, rng)
+    rows = [{split: dealt[split][client] for split in SPLITS} for client in range(len(counts))]
+    return Dealt(spec.model_copy(update={"clients": len(counts)}), counts, rows)
 
 
-def iid_counts(totals: Array, clients: int) -> Array:
-    """Like cards, class after class, so that sizes and class counts each differ by one at most."""
-    dealt_after = (np.cumsum(totals) + np.arange(clients)[::-1, None]) // clients
-    return np.asarray(np.diff(dealt_after, prepend=0))
-
-
-def dirichlet_counts(totals: Array, clients: int, alpha: float, rng: Generator) -> Array:
-    """Each class is shared out by its own draw from Dir(alpha), again if that leaves a client without enough."""
-    for _ in range(_DRAWS):
-        counts = apportion(totals, rng.dirichlet(np.full(clients, alpha), len(totals)).T, rng)
+def _counts(totals: Array, spec: PartitionSpec, rng: Generator) -> Array:
+    if spec.partition == "iid":
+        return schemes.iid(totals, spec.clients)
+    if spec.partition == "shards":
+        each = spec.shards or DEFAULT_SHARDS
+        if spec.clients * each > totals.sum():
+            raise InputError(
+                f"{totals.sum()} rows make no {spec.clients} × {each} shards. Lower --shards or --clients."
+            )
+        return schemes.shards(totals, spec.clients, each, rng)
+    draws = min(_MOST_DRAWS, math.ceil(_MOST_DRAWN_SHARES / (spec.clients * len(totals))))
+    for _ in range(draws):
+        counts = _DRAWN[spec.partition](totals, spec.clients, spec.alpha, rng)
         if counts.sum(axis=1).min() >= FEWEST_ROWS:
             return counts
     raise InputError(
-        f"At alpha {alpha:g}, each of {_DRAWS} draws left one of the {clients} clients with under {FEWEST_ROWS} rows. "
-        "Raise --alpha or lower --clients."
+        f"At alpha {spec.alpha:g}, each of {draws} draws left one of the {spec.clients} clients with under "
+        f"{FEWEST_ROWS} rows. Raise --alpha or lower --clients; --partition shards gives many clients few classes."
     )
 
 
-def apportion(totals: Array, shares: Array, rng: Generator) -> Array:
-    """Whole counts that sum to each class's total. The random offset keeps rounding from favouring any client."""
-    edges = np.floor(np.cumsum(shares, axis=0) * totals + rng.random(len(totals))).astype(np.int64)
-    edges[-1] = totals
-    return np.asarray(np.diff(np.minimum(edges, totals), axis=0, prepend=0))
+def _given_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
+    from .counts import read_counts  # pandas takes a while to import.
+
+    counts = read_counts(Path(path).expanduser(), data)
+    if "clients" in spec.model_fields_set and spec.clients != len(counts):
+        raise InputError(f"{path} has {len(counts)} clients, not {spec.clients}. Leave out --clients.")
+    return counts
 
 
-def deal(rows: Rows, labels: Rows, counts: Array, rng: Generator) -> list[Rows]:
+def _alpha_for(target: float, totals: Array, spec: PartitionSpec) -> float:
+    """An alpha whose own draw under this seed has the distance, so that `--alpha` gives the same partition."""
+    found: dict[float, float] = {}
+
+    def distance(log_alpha: float) -> float:
+        alpha = float(f"{10**log_alpha:.4g}")
+        try:
+            counts = _counts(totals, spec.model_copy(update={"alpha": alpha}), seeds.rng(spec.seed, "partition"))
+        except InputError:
+            return math.inf
+        return found.setdefault(alpha, hellinger(counts))
+
+    low, high = -3.0, 7.0
+    for _ in range(12):
+        middle = (low + high) / 2
+        low, high = (middle, high) if distance(middle) > target else (low, middle)
+    # A draw's distance jumps about as alpha moves, so bisection only finds the neighbourhood.
+    for step in range(1, 41):
+        if not found or min(abs(hd - target) for hd in found.values()) <= _HD_AIM:
+            break
+        distance(high + (-1) ** step * step / 80)
+    if not found:
+        raise InputError(f"No alpha gives each of {spec.clients} clients {FEWEST_ROWS} rows. Lower --clients.")
+    alpha = min(found, key=lambda alpha: abs(found[alpha] - target))
+    if abs(found[alpha] - target) > _HD_TOLERANCE:
+        raise InputError(
+            f"No alpha gives {spec.clients} clients a Hellinger distance of {target:g}. The nearest is "
+            f"{found[alpha]:.3f}, at alpha {alpha:g}. Aim at that, or change --clients or --seed."
+        )
+    return alpha
+
+
+def _deal(rows: Rows, labels: Rows, counts: Array, rng: Generator) -> list[Rows]:
     """Hand out `rows` at random, so that each client gets its count of each class."""
     rows = rng.permutation(rows)
     by_class = rows[np.argsort(labels[rows], kind="stable")]
     clients, classes = counts.shape
     owners = np.repeat(np.tile(np.arange(clients), classes), counts.T.ravel())
     return np.split(by_class[np.argsort(owners, kind="stable")], np.cumsum(counts.sum(axis=1))[:-1])
-
-
-def _class_counts(data: Dataset, split: str) -> Array:
-    return np.bincount(data.y[data.rows[split]], minlength=len(data.classes))

@@ -1,5 +1,7 @@
 """Training, validation and test rows. They depend on the data alone, never on a run's seed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..shared.arrays import Rows
@@ -27,6 +29,15 @@ def split_source(name: str, source: Source, how: str) -> Dataset:
             "Check that every split spells its labels alike, or pass --split pooled."
         )
     return Dataset(name, source.x, source.y, source.classes, {"train": train, "validation": validation, "test": test})
+
+
+def thinned(data: Dataset, wanted: int) -> Dataset:
+    """The same share of each class in each split, rounded up so that none is lost."""
+    rng, kept = np.random.default_rng(_RANDOM_STATE), {}
+    for split, rows in data.rows.items():
+        by_class = [rng.permutation(rows[data.y[rows] == label]) for label in range(len(data.classes))]
+        kept[split] = np.concatenate([part[: -(-len(part) * wanted // len(data.y))] for part in by_class])
+    return replace(data, rows=kept) if wanted < len(data.y) else data
 
 
 def _stratified(name: str, source: Source, rows: Rows, parts: int, whole: int) -> tuple[Rows, Rows]:

@@ -4,12 +4,18 @@ from dataclasses import astuple
 
 import numpy as np
 
+from ..shared.errors import InputError
 from ..shared.records import RunFolder
+from ..shared.stopping import Watch
 from .client import Client
 from .rounds import State
-from .stopping import Watch
+from .rule_state import unsaved
 
 CHECKPOINT = "checkpoint.safetensors"
+
+
+class CannotResumeError(InputError):
+    """The checkpoint lacks part of a user's strategy."""
 
 
 def save_checkpoint(folder: RunFolder, state: State, clients: list[Client]) -> None:
@@ -21,6 +27,11 @@ def save_checkpoint(folder: RunFolder, state: State, clients: list[Client]) -> N
 def restore_checkpoint(folder: RunFolder, clients: list[Client]) -> State:
     """Give the clients their memory back, and return the server's state."""
     saved = folder.read_arrays(CHECKPOINT)
+    if lost := unsaved(saved.get("moments", {})):
+        raise CannotResumeError(
+            f'{folder.path} cannot be resumed: the strategy\'s "{lost[0]}" is neither arrays nor plain data, '
+            "and was not saved. Choose another --out to start again."
+        )
     for number, memory in saved.get("clients", {}).items():
         clients[int(number)].memory = memory
     return State(
@@ -29,5 +40,10 @@ def restore_checkpoint(folder: RunFolder, clients: list[Client]) -> State:
         weights=saved.get("weights", {}),
         kept=saved.get("kept", {}),
         moments=saved.get("moments", {}),
-        watches=tuple(Watch(score, loss, *map(int, rounds)) for score, loss, *rounds in saved["watches"].tolist()),
+        watches=tuple(map(_watch, saved["watches"].tolist())),
     )
+
+
+def _watch(row: list[float]) -> Watch:
+    best_score, progress_score, progress_loss, fall, *rounds = row
+    return Watch(best_score, progress_score, progress_loss, fall, *map(int, rounds))

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..shared.arrays import Rows, Weights
 from ..shared.training import Crash, Job, Outcome
 from .federation import Evaluate, Failure, Reply, Train
@@ -9,7 +11,7 @@ from .federation import Evaluate, Failure, Reply, Train
 
 @dataclass
 class Client:
-    """`memory` has the "personal" weights, the "kept" ones and the "optimizer" state, where the strategy has them."""
+    """`memory` has the "personal" weights, the "kept" ones, and the strategy's "optimizer" state or "control"."""
 
     rows: dict[str, Rows]
     memory: dict[str, Weights]
@@ -17,7 +19,10 @@ class Client:
     def job(self, task: Train | Evaluate) -> Job:
         if isinstance(task, Train):
             weights = task.weights | self._recall("personal")
-            return Job(weights, self.rows["train"], task.recipe, task.seed, self._recall("optimizer"))
+            own = self._recall("control")
+            correction = {name: np.asarray(c - own.get(name, 0)) for name, c in task.control.items()}
+            train, validation = self.rows["train"], self.rows["validation"]
+            return Job(weights, train, task.recipe, task.seed, self._recall("optimizer"), validation, correction)
         return Job(task.weights | self._recall("kept" if task.kept else "personal"), self.rows[task.split])
 
     def reply(self, task: Train | Evaluate, outcome: Outcome | Crash) -> Reply | Failure:
@@ -27,10 +32,20 @@ class Client:
             return Reply(task.client, outcome.tally)
         self.memory["personal"] = {name: outcome.weights[name] for name in self._recall("personal")}
         self.memory["optimizer"] = outcome.optimizer_state
-        return Reply(task.client, outcome.tally, {name: outcome.weights[name] for name in task.weights})
+        shared, size = {name: outcome.weights[name] for name in task.weights}, len(self.rows["train"])
+        change = self._renew_control(task, outcome)
+        return Reply(task.client, outcome.tally, shared, size, outcome.steps, outcome.samples, change)
 
     def keep(self) -> None:
         self.memory["kept"] = self._recall("personal")
+
+    def _renew_control(self, task: Train, outcome: Outcome) -> Weights:
+        """SCAFFOLD's option II: the new variate is the mean gradient, told from the update. Returns the change."""
+        own, span = self._recall("control"), task.recipe.descent.reach(outcome.steps)
+        with np.errstate(all="ignore"):  # The round loop reports an overflow as divergence.
+            change = {n: np.asarray((task.weights[n] - outcome.weights[n]) / span - c) for n, c in task.control.items()}
+            self.memory["control"] = {name: np.asarray(own.get(name, 0) + delta) for name, delta in change.items()}
+        return change
 
     def _recall(self, slot: str) -> Weights:
         return self.memory.get(slot, {})

@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from ..datasets import skew
 from ..shared import arrays, modules
 from ..shared.arrays import Weights
 from ..shared.metrics import Scores, Tally, pooled
@@ -22,8 +23,9 @@ def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunF
         scores = _local_scores(loop, state, own_test)
         model = kept[scores["best_client"]["client"]]
     else:
-        scores = _joint_scores(history[state.watches[0].selected(spec.select)], pooled(own_test))
         model = state.kept | arrays.weighted_mean(kept, sizes)
+        row = history[state.watches[0].selected(spec.select)]
+        scores = _joint_scores(experiment, loop, row, model, pooled(own_test))
     saved = experiment.state_dict(model)
     personal = dict(enumerate(kept)) if len(kept) > 1 else {}
     summary = {
@@ -33,10 +35,13 @@ def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunF
         "parameters": sum(parameter.numel() for parameter in modules.trainable(experiment.model).values()),
         "personal": sorted(experiment.strategy.personal) if spec.strategy != "centralized" else [],
         "rounds_run": state.round,
+        "stopped_by": next(filter(None, (watch.reason(spec.stopping) for watch in state.watches)), None),
         **scores,
+        "samples": sum(row["samples"] for row in history),
         "bytes": {way: sum(row[f"bytes_{way}"] for row in history) for way in ("up", "down")},
         "weights_sha256": arrays.sha256(saved | arrays.flatten(personal)),
         "seconds": sum(record["seconds"] for record in records),
+        "skew": skew.overall(experiment.counts),
         "history": history,
         "clients": [
             {"client": number, "train_rows": size, "test_rows": tally.rows, **tally.scores("test_")}
@@ -46,13 +51,23 @@ def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunF
     _publish(folder, summary, saved, personal)
 
 
-def _joint_scores(row: Json, test: Tally) -> Json:
+def _joint_scores(experiment: Experiment, loop: RoundLoop, row: Json, model: Weights, own_test: Tally) -> Json:
+    """The clients' test rows add up to the whole split, unless a table of counts left some out."""
+    personalized = bool(experiment.strategy.personal) and not experiment.spec.is_baseline
+    scored = own_test.rows == len(experiment.data.rows["test"]) and not personalized
+    whole = own_test if scored else loop.score_whole(model, "test")
+    test = own_test if personalized else whole
     return {
         "best_round": row["round"],
         "validation": {name: row[f"validation_{name}"] for name in test.scores()},
         "test": test.scores(),
-        "confusion": test.confusion.tolist(),
+        **({"global_test": whole.scores()} if personalized else {}),
+        **_diagnostics(test),
     }
+
+
+def _diagnostics(test: Tally) -> Json:
+    return {"confusion": test.confusion.tolist(), "confidence": test.confidence_summary()}
 
 
 def _local_scores(loop: RoundLoop, state: State, own_test: list[Tally]) -> Json:
@@ -63,9 +78,10 @@ def _local_scores(loop: RoundLoop, state: State, own_test: list[Tally]) -> Json:
         "best_round": state.watches[best].selected(loop.spec.select),
         "validation": _mean_scores(validation),
         "test": _mean_scores(test),
+        "own_validation": pooled(loop.score_kept(state, "validation")).scores(),
         "own_test": pooled(own_test).scores(),
         "best_client": {"client": best, "validation": validation[best].scores(), "test": test[best].scores()},
-        "confusion": test[best].confusion.tolist(),
+        **_diagnostics(test[best]),
     }
 
 

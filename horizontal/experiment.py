@@ -3,13 +3,16 @@
 import copy
 from dataclasses import asdict, dataclass
 
+import numpy as np
 from torch import nn
 
 from ..datasets import images
-from ..datasets.dataset import Dataset
-from ..datasets.partitions import partition
+from ..datasets.dataset import SPLITS, Dataset
+from ..datasets.partitions import Dealt, partition
 from ..shared import modules
-from ..shared.arrays import Weights
+from ..shared.arrays import Array, Weights, sha256
+from ..shared.errors import InputError
+from ..shared.memo import Memo
 from ..shared.plan import Plan, choose_plan
 from ..shared.records import Json
 from ..shared.training import Samples
@@ -18,6 +21,16 @@ from .architectures import ARCHITECTURES
 from .client import Client
 from .spec import Spec
 from .strategies import Strategy, make_strategy
+from .user_code import anchored
+
+
+@dataclass(frozen=True)
+class Network:
+    """The untrained model and how to execute it. `name` tells a user's model by its content."""
+
+    name: str
+    model: nn.Module
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -25,29 +38,44 @@ class Experiment:
     spec: Spec
     data: Dataset
     samples: Samples
-    model: nn.Module
+    counts: Array
+    network: Network
     shared_weights: Weights
     strategy: Strategy
     clients: list[Client]
-    plan: Plan
 
     @classmethod
-    def prepare(cls, spec: Spec) -> "Experiment":
-        factory = models.find_factory(spec.model) if spec.model is not None else None  # Before any download.
-        data = images.load(spec.dataset, split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size)
-        if factory is None:
+    def prepare(cls, spec: Spec, memo: Memo | None = None) -> "Experiment":
+        """The runs of a study share a `memo`, and so their data and networks."""
+        memo = memo or Memo()
+        if spec.model is not None:
+            memo(("factory", spec.model), lambda: models.find_factory(spec.model or ""))  # Before any download.
+        source = (spec.dataset, spec.split, spec.image_size, spec.sample, spec.data_dir)
+        data = memo(("data", *source), lambda: images.load_chosen(spec))
+        if spec.model is None:
             # Two poolings leave too little of an image as small as the digits.
             name = "course-cnn" if len(data.shape) == 3 and min(data.shape[1:]) > 8 else "mlp"
-            spec, factory = spec.model_copy(update={"model": name}), ARCHITECTURES[name]
-        model = models.build(factory, data.shape, len(data.classes), spec.seed)
-        samples = Samples(data.x, data.y, len(data.classes), *data.scaling())
-        batch = samples.inputs(data.rows["train"][: min(spec.batch_size, 4)])
-        with models.blamed_on_model(data.shape, len(data.classes)):
-            plan = choose_plan(model, batch, device=spec.device, precision=spec.precision)
-        strategy = make_strategy(spec, model, data.shape)
-        shared = modules.to_arrays(modules.tensors(model))
+            spec = spec.model_copy(update={"model": name})
+        samples = Samples(data.x, data.y, len(data.classes), *data.scaling)
+        key = ("network", *source, spec.model, spec.seed, min(spec.batch_size, 4), spec.device, spec.precision)
+        network = memo(key, lambda: _network(spec, data, samples, memo))
+        dealt = _deal(spec, data)
+        spec = spec.model_copy(update={"alpha": dealt.spec.alpha, "clients": dealt.spec.clients})
+        strategy = make_strategy(spec, network.model, data.shape, int(dealt.counts.sum()))
+        shared = modules.to_arrays(modules.tensors(network.model))
         personal = {name: shared.pop(name) for name in sorted(strategy.personal)}
-        return cls(spec, data, samples, model, shared, strategy, _clients(spec, data, personal), plan)
+        # Only a simulation can score one client's model on everyone's rows.
+        common = {f"common {split}": data.rows[split] for split in ("validation", "test")}
+        clients = [Client(rows | common, {"personal": personal}) for rows in dealt.rows]
+        return cls(spec, data, samples, dealt.counts, network, shared, strategy, clients)
+
+    @property
+    def model(self) -> nn.Module:
+        return self.network.model
+
+    @property
+    def strategy_name(self) -> str:
+        return str(self.spec.model_dump()["strategy"].rpartition(":")[2].strip("<>"))
 
     def teams(self) -> list[list[int]]:
         numbers = list(range(len(self.clients)))
@@ -60,20 +88,25 @@ class Experiment:
         return modules.to_arrays(model.state_dict())
 
     def identity(self) -> Json:
-        """What makes two runs the same. Data and a user's model count by content, and rounds can be added."""
-        options = self.spec.model_dump(exclude={"rounds", "dataset"})
-        options["data fingerprint"] = self.data.fingerprint()[:16]
-        if options["model"] not in ARCHITECTURES:
-            name = options["model"].rpartition(":")[2]
-            options["model"] = f"{name} ({models.fingerprint(self.model, self.data.shape)[:16]})"
+        """What makes two runs the same. Data and a user's files count by content, and rounds can be added."""
+        options = self.spec.model_dump(exclude={"rounds", "dataset", *self.spec.unused()})
+        options |= {"model": self.network.name, "data fingerprint": self.data.fingerprint}
+        if options.get("counts"):
+            options["counts"] = sha256({"counts": self.counts})[:16]
+        if self.strategy.fingerprint:
+            options["strategy"] = f"{self.strategy_name} ({self.strategy.fingerprint[:16]})"
         return options
+
+    def recorded_spec(self) -> Json:
+        options = self.spec.model_dump()
+        return options | {name: anchored(options[name]) for name in ("model", "strategy")}
 
     def details(self) -> Json:
         """The rest of the folder's manifest."""
         data = self.data
         return {
-            "spec": self.spec.model_dump() | {"model": models.anchored(self.spec.model_dump()["model"])},
-            "plan": asdict(self.plan),
+            "spec": self.recorded_spec(),
+            "plan": asdict(self.network.plan),
             "data": {
                 "name": data.name,
                 "shape": data.shape,
@@ -82,13 +115,30 @@ class Experiment:
                 "classes": data.classes,
                 "rows": {split: len(rows) for split, rows in data.rows.items()},
             },
+            "layers": models.layer_table(self.model, data.shape),
+            "counts": self.counts.tolist(),
         }
 
 
-def _clients(spec: Spec, data: Dataset, personal: Weights) -> list[Client]:
-    alpha = spec.alpha if spec.partition == "dirichlet" else None
-    pooled = spec.strategy == "centralized"
-    parts = [data.rows] if pooled else partition(data, clients=spec.clients, alpha=alpha, seed=spec.seed)
-    # Only a simulation can score one client's model on everyone's rows.
-    common = {f"common {split}": data.rows[split] for split in ("validation", "test")}
-    return [Client(rows | common, {"personal": personal}) for rows in parts]
+def _network(spec: Spec, data: Dataset, samples: Samples, memo: Memo) -> Network:
+    factory = memo(("factory", spec.model), lambda: models.find_factory(spec.model or ""))
+    model, name = models.build(factory, data.shape, len(data.classes), spec.seed), spec.model_dump()["model"]
+    batch = samples.inputs(data.rows["train"][: min(spec.batch_size, 4)])
+    with models.blamed_on_model(data.shape, len(data.classes)):
+        plan = choose_plan(model, batch, device=spec.device, precision=spec.precision)
+    if name not in ARCHITECTURES:
+        name = f"{name.rpartition(':')[2]} ({models.fingerprint(model, data.shape)[:16]})"
+    return Network(name, model, plan)
+
+
+def _deal(spec: Spec, data: Dataset) -> Dealt:
+    if spec.strategy == "centralized" and not spec.counts:
+        return Dealt(spec, data.class_counts("train")[None], [data.rows])
+    dealt = partition(data, spec)
+    for split in SPLITS:
+        if not any(len(rows[split]) for rows in dealt.rows):
+            raise InputError(f"{spec.counts} deals so few rows that no client has any for {split}. Raise its counts.")
+    if spec.strategy == "centralized":  # Pooling gives what the clients hold, and no more.
+        pooled = {split: np.concatenate([rows[split] for rows in dealt.rows]) for split in SPLITS}
+        return Dealt(dealt.spec, dealt.counts.sum(axis=0, keepdims=True), [pooled])
+    return dealt

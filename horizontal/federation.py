@@ -17,6 +17,7 @@ class Train:
     weights: Weights
     recipe: Recipe
     seed: int
+    control: Weights = field(default_factory=dict)  # SCAFFOLD's control variate.
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,15 @@ class Keep:
 
 @dataclass(frozen=True)
 class Reply:
+    """After training, `size` is the client's training rows, and `control` the change in its control variate."""
+
     client: int
     tally: Tally
     weights: Weights = field(default_factory=dict)
+    size: int = 0
+    steps: int = 0
+    samples: int = 0
+    control: Weights = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,10 @@
 
 import copy
 import hashlib
-import importlib
 import re
-import runpy
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,8 +14,10 @@ from torch import Tensor, nn
 from ..shared import modules, seeds
 from ..shared.errors import InputError, describe, suggest
 from ..shared.isolation import repeatable
+from ..shared.records import Json
 from ..shared.trial import jolted, trial
 from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
+from .user_code import load_named
 
 
 def find_factory(model: str | Factory) -> Factory:
@@ -30,7 +28,7 @@ def find_factory(model: str | Factory) -> Factory:
     if model in ARCHITECTURES:
         return ARCHITECTURES[model]
     if ":" in model:
-        return _import_factory(*model.rsplit(":", 1))
+        return load_named(model, "--model")
     if model.endswith(".py"):
         raise InputError(f"Say what to take from {model}: --model {model}:NAME.")
     from torchvision import models
@@ -38,27 +36,6 @@ def find_factory(model: str | Factory) -> Factory:
     if model in (names := models.list_models(models)):
         return partial(from_torchvision, model)
     raise InputError(f'There is no model "{model}". {suggest(model, [*ARCHITECTURES, *names])}')
-
-
-def anchored(model: str | None) -> str | None:
-    """The same model from any working directory."""
-    source, _, name = (model or "").rpartition(":")
-    return f"{Path(source).expanduser().absolute()}:{name}" if source.endswith(".py") else model
-
-
-def _import_factory(source: str, name: str) -> Factory:
-    is_file = source.endswith(".py")
-    folder = str(Path(source).expanduser().absolute().parent if is_file else Path.cwd())
-    if folder not in sys.path:  # As when the user runs Python there, so that the code finds its neighbours.
-        sys.path.insert(0, folder)
-    try:
-        names = runpy.run_path(str(Path(source).expanduser())) if is_file else vars(importlib.import_module(source))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"Cannot load {source} for --model. {describe(error)}") from error
-    factories: dict[str, Factory] = {key: value for key, value in names.items() if callable(value)}
-    if name not in factories:
-        raise InputError(f'{source} has no class or function "{name}". {suggest(name, factories) if factories else ""}')
-    return factories[name]
 
 
 @contextmanager
@@ -115,6 +92,23 @@ def layers_in_order(model: nn.Module, shape: Shape) -> list[str]:
         model(_probe(shape))
     position = {layer: index for index, layer in enumerate(calls)}
     return sorted(layers, key=lambda name: position.get(layers[name], -1))
+
+
+def layer_table(model: nn.Module, shape: Shape) -> list[Json]:
+    """The innermost modules and those that own parameters, as they run, each with the shape of one row's output."""
+    model, table = copy.deepcopy(model).eval(), dict[str, Json]()
+
+    def note(name: str, layer: nn.Module, _: object, output: object) -> None:
+        size = list(output.shape[1:]) if isinstance(output, Tensor) else []
+        count = sum(p.numel() for p in layer.parameters(recurse=False) if p.requires_grad)
+        table[name] = {"layer": name, "type": type(layer).__name__, "output": size, "parameters": count}
+
+    for name, layer in model.named_modules():
+        if not list(layer.children()) or list(layer.parameters(recurse=False)):
+            layer.register_forward_hook(partial(note, name))
+    with repeatable(0), torch.no_grad():
+        model(_probe(shape))
+    return list(table.values())
 
 
 def _probe(shape: Shape) -> Tensor:

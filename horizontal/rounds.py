@@ -1,7 +1,7 @@
 """The one round loop, for every strategy and baseline. A step takes a state and returns the next."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +11,16 @@ from ..shared.arrays import Weights, nbytes
 from ..shared.errors import DivergedError, FlkitError
 from ..shared.metrics import Tally, pooled
 from ..shared.records import Json
+from ..shared.stopping import Watch
 from .federation import Evaluate, Failure, Federation, Keep, Reply, Task, Train
+from .flower_rules import Moments
 from .spec import Spec
-from .stopping import Watch
-from .strategies import Moments, Strategy
+from .strategies import Strategy
 
 # Guessing among 1,000 classes costs 7, so a finite loss beyond this is no less a blow-up than NaN.
 _EXPLODED_LOSS = 1e5
+_COSTS = ("bytes_up", "bytes_down", "samples")
+_SERVER = -1  # In the place of a client's number, on a score that the server took itself.
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class RoundLoop:
     strategy: Strategy
     federation: Federation
     teams: list[list[int]]
+    score_whole: Callable[[Weights, str], Tally]  # A whole model on a whole split, at the server.
 
     def start(self, weights: Weights) -> tuple[State, Json]:
         """Round 0 scores the untrained model."""
@@ -47,14 +51,13 @@ class RoundLoop:
         return state, _record(0, [], [], self._validate(state))
 
     def finished(self, state: State) -> bool:
-        return state.round >= self.spec.rounds or all(watch.exhausted(self.spec.patience) for watch in state.watches)
+        return state.round >= self.spec.rounds or all(watch.reason(self.spec.stopping) for watch in state.watches)
 
     def step(self, state: State) -> tuple[State, Json]:
         state = replace(state, round=state.round + 1)
+        recipe, control = self.strategy.recipe, self.strategy.control(state.weights, state.moments)
         tasks = [
-            Train(
-                client, state.weights, self.strategy.recipe, seeds.derive(self.spec.seed, "train", state.round, client)
-            )
+            Train(client, state.weights, recipe, seeds.derive(self.spec.seed, "train", state.round, client), control)
             for client in self._cohort(state)
         ]
         updates = self._exchange(tasks)
@@ -71,12 +74,14 @@ class RoundLoop:
 
     def _cohort(self, state: State) -> list[int]:
         teams = zip(self.teams, state.watches, strict=True)
-        going = {client for team, watch in teams if not watch.exhausted(self.spec.patience) for client in team}
+        going = {client for team, watch in teams if not watch.reason(self.spec.stopping) for client in team}
         clients = [client for client in self.federation.present(state.round) if client in going]
-        size = len(clients) if self.spec.is_baseline else max(1, int(self.spec.fraction * len(clients) + 0.5))
+        size = self.spec.cohort_size(len(clients))
         return sorted(seeds.rng(self.spec.seed, "cohort", state.round).choice(clients, size, replace=False).tolist())
 
     def _validate(self, state: State) -> list[Reply]:
+        if self.spec.validation == "server" and not self.spec.is_baseline:
+            return [Reply(_SERVER, self.score_whole(state.weights, "validation"))]
         return self._exchange([Evaluate(c, state.weights, "validation") for c in self.federation.present(state.round)])
 
     def _exchange(self, tasks: Sequence[Task]) -> list[Reply]:
@@ -89,7 +94,7 @@ class RoundLoop:
         return replies
 
     def _require_sound(self, state: State, replies: list[Reply]) -> None:
-        weights = [array for name, array in state.weights.items() if name in self.strategy.trainable]
+        weights = [state.weights[name] for name in self.strategy.trainable if name in state.weights]
         losses = [reply.tally.loss for reply in replies if reply.tally.rows]
         if not (all(np.isfinite(array).all() for array in weights) and all(loss < _EXPLODED_LOSS for loss in losses)):
             cure = "--lr or --param eta" if "eta" in self.spec.param else "--lr"
@@ -103,12 +108,13 @@ class RoundLoop:
         trained, validated = ({reply.client: reply.tally for reply in replies} for replies in (updates, scores))
         watches, keepers = [], []
         for team, watch in zip(self.teams, state.watches, strict=True):
-            if not watch.exhausted(self.spec.patience):
-                tally = pooled(validated[client] for client in team if client in validated)
-                tally = tally if tally.rows else trained[team[0]]  # A lone client may have no validation rows.
+            if not watch.reason(self.spec.stopping):
+                tally = pooled(validated[client] for client in (*team, _SERVER) if client in validated)
+                if not tally.rows:  # A lone client may have no validation rows.
+                    tally = pooled(trained[client] for client in team if client in trained)
                 # On a lone client's few rows, accuracy stands still for epochs while the model is learning.
                 loss = tally.loss if self.spec.strategy == "local" else math.inf
-                watch = watch.after(state.round, tally.accuracy, loss)
+                watch = watch.after(self.spec.stopping, state.round, tally.accuracy, loss)
                 keepers += team if watch.selected(self.spec.select) == state.round else []
             watches.append(watch)
         if self.strategy.personal:
@@ -118,20 +124,20 @@ class RoundLoop:
 
 def _record(round_: int, tasks: list[Train], updates: list[Reply], scores: list[Reply]) -> Json:
     """A row for the round, and one for each client."""
-    clients: dict[int, Json] = {
-        reply.client: {"round": round_, "client": reply.client, "bytes_up": 0, "bytes_down": 0}
-        | reply.tally.scores("validation_")
-        for reply in scores
-    }
+    numbers = sorted({reply.client for reply in (*scores, *updates)} - {_SERVER})
+    clients: dict[int, Json] = {n: {"round": round_, "client": n} | dict.fromkeys(_COSTS, 0) for n in numbers}
+    for reply in scores:
+        clients.get(reply.client, {}).update(reply.tally.scores("validation_"))
     for task in tasks:
-        clients[task.client]["bytes_down"] = nbytes(task.weights)
+        clients[task.client]["bytes_down"] = nbytes(task.weights) + nbytes(task.control)
     for reply in updates:
-        clients[reply.client] |= {"bytes_up": nbytes(reply.weights), **reply.tally.scores("train_")}
+        sent = nbytes(reply.weights) + nbytes(reply.control)
+        clients[reply.client] |= {"bytes_up": sent, "samples": reply.samples, **reply.tally.scores("train_")}
     row = {
         "round": round_,
         **pooled(reply.tally for reply in scores).scores("validation_"),
         **pooled(reply.tally for reply in updates).scores("train_"),
         "clients_trained": len(updates),
-        **{key: sum(client[key] for client in clients.values()) for key in ("bytes_up", "bytes_down")},
+        **{key: sum(client[key] for client in clients.values()) for key in _COSTS},
     }
     return {"round": row, "clients": list(clients.values())}

@@ -1,92 +1,117 @@
-"""What a strategy comes to: what stays personal, how clients train, and Flower's rule for the server."""
+"""What a strategy comes to: what stays personal, how clients train, and the server's rule."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, cast
+from dataclasses import dataclass, replace
 
 import numpy as np
-from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
-from flwr.server import strategy as flower
-from flwr.server.client_proxy import ClientProxy
 from torch import nn
 
 from ..shared import modules
-from ..shared.arrays import Weights, weighted_mean
+from ..shared.arrays import Weights, cast_like, weighted_mean
 from ..shared.errors import InputError, suggest
 from ..shared.optimizer import Descent
+from ..shared.stopping import Rule
 from ..shared.training import Recipe
 from .architectures import Shape
+from .corrections import FedNova, Scaffold
 from .federation import Reply
+from .flower_rules import Moments, ServerRule, flower_rule
 from .models import layers_in_order
 from .spec import Spec
+from .user_code import load_named
+from .user_rule import UserRule
 
-Moments = dict[str, Weights]
-# Where Flower's server optimizers keep what they carry from round to round.
-_MOMENTS = ("momentum_vector", "m_t", "v_t")
+_ROBUST = ("median", "trimmed-mean", "krum")
+# Shrunk by this power of two, buffers have no say in Krum's distances, and come back exactly.
+_FAINT = 2.0**-200
 
 
 @dataclass(frozen=True)
 class Strategy:
-    rule: Callable[..., flower.Strategy]
-    recipe: Recipe
-    trainable: frozenset[str]
-    personal: frozenset[str]
+    """`trainable` is in the model's order, which a user's rule may count on. `fingerprint` is of such a rule."""
 
+    rule: ServerRule
+    recipe: Recipe
+    trainable: tuple[str, ...]
+    personal: frozenset[str]
+    robust: bool
+    fingerprint: str = ""
+
+    def control(self, weights: Weights, moments: Moments) -> Weights:
+        """What a client gets beside the weights."""
+        return self.rule.control(self._learnt(weights), moments) if isinstance(self.rule, Scaffold) else {}
+
+    @np.errstate(all="ignore")  # The round loop reports an overflow as divergence.
     def aggregate(
         self, weights: Weights, moments: Moments, replies: list[Reply], number: int
     ) -> tuple[Weights, Moments]:
-        """The `number`th aggregation. The rule is built anew each time, so all its state is in what is returned."""
-        sizes, names = [reply.tally.rows for reply in replies], sorted(self.trainable & weights.keys())
+        """The `number`th aggregation."""
+        learnt = self._learnt(weights)
+        buffers = sorted(weights.keys() - learnt.keys())
+        if self.robust:
+            faint = [replace(reply, weights=reply.weights | _faint(reply.weights, buffers)) for reply in replies]
+            merged, moments = self.rule(learnt | _faint(weights, buffers), moments, faint, number)
+            return merged | {name: cast_like(merged[name] / _FAINT, weights[name]) for name in buffers}, moments
         # A server optimizer can push a running variance below zero, so buffers are only averaged.
-        buffers = weighted_mean(
-            [{n: w for n, w in r.weights.items() if n not in self.trainable} for r in replies], sizes
-        )
-        if not names:
-            return buffers, moments
-        rule = self.rule(
-            initial_parameters=ndarrays_to_parameters([weights[name] for name in names]),
-            fit_metrics_aggregation_fn=lambda _: {},
-        )
-        for attribute, saved in moments.items():
-            setattr(rule, attribute, [saved[name] for name in names])
-        updates = [ndarrays_to_parameters([reply.weights[name] for name in names]) for reply in replies]
-        results = [
-            (cast(ClientProxy, None), FitRes(Status(Code.OK, ""), update, size, {}))
-            for update, size in zip(updates, sizes, strict=True)
-        ]
-        with np.errstate(all="ignore"):  # The round loop reports an overflow as divergence.
-            merged, _ = rule.aggregate_fit(number, results, [])
-            assert merged is not None
-            moments = {a: _by_name(names, getattr(rule, a)) for a in _MOMENTS if getattr(rule, a, None)}
-            return buffers | _by_name(names, parameters_to_ndarrays(merged)), moments
+        mean = weighted_mean([{n: r.weights[n] for n in buffers} for r in replies], [r.size for r in replies])
+        merged, moments = self.rule(learnt, moments, replies, number) if learnt else ({}, moments)
+        return mean | merged, moments
+
+    def _learnt(self, weights: Weights) -> Weights:
+        return {name: weights[name] for name in self.trainable if name in weights}
 
 
-def _by_name(names: list[str], arrays: list[Any]) -> Weights:
-    """FedAdam answers in float64, which would double the bytes sent."""
-    return {name: np.asarray(array, np.float32) for name, array in zip(names, arrays, strict=True)}
+def _faint(weights: Weights, names: list[str]) -> Weights:
+    return {name: np.asarray(weights[name].astype(np.float64) * _FAINT) for name in names}
 
 
-def make_strategy(spec: Spec, model: nn.Module, shape: Shape) -> Strategy:
+def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int) -> Strategy:
     """A baseline is a federation that shares nothing, and whose clients keep their optimizer."""
     descent = Descent(spec.optimizer, spec.lr, spec.momentum, spec.weight_decay)
-    recipe = Recipe(descent, spec.batch_size, spec.local_epochs, spec.param.get("mu", 0), spec.is_baseline)
-    personal = list(modules.tensors(model)) if spec.is_baseline else []
+    stopping = Rule(spec.client_patience, spec.client_min_delta, spec.client_threshold)
+    recipe = Recipe(descent, spec.batch_size, spec.local_epochs, 0, spec.is_baseline, spec.local_steps, stopping)
+    trainable, fingerprint = modules.trainable(model), ""
+    rule: ServerRule
+    if callable(spec.strategy) or ":" in spec.strategy:
+        factory = spec.strategy if callable(spec.strategy) else load_named(spec.strategy, "--strategy")
+        rule = UserRule(factory, spec.param, modules.to_arrays(trainable), spec.seed)
+        fingerprint = rule.try_out(spec.cohort_size(spec.clients))
+        recipe = replace(recipe, mu=rule.mu)
+    else:
+        rule, recipe = _built_in(spec, descent, all_rows), replace(recipe, mu=spec.param.get("mu", 0))
+    personal = frozenset(_personal(spec, model, shape))
+    return Strategy(rule, recipe, tuple(trainable), personal, spec.strategy in _ROBUST, fingerprint)
+
+
+def _built_in(spec: Spec, descent: Descent, all_rows: int) -> ServerRule:
+    if spec.strategy == "scaffold":
+        return Scaffold(spec.param["eta"], all_rows)
+    if spec.strategy == "fednova":
+        return FedNova(descent)
+    if spec.strategy == "krum":
+        cohort, malicious = spec.cohort_size(spec.clients), spec.param["malicious"]
+        if cohort < (fewest := max(2 * malicious + 3, spec.param["keep"])):
+            raise InputError(
+                f"krum needs {fewest} clients in a round, and has {cohort}: at least 2 × malicious + 3, and as many "
+                "as it keeps. Raise --clients or --fraction, or lower --param malicious or keep."
+            )
+    return flower_rule(str(spec.strategy), spec.param)
+
+
+def _personal(spec: Spec, model: nn.Module, shape: Shape) -> list[str]:
     if spec.strategy == "fedper":
-        personal = _personal_tensors(model, shape, spec.param["personal_layers"])
-    return Strategy(_rule(spec), recipe, frozenset(modules.trainable(model)), frozenset(personal))
+        return _personal_layers(model, shape, spec.param["personal_layers"])
+    if spec.strategy == "fedbn":
+        norms = {name for name, layer in model.named_modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)}
+        if not norms:
+            raise InputError(
+                "fedbn keeps BatchNorm layers at the clients, and this model has none. "
+                "Choose a --model that has, such as cifar100-cnn or resnet18."
+            )
+        return [name for name in modules.tensors(model) if name.rpartition(".")[0] in norms]
+    return list(modules.tensors(model)) if spec.is_baseline else []
 
 
-def _rule(spec: Spec) -> Callable[..., flower.Strategy]:
-    if spec.strategy == "fedavgm":
-        return partial(flower.FedAvgM, server_momentum=spec.param["beta"], server_learning_rate=spec.param["eta"])
-    if spec.strategy == "fedadam":
-        return partial(flower.FedAdam, **spec.param)
-    # FedProx and FedPer differ on the client alone. Not in place, the sum rounds as FedAvgM's does.
-    return partial(flower.FedAvg, inplace=False)
-
-
-def _personal_tensors(model: nn.Module, shape: Shape, wanted: int | list[str]) -> list[str]:
+def _personal_layers(model: nn.Module, shape: Shape, wanted: int | list[str]) -> list[str]:
     layers, names = layers_in_order(model, shape), list(modules.tensors(model))
     if isinstance(wanted, int):
         last = layers[max(len(layers) - wanted, 0) :]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Rows = NDArray[np.int64]
@@ -31,8 +31,12 @@ def weighted_mean(many: list[Weights], sizes: list[int]) -> Weights:
     mean = {}
     for name, like in many[0].items():
         total = sum(one[name].astype(np.float64) * size for one, size in zip(many, sizes, strict=True)) / sum(sizes)
-        mean[name] = np.asarray(total if like.dtype.kind == "f" else np.rint(total), like.dtype)
+        mean[name] = cast_like(total, like)
     return mean
+
+
+def cast_like(values: ArrayLike, like: Array) -> Array:
+    return np.asarray(values if like.dtype.kind == "f" else np.rint(values), like.dtype)
 
 
 def flatten(tree: Mapping[Any, Any]) -> Weights:

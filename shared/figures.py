@@ -1,6 +1,7 @@
 """Figures that both packages draw. Each takes an `ax` and returns it."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ from .arrays import Array
 
 # Paul Tol's "muted" scheme after Okabe and Ito's blue and vermilion; both are safe for colour-blind readers.
 PALETTE = ("#0072B2", "#D55E00", "#44AA99", "#AA4499", "#999933", "#88CCEE", "#882255", "#DDCC77", "#117733", "#332288")
-_MOST_LABELS = 20
+MARKERS = "osD^vP*X<>"
+MOST_LABELS = 20
+_DASHES = ("-", "--", ":", "-.")
 
 
 def new_axes() -> Axes:
@@ -26,6 +29,22 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$").replace("_", "\u200b_", 1)
 
 
+def short(name: str, most: int = 20) -> str:
+    return literal(name if len(name) <= most else name[: most - 1] + "…")
+
+
+def whole_ticks(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def legend_beside(ax: Axes, **options: Any) -> None:
+    ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5), **options)
+
+
+def legend_above(ax: Axes, **options: Any) -> None:
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), **options)
+
+
 def tidy(ax: Axes, xlabel: str, ylabel: str) -> Axes:
     ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
@@ -34,22 +53,41 @@ def tidy(ax: Axes, xlabel: str, ylabel: str) -> Axes:
 
 
 def curves(table: pd.DataFrame, ax: Axes, *, ylabel: str, colours: Mapping[str, str] | None = None) -> Axes:
-    """A line a column, against the index."""
+    """A line a column, against the index. Lines of one colour differ in their dashes."""
+    used: list[str] = []
     for number, name in enumerate(table):
-        colour = colours[str(name)] if colours else PALETTE[number]
-        ax.plot(table.index, table[name], color=colour, label=literal(name), marker="." if len(table) < 15 else "")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    crowded = len(table.columns) > 5
-    ax.legend(frameon=False, fontsize="small", loc=(1.02, 0.2) if crowded else "best")
+        colour = colours[str(name)] if colours else PALETTE[number % len(PALETTE)]
+        dashes, marker = _DASHES[used.count(colour) % len(_DASHES)], "." if len(table) < 15 else ""
+        ax.plot(table.index, table[name], color=colour, linestyle=dashes, marker=marker, label=short(str(name), 40))
+        used.append(colour)
+    whole_ticks(ax)
+    if len(table.columns) > 5:
+        legend_beside(ax)
+    else:
+        ax.legend(frameon=False, fontsize="small")
     return tidy(ax, str(table.index.name), ylabel)
+
+
+def dots(scores: Mapping[str, Sequence[float]], colours: Mapping[str, str], ax: Axes, *, xlabel: str) -> Axes:
+    """A row a name: a dot for each of its scores, and a diamond for their mean."""
+    for place, (name, values) in enumerate(scores.items()):
+        if len(values):
+            mean = float(np.mean(values))
+            ax.scatter(values, np.full(len(values), place), s=18, color=colours[name], alpha=0.35, linewidths=0)
+            ax.scatter(mean, place, s=70, color=colours[name], marker="D", edgecolors="white")
+            text = f"{mean:.3f}" if abs(mean) < 100 else f"{mean:,.0f}"
+            ax.annotate(text, (mean, place), (0, 7), textcoords="offset points", ha="center", fontsize="small")
+    ax.set_yticks(range(len(scores)), [short(name, 50) for name in scores])
+    ax.set_ylim(len(scores) - 0.5, -0.7)
+    return tidy(ax, xlabel, "")
 
 
 def confusion_matrix(counts: Array, classes: Sequence[str], ax: Axes) -> Axes:
     """Shaded by the share of the true class, with counts and names where they fit."""
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    if len(classes) <= _MOST_LABELS:
-        names = [literal(name if len(name) <= 20 else name[:19] + "…") for name in classes]
+    if len(classes) <= MOST_LABELS:
+        names = [short(name) for name in classes]
         ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
         ax.set_yticks(range(len(names)), names)
         for row, column in zip(*np.nonzero(counts), strict=True):

@@ -1,26 +1,44 @@
 """Classification scores from counts that add up across clients, so that pooled scores are exact."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from .arrays import Array
 
 Scores = dict[str, float]
+CONFIDENCE_BINS = 20
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Confusion counts (true class × predicted class) and the summed loss of the same rows."""
+    """Confusion counts (true class × predicted class) and the summed loss of the same rows.
+
+    `confidence` is (count, sum) × (wrong, right) × bins, of the probability given to the predicted class.
+    """
 
     confusion: Array
     total_loss: float
+    confidence: Array = field(default_factory=lambda: np.zeros((2, 2, CONFIDENCE_BINS)))
 
     @classmethod
     def count(cls, labels: Array, guesses: Array, n_classes: int, total_loss: float) -> "Tally":
         cells = np.bincount(labels * n_classes + guesses, minlength=n_classes**2)
         return cls(cells.reshape(n_classes, n_classes), total_loss)
+
+    def with_confidence(self, right: Array, probabilities: Array) -> "Tally":
+        probabilities = np.nan_to_num(probabilities)
+        cells = right * CONFIDENCE_BINS + (probabilities * CONFIDENCE_BINS).astype(int).clip(max=CONFIDENCE_BINS - 1)
+        sums = [np.bincount(cells, weights, 2 * CONFIDENCE_BINS) for weights in (None, probabilities)]
+        return Tally(self.confusion, self.total_loss, np.reshape(sums, (2, 2, CONFIDENCE_BINS)))
+
+    def confidence_summary(self) -> dict[str, dict[str, object]]:
+        """The mean and the histogram, for wrong and for right predictions."""
+        return {
+            name: {"mean": sums.sum() / counts.sum() if counts.any() else None, "bins": counts.astype(int).tolist()}
+            for name, counts, sums in zip(("wrong", "right"), *self.confidence, strict=True)
+        }
 
     @property
     def rows(self) -> int:
@@ -48,4 +66,5 @@ class Tally:
 
 def pooled(tallies: Iterable[Tally]) -> Tally:
     tallies = list(tallies)
-    return Tally(np.asarray(sum(t.confusion for t in tallies)), sum(t.total_loss for t in tallies))
+    confusion, confidence = sum(t.confusion for t in tallies), sum(t.confidence for t in tallies)
+    return Tally(np.asarray(confusion), sum(t.total_loss for t in tallies), np.asarray(confidence))

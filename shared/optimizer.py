@@ -11,6 +11,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from . import modules
+from .arrays import Weights
+
 
 @dataclass(frozen=True)
 class Descent:
@@ -21,9 +24,22 @@ class Descent:
     momentum: float = 0.0
     weight_decay: float = 0.0
 
+    def reach(self, steps: int) -> float:
+        """How far so many steps of SGD go on a constant gradient of 1, as momentum builds up from rest."""
+        rho = self.momentum
+        return self.lr * (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)
+
 
 class Optimizer:
-    def __init__(self, parameters: Mapping[str, Tensor], descent: Descent) -> None:
+    """`mu` pulls the parameters to where they began. `correction` is added to every gradient."""
+
+    def __init__(
+        self, parameters: Mapping[str, Tensor], descent: Descent, *, mu: float = 0.0, correction: Weights | None = None
+    ) -> None:
+        self._mu, self._anchors = mu, [(p, p.detach().clone()) for p in parameters.values() if mu]
+        corrections = {name: torch.empty_like(p) for name, p in parameters.items() if correction}
+        modules.assign(corrections, correction or {})
+        self._corrections = [(parameters[name], tensor) for name, tensor in corrections.items()]
         self._names, self._parameters, self._descent = list(parameters), list(parameters.values()), descent
         self._first = [torch.zeros_like(p) for p in self._parameters]
         self._second = [torch.zeros_like(p) for p in self._parameters if descent.name == "adam"]
@@ -40,6 +56,12 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> None:
         """Update the parameters that have a gradient, and clear it."""
+        for parameter, anchor in self._anchors:
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter - anchor, alpha=self._mu)
+        for parameter, correction in self._corrections:
+            if parameter.grad is not None:
+                parameter.grad.add_(correction)
         gradients = [p.grad for p in self._parameters if p.grad is not None]
         used, descent = [p.grad is not None for p in self._parameters], self._descent
         parameters, first = list(compress(self._parameters, used)), list(compress(self._first, used))

@@ -48,17 +48,22 @@ class Options(BaseModel):
         return f"{cls.spelling(name)} {problem['msg'].removeprefix('Input ')}, not {reprlib.repr(given)}."
 
 
-class RunOptions(Options):
-    """What every training command takes. An excluded field cannot change the result, and is not recorded."""
+class FolderOptions(Options):
+    """What every command with a folder takes. An excluded field cannot change the result, and is not recorded."""
 
     seed: int = Field(0, ge=0, lt=2**63, description="Seed of every random choice.")
     out: UserPath | None = Field(
         None, exclude=True, description="Run folder. Default: one under runs/, named after the options."
     )
+    report: bool = Field(True, exclude=True, description="Write report.html and report.md.")
+
+
+class RunOptions(FolderOptions):
+    """What every training command takes."""
+
     workers: int | None = Field(
         None, ge=1, exclude=True, description="Processes to train in; the result is the same. Default: one a core."
     )
-    report: bool = Field(True, exclude=True, description="Write report.html and report.md.")
     progress: bool = Field(True, exclude=True, description="Show progress on stderr.")
 
 

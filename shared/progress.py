@@ -1,39 +1,71 @@
 """Progress on stderr: a bar with the time left, or a line a step where stderr is a log."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+
+class Display:
+    """Redrawn only when told, since a thread for that would make it unsafe to fork."""
+
+    def __init__(self, show: bool) -> None:
+        self._console = Console(stderr=True, quiet=not show, force_jupyter=False, highlight=False, markup=False)
+        self._live: Live | None = None
+        self._began, self._note = time.monotonic(), ""
+
+    def say(self, line: str) -> None:
+        self._console.print(line, soft_wrap=True)
+
+    @contextmanager
+    def drawn(self) -> Iterator[None]:
+        self._began = time.monotonic()
+        if self._console.quiet or not self._console.is_terminal:
+            yield
+            return
+        with Live(console=self._console, transient=True, auto_refresh=False) as self._live:
+            yield
+
+    def update(self, place: str, done: float, ahead: float, note: str | None = None) -> None:
+        """`done` is the work since the bar was drawn. A log gets a line only where there is a note."""
+        left = f"{clock((time.monotonic() - self._began) * ahead / done)} left" if done > 0 else ""
+        self._note = self._note if note is None else note
+        if self._live:
+            line, bar = Table.grid(padding=(0, 1)), ProgressBar(done + ahead, done, width=20)
+            room = max(self._console.width - len(place) - len(left) - 24, 0)
+            line.add_row(Text(place), bar, Text(left), Text(self._note[:room]))
+            self._live.update(line, refresh=True)
+        elif note is not None:
+            self.say(f"{place}  {left}  {note}".rstrip())
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60} h {minutes % 60:02} min"
+        if minutes >= 60
+        else f"{minutes} min {rest:02} s"
+        if minutes
+        else f"{rest} s"
+    )
 
 
 @contextmanager
 def progress_bar(unit: str, *, total: int, done: int, show: bool) -> Iterator[Callable[[str], None]]:
     """Yields a function to call with a short note after each step."""
-    console = Console(stderr=True, quiet=not show, force_jupyter=False, highlight=False)
-    live = show and console.is_terminal
-    remaining = TimeRemainingColumn(compact=True)
-    columns: list[str | ProgressColumn] = [
-        unit,
-        MofNCompleteColumn(),
-        BarColumn(20),
-        remaining,
-        "left",
-        TextColumn("{task.description}"),
-    ]
+    display, steps = Display(show), iter(range(done + 1, total + 1))
     if done:
-        console.print(f"Resuming after {unit} {done}.")
-    with Progress(
-        *columns, console=console, disable=not live, transient=True, refresh_per_second=2, speed_estimate_period=3600
-    ) as bar:
-        task = bar.add_task("", total=total, completed=done)
-        bar.advance(task, 0)  # A first sample, so that there is an estimate after one step.
+        display.say(f"Resuming after {unit} {done}.")
 
-        def step(note: str) -> None:
-            bar.advance(task)
-            bar.update(task, description=note)
-            if not live:
-                state = bar.tasks[0]
-                console.print(f"{unit} {state.completed}/{total}  {remaining.render(state)} left  {note}".rstrip())
+    def step(note: str) -> None:
+        number = next(steps)
+        display.update(f"{unit} {number}/{total}", number - done, total - number, note)
 
+    with display.drawn():
+        display.update(f"{unit} {done}/{total}", 0, total - done)
         yield step

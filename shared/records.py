@@ -23,7 +23,9 @@ Json = dict[str, Any]
 FORMAT = 1
 MANIFEST, SUMMARY = "run.json", "summary.json"
 _PACKAGES = ("flkit-federated", "torch", "numpy", "flwr", "scikit-learn")
-_OURS = re.compile(r"summary\.json|report(\.html|\.md)?|records|(checkpoint|model|personal)\.safetensors")
+_OURS = re.compile(
+    r"(summary|timing)\.json|report(\.html|\.md)?|records|(checkpoint|model|personal|samples)\.safetensors"
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class RunFolder:
         target = self.path / name
         draft = target.with_name(f".{target.name}.part")
         try:
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
                 file.write(content)
                 file.flush()
@@ -119,12 +121,16 @@ def record_name(number: int) -> str:
     return f"records/{number:04}.json"
 
 
+def folder_name(label: str, identity: Json, digits: int = 8) -> str:
+    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+    return f"{re.sub(r'[^A-Za-z0-9_.]+', '-', label).lstrip('.')[:100]}-{digest[:digits]}"
+
+
 @contextmanager
 def claim(out: Path | None, *, kind: str, label: str, identity: Json, details: Json) -> Iterator[RunFolder]:
     """Lock the folder of the run that `identity` defines, and start it with `details` if it is new."""
     identity = json.loads(json.dumps(identity))
-    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    folder = RunFolder(out or Path("runs") / f"{re.sub(r'[^A-Za-z0-9_]+', '-', label)}-{digest[:8]}")
+    folder = RunFolder(out or Path("runs") / folder_name(label, identity))
     with folder.locked():
         if folder.has(MANIFEST):
             _require_same(folder, folder.manifest(kind)["identity"], identity)

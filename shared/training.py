@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from .isolation import repeatable
 from .metrics import Tally
 from .optimizer import Descent, Optimizer
 from .plan import Plan
+from .stopping import Rule, Watch
 from .workers import available_cores, worker_pool
 
 # Larger batches leave the CPU's cache and score more slowly.
@@ -31,33 +32,43 @@ class Recipe:
     epochs: int
     mu: float = 0.0  # The loss gains mu/2 · ‖w − w_start‖².
     keep_optimizer: bool = False
+    most_steps: int | None = None
+    stopping: Rule = field(default_factory=Rule)  # Checked after each epoch, and the best one is returned.
 
 
 @dataclass(frozen=True)
 class Job:
-    """Train from `weights` on `rows`, or only score them if there is no recipe."""
+    """Train from `weights` on `rows`, or only score them if there is no recipe. Every gradient gains `correction`."""
 
     weights: Weights
     rows: Rows
     recipe: Recipe | None = None
     seed: int = 0
     optimizer_state: Weights = field(default_factory=dict)
+    validation: Rows = field(default_factory=lambda: np.empty(0, np.int64))
+    correction: Weights = field(default_factory=dict)
 
     @property
     def cost(self) -> int:
-        return len(self.rows) * (self.recipe.epochs if self.recipe else 1) + 1
+        """About the most rows that it can go through."""
+        recipe = self.recipe
+        rows = len(self.rows) * (recipe.epochs if recipe else 1)
+        return min(rows, recipe.most_steps * recipe.batch_size if recipe and recipe.most_steps else rows) + 1
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """After training, the tally is of the last epoch's batches, each as it was trained on.
+    """After training, the tally is of the returned epoch's batches, each as it was trained on.
 
     Its loss is NaN if a weight is not finite, which is how a server learns that of weights it never sees.
+    `steps` led to the weights, while `samples` counts all rows trained on, also in epochs that were thrown away.
     """
 
     tally: Tally
     weights: Weights = field(default_factory=dict)
     optimizer_state: Weights = field(default_factory=dict)
+    steps: int = 0
+    samples: int = 0
 
 
 @dataclass(frozen=True)
@@ -109,45 +120,58 @@ class Trainer:
             model = self.model if self._stock else copy.deepcopy(self.model)
             with repeatable(job.seed, self.plan.device):
                 modules.assign(modules.tensors(model), job.weights)
-                return self._train(model, job, job.recipe) if job.recipe else self._score(model, job)
+                return self._train(model, job, job.recipe) if job.recipe else Outcome(self._score(model, job.rows))
         except Exception as error:  # One client's crash must not take the other jobs with it.
             self.model.zero_grad()
             return Crash(describe(error))
 
     def _train(self, model: nn.Module, job: Job, recipe: Recipe) -> Outcome:
-        model.train()
-        parameters = modules.trainable(model)
-        optimizer = Optimizer(parameters, recipe.descent)
+        optimizer = Optimizer(modules.trainable(model), recipe.descent, mu=recipe.mu, correction=job.correction)
         if job.optimizer_state:
             modules.assign(optimizer.state, job.optimizer_state)
-        anchors = [(p, p.detach().clone()) for p in parameters.values()] if recipe.mu else []
-        shuffler, autocast = np.random.default_rng(job.seed), self.plan.autocast()
-        for _ in range(recipe.epochs):
-            order, outputs = torch.from_numpy(shuffler.permutation(job.rows)).to(self.plan.device), []
-            for batch in batches(order, recipe.batch_size):
-                inputs = self._inputs(batch)
-                with autocast:
-                    logits = model(inputs).float()
-                cross_entropy(logits, self.y.index_select(0, batch)).backward()
-                for parameter, anchor in anchors:
-                    if parameter.grad is not None:
-                        parameter.grad.add_(parameter.detach() - anchor, alpha=recipe.mu)
-                optimizer.step()
-                outputs.append(logits.detach())
-        tally = self._tally(torch.cat(outputs), order)
-        if not all(parameter.sum().isfinite() for parameter in parameters.values()):
-            tally = Tally(tally.confusion, math.nan)
-        optimizer_state = modules.to_arrays(optimizer.state) if recipe.keep_optimizer else {}
-        return Outcome(tally, modules.to_arrays(modules.tensors(model)), optimizer_state)
+        shuffler, watch, steps, samples = np.random.default_rng(job.seed), Watch(), 0, 0
+        watched = recipe.stopping.can_stop and len(job.validation) > 0
+        for epoch in range(1, recipe.epochs + 1):
+            order = torch.from_numpy(shuffler.permutation(job.rows)).to(self.plan.device)
+            parts = batches(order, recipe.batch_size)[: recipe.most_steps and recipe.most_steps - steps]
+            logits = self._descend(model, optimizer, parts)
+            steps, samples = steps + len(parts), samples + len(logits)
+            if watched:
+                check = self._score(model, job.validation)
+                watch = watch.after(recipe.stopping, epoch, check.accuracy, check.loss)
+            last = epoch == recipe.epochs or steps == recipe.most_steps or watch.reason(recipe.stopping)
+            if watch.best_round == epoch if watched else last:
+                tally = self._tally(logits, order[: len(logits)])
+                if not all(parameter.sum().isfinite() for parameter in modules.trainable(model).values()):
+                    tally = Tally(tally.confusion, math.nan)
+                optimizer_state = modules.to_arrays(optimizer.state) if recipe.keep_optimizer else {}
+                outcome = Outcome(tally, modules.to_arrays(modules.tensors(model)), optimizer_state, steps)
+            if last:
+                break
+        return replace(outcome, samples=samples)
+
+    def _descend(self, model: nn.Module, optimizer: Optimizer, parts: list[Tensor]) -> Tensor:
+        """A step on each batch. Returns the logits that were trained on."""
+        model.train()
+        autocast, outputs = self.plan.autocast(), []
+        for batch in parts:
+            inputs = self._inputs(batch)
+            with autocast:
+                logits = model(inputs).float()
+            cross_entropy(logits, self.y.index_select(0, batch)).backward()
+            optimizer.step()
+            outputs.append(logits.detach())
+        return torch.cat(outputs)
 
     @torch.no_grad()
-    def _score(self, model: nn.Module, job: Job) -> Outcome:
+    def _score(self, model: nn.Module, which: Rows) -> Tally:
         """Always in fp32, so that a reported score is the one that the saved model gives."""
         model.eval()
-        rows = torch.from_numpy(job.rows).to(self.plan.device)
+        rows = torch.from_numpy(which).to(self.plan.device)
         outputs = [model(self._inputs(batch)) for batch in batches(rows, _SCORING_BATCH) if len(batch)]
         logits = torch.cat(outputs) if outputs else torch.empty(0, self.n_classes, device=rows.device)
-        return Outcome(self._tally(logits, rows))
+        right, confidence = logits.argmax(1) == self.y[rows], logits.float().softmax(1).amax(1)
+        return self._tally(logits, rows).with_confidence(right.cpu().numpy(), confidence.cpu().numpy())
 
     def _inputs(self, rows: Tensor) -> Tensor:
         inputs = self.plan.inputs(self.x.index_select(0, rows))

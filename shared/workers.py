@@ -1,4 +1,4 @@
-"""A pool of single-threaded processes that end when their parent does."""
+"""Single-threaded processes that end when their parent does: a pool, and a crew with a process a task."""
 
 import gc
 import multiprocessing
@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, Self, TypeVar
 
 import loky
+import loky.backend
 import torch
 
 from .errors import FlkitError
@@ -56,9 +58,46 @@ def worker_pool(
         pool.shutdown()
 
 
-def _executor() -> Callable[..., Executor]:
+class Crew:
+    """A process a task, so that one task's death is no other's, and its memory goes back when it ends."""
+
+    def __init__(self) -> None:
+        self._context = multiprocessing.get_context("fork") if _can_fork() else loky.backend.get_context("loky")
+        self._processes: dict[str, BaseProcess] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self._processes.values():
+            process.terminate()
+            process.join()
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._processes)
+
+    def start(self, name: str, task: Callable[[], None]) -> None:
+        process = self._context.Process(target=_alone, args=(task, os.getpid()))
+        process.start()
+        self._processes[name] = process
+
+    def wait(self, seconds: float) -> list[str]:
+        """The tasks that end within this time, however they do."""
+        ready = wait([process.sentinel for process in self._processes.values()], seconds)
+        ended = [name for name, p in self._processes.items() if p.sentinel in ready or not p.is_alive()]
+        for name in ended:
+            self._processes.pop(name).join()
+        return ended
+
+
+def _can_fork() -> bool:
     """A fork starts at once and shares the data, but autograd refuses it where there is an accelerator."""
-    if sys.platform == "linux" and not torch.accelerator.is_available():
+    return sys.platform == "linux" and not torch.accelerator.is_available()
+
+
+def _executor() -> Callable[..., Executor]:
+    if _can_fork():
         return partial(ProcessPoolExecutor, mp_context=multiprocessing.get_context("fork"))
     # Unlike a plain spawn, loky carries classes from a notebook cell and needs no __main__ guard.
     return partial(loky.ProcessPoolExecutor)
@@ -67,11 +106,21 @@ def _executor() -> Callable[..., Executor]:
 def _start(function: Callable[[Any], Any], parent: int, stop_signal: Connection) -> None:
     global _function
     _function = function
+    # On a stop, only a busy worker quits: half a message would hang the parent, which ends idle workers itself.
+    _settle(parent, lambda: stop_signal.poll() and _busy.is_set())
+
+
+def _alone(task: Callable[[], None], parent: int) -> None:
+    _settle(parent, lambda: False)
+    task()
+
+
+def _settle(parent: int, stopped: Callable[[], bool]) -> None:
     torch.set_num_threads(1)
     keep_freed_memory()
     gc.freeze()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_watch, args=(parent, stop_signal), daemon=True).start()
+    threading.Thread(target=_watch, args=(parent, stopped), daemon=True).start()
 
 
 def _work(task: Any) -> Any:
@@ -82,8 +131,7 @@ def _work(task: Any) -> Any:
         _busy.clear()
 
 
-def _watch(parent: int, stop_signal: Connection) -> None:
-    # On a stop, only a busy worker quits: half a message would hang the parent, which ends idle workers itself.
-    while os.getppid() == parent and not (stop_signal.poll() and _busy.is_set()):
+def _watch(parent: int, stopped: Callable[[], bool]) -> None:
+    while os.getppid() == parent and not stopped():
         time.sleep(0.1)
     os._exit(1)

@@ -16,10 +16,10 @@ def flkit(line):
     return subprocess.run([FLKIT, *line.split()], capture_output=True, text=True, check=False)
 
 
-def started(line, after):
+def started(line, after, unit="round"):
     """The command and its workers, once it has reported that round."""
     process = psutil.Popen([FLKIT, *line.split()], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    assert any(text.startswith(f"round {after}/") for text in process.stderr)
+    assert any(text.startswith(f"{unit} {after}/") for text in process.stderr)
     return process, process.children(recursive=True)
 
 
@@ -70,6 +70,9 @@ def test_pima_with_chosen_columns():
         ("horizontal run --strategy fedprox --param mu", "takes KEY=VALUE"),
         ("horizontal run --dataset cifar-10", 'Did you mean "cifar10"?'),
         ("vertical pima --clients 9", "--clients should be less than or equal to 8"),
+        ("horizontal study cours", 'Did you mean "course"?'),
+        ("horizontal partition --dataset digits --alpha 0.01 --clients 500", "Raise --alpha or lower --clients"),
+        ("horizontal partition --alpha 1 --target-hd 0.5", "Leave out --alpha"),
         ("report .", "not a run folder"),
     ],
 )
@@ -99,3 +102,29 @@ def test_a_dead_worker_gives_one_error():
         worker.kill()
     assert process.communicate()[1].splitlines()[-1].startswith("Error: A worker process died")
     assert process.returncode == 1
+
+
+def test_partition_and_explore_print_json_and_can_be_reported_again():
+    summary = json.loads(flkit("horizontal partition --dataset digits --clients 4 --json --no-report --out p").stdout)
+    assert (len(summary["counts"]), sum(map(sum, summary["counts"]))) == (4, 1078)
+    assert summary["skew"].keys() == {"hd", "jsd", "emd", "psi"}
+    assert json.loads(flkit("data explore digits --json --no-report --out d").stdout)["rows"]["test"] == 540
+    for folder in ("p", "d"):
+        assert flkit(f"report {folder}").returncode == 0
+        assert Path(folder, "report.html").exists()
+
+
+def test_a_killed_study_reports_what_it_has_and_resumes_to_the_same_scores():
+    Path("s.toml").write_text(
+        'base = { dataset = "digits", device = "cpu", optimizer = "sgd", rounds = 25, select = "last" }\n'
+        'axes.strategy = ["scaffold", "fedyogi", "fedper", "fednova"]\n[quick]\nseeds = [1]'
+    )
+    line = "horizontal study s.toml --quick --no-report --json --workers"
+    process, workers = started(f"{line} 1 --out cut", after=2, unit="run")
+    process.kill()
+    assert all(map(ended, [process, *workers]))
+    assert "unfinished" in flkit("report cut").stdout
+    resumed, whole = (json.loads(flkit(f"{line} 3 --out {out}").stdout) for out in ("cut", "whole"))
+    assert resumed["counts"]["finished"] == 4
+    losses = [[cell["measures"]["test_loss"] for cell in summary["cells"]] for summary in (resumed, whole)]
+    assert losses[0] == losses[1]

@@ -34,7 +34,7 @@ def write_idx(folder):
 @pytest.mark.skipif(not builtin.DEBIAN_FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_real_fashion_mnist_is_pooled_and_split_by_class():
     data = images.load("fashion-mnist")
-    assert (data.shape, data.scaling()) == ((1, 28, 28), (0, 255))
+    assert (data.shape, data.scaling) == ((1, 28, 28), (0, 255))
     for split, each in (("train", 4200), ("validation", 700), ("test", 2100)):
         assert np.bincount(data.y[data.rows[split]]).tolist() == [each] * 10
     assert len(np.unique(np.concatenate(list(data.rows.values())))) == 70_000
@@ -66,12 +66,12 @@ def test_cifar_in_torchvision_s_layout(name, kind, n, tmp_path, monkeypatch):
 
 def test_the_cache_gives_the_same_data_and_mends_itself(tmp_path):
     write_idx(tmp_path / "cache/MNIST/raw")
-    first = images.load("mnist").fingerprint()
+    first = images.load("mnist").fingerprint
     (cache,) = (tmp_path / "cache").glob("*.npz")
     cache.write_bytes(cache.read_bytes()[:1000])
-    assert images.load("mnist").fingerprint() == first
+    assert images.load("mnist").fingerprint == first
     shutil.rmtree(tmp_path / "cache/MNIST")
-    assert images.load("mnist").fingerprint() == first
+    assert images.load("mnist").fingerprint == first
 
 
 @pytest.mark.parametrize(("name", "cure"), [("fashion-mnist", "dataset-fashion-mnist"), ("cifar10", "--data-dir")])

@@ -49,7 +49,7 @@ def test_a_user_s_validation_split_is_kept(arrays):
 )
 def test_arrays_as_people_save_them_read_alike(arrays, letter, change):
     clean, other = load(arrays), load(changed(arrays, letter, change))
-    np.testing.assert_allclose(other.x / other.scaling()[1], clean.x / 255, rtol=1e-6)
+    np.testing.assert_allclose(other.x / other.scaling[1], clean.x / 255, rtol=1e-6)
     np.testing.assert_equal((other.y, other.rows), (clean.y, clean.rows))
 
 
@@ -92,7 +92,7 @@ def test_grey_images_have_one_channel_and_keep_their_depth(arrays):
     save_folder("deep", grey.astype(np.uint16) * 257, y)
     rgb, deep = images.load("rgb"), images.load("deep")
     assert rgb.shape == deep.shape == (1, 12, 12)
-    np.testing.assert_allclose(deep.x / deep.scaling()[1], rgb.x / rgb.scaling()[1], rtol=1e-6)
+    np.testing.assert_allclose(deep.x / deep.scaling[1], rgb.x / rgb.scaling[1], rtol=1e-6)
 
 
 def test_mixed_sizes_need_image_size_and_a_broken_image_is_named(arrays):
@@ -114,4 +114,4 @@ def test_folders_that_might_be_splits_are_not_taken_for_classes(arrays):
 
 
 def test_arrays_of_no_use_are_not_read(arrays):
-    assert load(arrays | {"meta": {"by": "me"}}).fingerprint() == load(arrays).fingerprint()
+    assert load(arrays | {"meta": {"by": "me"}}).fingerprint == load(arrays).fingerprint

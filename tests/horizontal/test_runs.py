@@ -19,9 +19,10 @@ def outcome(result):
     return {key: value for key, value in result.summary.items() if key != "seconds"}
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", [*STRATEGIES, "fedyogi", "fedadagrad", "scaffold"])
 def test_neither_an_extension_nor_the_workers_change_the_result(run, strategy):
     options = {"strategy": strategy, "model": "course-cnn", "fraction": 0.7, "precision": "auto", "select": "last"}
+    options["optimizer"] = "sgd" if strategy == "scaffold" else "adam"
     run(out="grown", rounds=2, **options)
     assert outcome(run(out="grown", rounds=4, workers=2, **options)) == outcome(run(rounds=4, **options))
 

@@ -4,19 +4,19 @@ import torch
 from torch import nn
 
 from flkit.datasets import images
-from flkit.horizontal import Spec
+from flkit.horizontal import InputError, Spec
 from flkit.horizontal.federation import Reply
-from flkit.horizontal.stopping import Watch
 from flkit.horizontal.strategies import make_strategy
 from flkit.shared.metrics import Tally
+from flkit.shared.stopping import Rule, Watch
 
 
 def aggregate_three_rounds(strategy, param):
-    rule = make_strategy(Spec(strategy=strategy, param=param), nn.Linear(2, 1, bias=False), (2,))
+    rule = make_strategy(Spec(strategy=strategy, param=param), nn.Linear(2, 1, bias=False), (2,), 4)
     weights, moments = {"weight": np.float32([1, 2]), "buffer": np.float32([1, 2])}, {}
     for number in (1, 2, 3):
         replies = [
-            Reply(0, Tally(np.array([[rows]]), 0), {name: w + np.float32(step) for name, w in weights.items()})
+            Reply(0, Tally(np.array([[rows]]), 0), {name: w + np.float32(step) for name, w in weights.items()}, rows)
             for rows, step in ((1, [0.1, -0.2]), (3, [0.3, 0.2]))
         ]
         weights, moments = rule.aggregate(weights, moments, replies, number)
@@ -30,6 +30,8 @@ def aggregate_three_rounds(strategy, param):
         ("fedavgm", {"beta": 0.9}, [2.4025, 2.561]),
         ("fedavgm", {"beta": 0, "eta": 2}, [2.5, 2.6]),
         ("fedadam", {"eta": 0.1, "tau": 0.001}, [1.243389, 2.233267]),
+        ("fedadagrad", {"eta": 0.1, "tau": 1e-9}, np.add([1, 2], 0.1 * (1 + 2**-0.5 + 3**-0.5)).tolist()),
+        ("fedyogi", {"eta": 0.1, "tau": 1e-9}, np.add([1, 2], 0.1 * (1 + 1.9 / 2**0.5 + 2.71 / 3**0.5)).tolist()),
     ],
 )
 def test_server_rules_move_weights_and_only_average_buffers(strategy, param, expected):
@@ -70,6 +72,7 @@ def test_server_optimizers_stay_finite_on_the_batchnorm_cnn(run, strategy, param
         ({"clients": 10, "fraction": 0.3}, 6 * 55_210),
         ({"strategy": "fedper"}, 6 * (55_210 - 2010)),
         ({"strategy": "fedper", "param": {"personal_layers": "linear1, linear3"}}, 6 * 40_200),
+        ({"strategy": "scaffold", "optimizer": "sgd"}, 2 * 6 * 55_210),
         ({"strategy": "centralized"}, 0),
         ({"strategy": "local"}, 0),
     ],
@@ -107,25 +110,13 @@ def test_the_local_baseline_is_judged_on_everyone_s_rows(run):
     assert summary["own_test"]["accuracy"] > 0.9
 
 
-def test_a_lone_client_goes_on_while_its_loss_falls_unless_it_is_perfect():
-    def stop_and_best(scores, losses):
-        watch = Watch()
-        for round_, (score, loss) in enumerate(zip(scores, losses, strict=True), start=1):
-            if (watch := watch.after(round_, score, loss)).exhausted(2):
-                break
-        return watch.last_round, watch.best_round
-
-    assert stop_and_best([0.5, 0.4, 0.4, 0.5, 0.5, 0.5, 0.9], [4, 3, 2, 1, 2, 2, 0]) == (6, 4)
-    assert stop_and_best([1, 1, 1, 1], [4, 3, 2, 1]) == (3, 1)
-
-
 def test_each_local_client_stops_by_itself_with_its_best_weights(run):
     result = run(strategy="local", rounds=None, lr=0.01)
     trained, finals = result.client_history.dropna(subset="train_loss").groupby("client"), []
     for client, rows in trained:
         watch = Watch()
         for row in rows.itertuples():
-            watch = watch.after(row.round, row.validation_accuracy, row.validation_loss)
+            watch = watch.after(Rule(3), row.round, row.validation_accuracy, row.validation_loss)
         assert watch.last_round == watch.progress_round + 3
         at_best = run(strategy="local", rounds=watch.best_round, lr=0.01, select="last")
         assert torch.equal(result.client_model(client).linear1.weight, at_best.client_model(client).linear1.weight)
@@ -137,3 +128,91 @@ def test_weight_decay_shrinks_the_step_s_starting_point(run):
     options = {"rounds": 1, "optimizer": "sgd", "lr": 1e-3, "batch_size": 2000}
     plain, decayed = (run(weight_decay=decay, **options).model.linear1.weight for decay in (0, 500))
     torch.testing.assert_close(decayed, plain / 2, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "param", "weight", "buffer"),
+    [
+        ("median", {}, 3, 20),
+        ("trimmed-mean", {"beta": 0.2}, 10 / 3, 20),
+        ("krum", {"malicious": 1}, 2, 9000),
+        ("krum", {"malicious": 1, "keep": 3}, 2, 3010),
+    ],
+)
+def test_robust_rules_ignore_an_outlier_and_carry_the_buffers(strategy, param, weight, buffer):
+    rule = make_strategy(Spec(strategy=strategy, param=param, clients=5), nn.Linear(1, 1, bias=False), (1,), 5)
+    sent = [
+        {"weight": np.float32([w]), "count": np.array(b)} for w, b in ((1, 10), (2, 9000), (3, 20), (5, 30), (99, 0))
+    ]
+    replies = [Reply(client, Tally(np.eye(1), 0), weights, 1) for client, weights in enumerate(sent)]
+    merged, _ = rule.aggregate(sent[0], {}, replies, 1)
+    assert (merged["weight"].item(), merged["count"].item()) == (pytest.approx(weight), buffer)
+    assert (merged["weight"].dtype, merged["count"].dtype) == (np.float32, np.int64)
+
+
+def linear(shape, n_classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, n_classes))
+
+
+def test_scaffold_finds_the_pooled_optimum_that_fedavg_drifts_from(run):
+    convex = {"model": linear, "optimizer": "sgd", "weight_decay": 0.3, "batch_size": 2000, "select": "last"}
+    optimum = run(strategy="centralized", lr=0.1, local_epochs=300, rounds=1, **convex).model[1].weight
+    options = convex | {"lr": 0.05, "momentum": 0.5, "local_epochs": 10, "rounds": 40, "alpha": 0.1}
+
+    def error(**more):
+        return (run(**options | more).model[1].weight - optimum).norm() / optimum.norm()
+
+    assert error(strategy="scaffold") < 0.0005
+    assert error(strategy="scaffold", fraction=0.67) < 0.0005
+    assert error() > 0.05
+
+
+@pytest.mark.parametrize("strategy", ["scaffold", "fednova"])
+def test_with_one_full_step_each_a_correction_changes_nothing(run, strategy):
+    options = {"optimizer": "sgd", "lr": 0.5, "batch_size": 2000, "rounds": 3, "select": "last"}
+    ours, fedavg = run(strategy=strategy, **options), run(**options)
+    torch.testing.assert_close(ours.model.state_dict(), fedavg.model.state_dict(), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("momentum", "lengths"), [(0, (1, 3)), (0.5, (1, 1 + 1.5 + 1.75))])
+def test_fednova_weights_a_client_by_its_rows_and_not_its_steps(momentum, lengths):
+    spec = Spec(strategy="fednova", optimizer="sgd", momentum=momentum)
+    rule = make_strategy(spec, nn.Linear(2, 1, bias=False), (2,), 4)
+    replies = [
+        Reply(client, Tally(np.eye(1), 0), {"weight": np.float32(np.eye(2)[client] * length)}, size, steps)
+        for client, (length, size, steps) in enumerate(zip(lengths, (1, 3), (1, 3), strict=True))
+    ]
+    merged, _ = rule.aggregate({"weight": np.float32([0, 0])}, {}, replies, 1)
+    assert merged["weight"] == pytest.approx(np.array([0.25, 0.75]) * np.average(lengths, weights=(1, 3)))
+
+
+def test_fedbn_keeps_batchnorm_and_only_that_at_the_clients(run):
+    def normed(shape, n_classes):
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.BatchNorm1d(8), nn.Linear(8, n_classes))
+
+    result = run(model=normed, strategy="fedbn")
+    first, second = (result.client_model(client).state_dict() for client in (0, 1))
+    assert sorted(name for name in first if not torch.equal(first[name], second[name])) == result.summary["personal"]
+    assert {name[0] for name in result.summary["personal"]} == {"2"}
+    assert len(result.summary["personal"]) == 5
+
+
+def test_the_global_test_score_is_the_averaged_model_s(run):
+    result, data = run(strategy="fedper", alpha=0.1, rounds=5), images.load("digits")
+    x, y = torch.from_numpy(data.x[data.rows["test"]]) / 16, data.y[data.rows["test"]]
+    assert result.summary["global_test"]["accuracy"] == np.mean(result.model(x).argmax(1).numpy() == y)
+    assert result.summary["test"]["accuracy"] > result.summary["global_test"]["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strategy": "scaffold"}, "Pass --optimizer sgd"),
+        ({"strategy": "fednova", "optimizer": "adam"}, "Pass --optimizer sgd"),
+        ({"strategy": "fedbn"}, "this model has none"),
+        ({"strategy": "krum", "param": {"malicious": 1}}, "needs 5 clients in a round, and has 3"),
+    ],
+)
+def test_a_strategy_that_cannot_work_is_refused(run, options, message):
+    with pytest.raises(InputError, match=message):
+        run(**options)

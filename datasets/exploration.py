@@ -1,0 +1,92 @@
+"""A look at a data set: its classes in each split, and samples of each."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..shared import seeds
+from ..shared.overview import Overview
+from ..shared.records import SUMMARY, claim
+from ..shared.result import Result
+from .dataset import SPLITS, Dataset
+from .spec import DataSpec
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_SAMPLES = "samples.safetensors"
+_EACH, _MOST_SIDE = 10, 64
+
+
+class Exploration(Result):
+    kind = "data"
+
+    def __init__(self, folder: str | Path) -> None:
+        super().__init__(folder)
+        self.samples = self._files.read_arrays(_SAMPLES)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """The rows of each class in each split."""
+        import pandas as pd
+
+        return pd.DataFrame(self.summary["counts"], index=pd.Index(self.summary["classes"], name="class"))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The class histogram."""
+        from ..shared.figures import new_axes
+        from .figures import class_histogram
+
+        return class_histogram(self.table, ax or new_axes())
+
+    def overview(self) -> Overview:
+        summary = self.summary
+        counts = np.array([summary["counts"][split] for split in SPLITS]).T
+        shares, cells = counts / counts.sum(axis=0), [["class", *SPLITS]]
+        for name, row, share in zip(summary["classes"], counts, shares, strict=True):
+            cells.append([name, *(f"{count:,} ({part:.1%})" for count, part in zip(row, share, strict=True))])
+        cells.append(["all", *(f"{count:,}" for count in counts.sum(axis=0))])
+        totals, shape = counts.sum(axis=1), " × ".join(map(str, summary["shape"]))
+        findings = [
+            f"A class's share differs between splits by {100 * np.ptp(shares, axis=1).max():.2f} points at most.",
+            f"The largest class has {totals.max():,} rows, and the smallest {totals.min():,}.",
+        ]
+        return Overview(
+            f"{summary['dataset']}: {totals.sum():,} rows of {shape}, {len(totals)} classes", cells, findings
+        )
+
+    def write_report(self) -> None:
+        from ..shared.report import write_report
+        from .report import exploration_section
+
+        write_report(self._files, self.overview(), [exploration_section(self)], {"classes": self.table.reset_index()})
+
+
+def record(spec: DataSpec, data: Dataset, out: Path | None, *, report: bool = False) -> Exploration:
+    identity = {"data fingerprint": data.fingerprint, "seed": spec.seed}
+    with claim(out, kind=Exploration.kind, label=f"{data.name}-data", identity=identity, details={}) as folder:
+        folder.write_arrays(_SAMPLES, _samples(data, spec.seed))
+        summary = {
+            "status": "finished",
+            "dataset": data.name,
+            "shape": data.shape,
+            "classes": data.classes,
+            "rows": {split: len(data.rows[split]) for split in SPLITS},
+            "counts": {split: data.class_counts(split).tolist() for split in SPLITS},
+        }
+        folder.write_json(SUMMARY, summary)
+        exploration = Exploration(folder.path)
+        if report:
+            exploration.write_report()
+    return exploration
+
+
+def _samples(data: Dataset, seed: int) -> dict[str, np.ndarray]:
+    """Training images of each class, thinned to thumbnails. Rows of features have no picture."""
+    if len(data.shape) != 3:
+        return {}
+    rng, train, stride = seeds.rng(seed, "samples"), data.rows["train"], -(-max(data.shape[1:]) // _MOST_SIDE)
+    rows = np.concatenate([rng.permutation(train[data.y[train] == c])[:_EACH] for c in range(len(data.classes))])
+    return {"x": data.x[rows, :, ::stride, ::stride], "y": data.y[rows]}

@@ -1,0 +1,81 @@
+"""The options that choose a data set, and those that deal it to clients."""
+
+import os
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ..shared.errors import InputError
+from ..shared.options import FolderOptions, UserPath, flag
+
+MOST_CLIENTS, DEFAULT_SHARDS = 10_000, 2
+
+
+class DataSpec(FolderOptions):
+    dataset: str = Field(
+        "fashion-mnist",
+        min_length=1,
+        description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file or a folder of class folders.",
+    )
+    split: Literal["auto", "pooled", "official"] = Field(
+        "auto", description="Pool all rows and split 60/10/30, or keep the test split. auto pools built-in sets only."
+    )
+    image_size: int | None = Field(
+        None, ge=1, le=512, description="Resize a folder's images to this many pixels a side."
+    )
+    sample: int | None = Field(None, ge=1, description="Use about this many rows, from every split and class alike.")
+    data_dir: UserPath | None = Field(
+        None, exclude=True, description="Where built-in sets are kept. Default: FLKIT_DATA, else the user's cache."
+    )
+
+    @field_validator("dataset", mode="before")
+    @classmethod
+    def _name_or_path(cls, value: Any) -> Any:
+        if not isinstance(value, str | os.PathLike):
+            raise InputError("dataset takes a name or a path. Save arrays with numpy.savez, and pass that file.")
+        return os.fspath(value)
+
+
+class PartitionSpec(DataSpec):
+    clients: int = Field(10, ge=1, le=MOST_CLIENTS, description="Number of clients.")
+    alpha: float = Field(0.5, gt=0, le=1e9, description="Dirichlet concentration; the lower, the more skew.")
+    target_hd: float | None = Field(None, gt=0, lt=1, description="Find the alpha that gives this Hellinger distance.")
+    shards: int | None = Field(None, ge=1, description="Label shards a client. Default: 2 under --partition shards.")
+    counts: str | None = Field(
+        None, min_length=1, description="A CSV with a header of class names and a row of training counts a client."
+    )
+    partition: Literal["dirichlet", "capped", "iid", "quantity", "shards", "counts"] = Field(
+        default_factory=lambda given: "counts" if given["counts"] else "shards" if given["shards"] else "dirichlet",
+        description="How rows are dealt to clients. Default: dirichlet, unless --shards or --counts is given.",
+    )
+
+    def unused(self) -> set[str]:
+        """The options that the others leave without effect, and that so cannot tell two runs apart."""
+        return set() if self.partition in ("dirichlet", "capped", "quantity") else {"alpha"}
+
+    @field_validator("counts", mode="before")
+    @classmethod
+    def _counts_as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @model_validator(mode="after")
+    def _one_way_to_deal(self) -> Self:
+        for name, kinds in {"counts": ["counts"], "shards": ["shards"], "target_hd": ["dirichlet", "capped"]}.items():
+            if getattr(self, name) and self.partition not in kinds:
+                raise InputError(f"{flag(name)} does not go with the {self.partition} partition. Leave one out.")
+        if self.partition == "counts" and not self.counts:
+            raise InputError("--partition counts needs a table. Pass --counts FILE.csv.")
+        if self.target_hd and "alpha" in self.model_fields_set:
+            raise InputError("--target-hd finds alpha. Leave out --alpha.")
+        return self
+
+
+def dealing(spec: dict[str, Any]) -> str:
+    """A recorded partition in a few words."""
+    how = {
+        "dirichlet": f"alpha {spec['alpha']:g}",
+        "iid": "IID",
+        "shards": f"{spec.get('shards') or DEFAULT_SHARDS} shards each",
+        "counts": "given counts",
+    }
+    return f"{spec['clients']} clients, " + how.get(spec["partition"], f"{spec['partition']}, alpha {spec['alpha']:g}")

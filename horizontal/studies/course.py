@@ -1,0 +1,165 @@
+"""The report of the course study, from the data to the five questions."""
+
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ...datasets import skew
+from ...datasets.exploration import Exploration
+from ...datasets.report import SKEW_NOTE, exploration_section, partition_charts
+from ...shared import figures
+from ...shared.overview import Overview
+from ...shared.records import SUMMARY, Json
+from ...shared.report import Chart, Section, settings
+from ...shared.study.comparisons import METHOD
+from ...shared.study.report import tuning_section
+from ...shared.study.result import spread_text
+from .. import diagnostics
+from ..params import STRATEGIES
+from . import EXPLORATION, baselines
+from .figures import colour_of, curves_section
+from .grid import PART, REFERENCE, Grid
+from .questions import answers
+
+if TYPE_CHECKING:
+    from .result import Study
+
+
+def overview(study: "Study", grid: Grid) -> Overview:
+    findings = ["Accuracy on the common test set, in %."]
+    if grid.personalized:
+        findings[0] += " There, personal layers are averaged; personalized is each client on its own test rows."
+    findings += [_worth(study, grid)] + [
+        f"{number}. {answer.question} {answer.text}" for number, answer in enumerate(answers(study, grid), start=1)
+    ]
+    columns = {name: (name, "test_accuracy") for name in grid.strategies}
+    several = len(grid.personalized) > 1
+    columns |= {f"{name} " * several + "personalized": (name, "personalized_accuracy") for name in grid.personalized}
+    cells = [["alpha", *columns]] + [
+        [
+            f"{alpha:g}",
+            *(spread_text(grid.cells[alpha, name], measure, percent=True) for name, measure in columns.values()),
+        ]
+        for alpha in grid.alphas
+    ]
+    return study.framed(cells, list(filter(None, findings)))
+
+
+def sections(study: "Study", grid: Grid) -> list[Section]:
+    finished = [row for rows in grid.cells.values() for row in rows if row["status"] == "finished"]
+    text = (
+        "Each point is an alpha: the mean over seeds, with their standard deviation. "
+        "The baselines take the optimizer that did best on validation."
+    )
+    chart = Chart("accuracy-against-hd", partial(accuracy_against_hd, study, grid), (8, 4.4))
+    found = [Section("Accuracy against skew", f"{text}\n\n{METHOD}", [chart] if finished else [])]
+    for number, answer in enumerate(answers(study, grid), start=1):
+        found += [Section(f"{number}. {answer.question}", answer.text), *answer.evidence]
+    found += [
+        curves_section(study, PART),
+        _strategies(study, grid),
+        *([tuning_section(study)] if len(study.tuning) else []),
+    ]
+    found += [*baselines.sections(study), *_data(study), *_partitions(study, grid)]
+    for row in finished[:1]:
+        run = study.open(row["run"])
+        common = {
+            key: value
+            for key, value in run.summary["spec"].items()
+            if key not in ("alpha", "strategy", "param", "seed")
+        }
+        found += [diagnostics.model_section(run), Section("Settings", "Of the federated runs.", table=settings(common))]
+    return found
+
+
+def accuracy_against_hd(study: "Study", grid: Grid, ax: Axes) -> Axes:
+    distances = {a: pd.concat([grid.at(a, name, "hd") for name in grid.strategies]).mean() for a in grid.alphas}
+    alphas = [alpha for alpha in grid.alphas if pd.notna(distances[alpha])]
+
+    def line(name: str, colour: str, dashes: str, marker: str, scores: "list[pd.Series[float]]") -> None:
+        means, spreads = [s.mean() for s in scores], [s.std() if s.count() > 1 else 0 for s in scores]
+        if pd.notna(means).any():
+            x = [distances[alpha] for alpha in alphas]
+            ax.errorbar(
+                x,
+                means,
+                spreads,
+                color=colour,
+                linestyle=dashes,
+                marker=marker,
+                markersize=5,
+                capsize=2,
+                label=figures.literal(name),
+            )
+
+    for place, name in enumerate(grid.strategies):
+        colour = study.colour([row for alpha in alphas for row in grid.cells[alpha, name]]) or "grey"
+        marker = figures.MARKERS[place % len(figures.MARKERS)]
+        line(name + ", averaged" * (name in grid.personalized), colour, "-", marker, [grid.at(a, name) for a in alphas])
+        line(f"{name}, personalized", colour, "--", marker, [grid.at(a, name, "personalized_accuracy") for a in alphas])
+    if pooled := baselines.best_cell(study, "centralized"):
+        ax.axhline(_accuracy(pooled), color=colour_of("centralized"), linestyle=":", label="centralized")
+    alone = [[row["measures"]["test_accuracy"] for row in baselines.best_cell(study, "local", a)] for a in alphas]
+    line("local, mean client", colour_of("local"), ":", ".", [pd.Series(scores, dtype=float) for scores in alone])
+    top = ax.secondary_xaxis("top")
+    top.set_ticks([distances[alpha] for alpha in alphas], [f"alpha {alpha:g}" for alpha in alphas], fontsize="small")
+    figures.legend_beside(ax)
+    return figures.tidy(ax, "Hellinger distance between clients", "test accuracy")
+
+
+def _accuracy(rows: list[Json]) -> float:
+    return fmean(row["measures"]["test_accuracy"] for row in rows)
+
+
+def _worth(study: "Study", grid: Grid) -> str:
+    clauses = [
+        f"{grid.at(alpha, REFERENCE).mean():.3f} against {_accuracy(alone):.3f} at alpha {alpha:g}"
+        for alpha in dict.fromkeys([grid.alphas[0], grid.alphas[-1]])
+        if REFERENCE in grid.strategies
+        and grid.at(alpha, REFERENCE).count()
+        and (alone := baselines.best_cell(study, "local", alpha))
+    ]
+    pooled = baselines.best_cell(study, "centralized")
+    sentences = [f"FedAvg against a client alone: {', and '.join(clauses)}."] * bool(clauses)
+    return " ".join(sentences + ([f"Pooling all rows gives {_accuracy(pooled):.3f}."] if pooled else []))
+
+
+def _strategies(study: "Study", grid: Grid) -> Section:
+    rows = []
+    for name in grid.strategies:
+        specs = [spec for a in grid.alphas for row in grid.cells[a, name] if (spec := study.outcome(row).get("spec"))]
+        used = [spec["param"] or {key: spec[key] for key in ("local_epochs", "fraction")} for spec in specs]
+        about = STRATEGIES.get(specs[0]["strategy"] if specs else name)
+        values = "; ".join(dict.fromkeys(", ".join(f"{key}={v}" for key, v in one.items()) for one in used))
+        rows.append((name, about.paper if about else "", about.what_matters if about else "", values))
+    table = pd.DataFrame(rows, columns=["strategy", "paper", "what matters most", "values used"])
+    return Section("Strategies", "", table=table)
+
+
+def _data(study: "Study") -> list[Section]:
+    if not (study.folder / EXPLORATION / SUMMARY).exists():
+        return []
+    exploration = Exploration(study.folder / EXPLORATION)
+    about = exploration.overview()
+    text, table = " ".join([f"{about.title}.", *about.findings]), pd.DataFrame(about.cells[1:], columns=about.cells[0])
+    return [replace(exploration_section(exploration), title="Data", text=text, table=table)]
+
+
+def _partitions(study: "Study", grid: Grid) -> list[Section]:
+    rows, found = [], []
+    for alpha in grid.alphas:
+        finished = {r["seed"]: r for name in grid.strategies for r in grid.cells[alpha, name] if r["measures"]}
+        if finished:
+            seeds, run = list(finished.values()), study.open(finished[min(finished)]["run"])
+            rows.append({"alpha": f"{alpha:g}"} | {name.upper(): spread_text(seeds, name) for name in skew.MEASURES})
+            counts = np.array(run.manifest["counts"])
+            charts = partition_charts(counts, run.data["classes"], f"alpha-{alpha:g}-")
+            found.append(
+                Section(f"alpha {alpha:g}: seed {min(finished)}", skew.sizes_sentence(counts), charts, level=2)
+            )
+    return [Section("Partitions", SKEW_NOTE, table=pd.DataFrame(rows)), *found] if rows else []

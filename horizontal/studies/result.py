@@ -1,0 +1,80 @@
+"""A horizontal study: what it measures in a run, and which report it gets."""
+
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+
+from ...shared.overview import Overview
+from ...shared.records import Json
+from ...shared.report import Section
+from ...shared.study import result
+from ..result import Run
+from . import course, stopping
+from .figures import colour_of, curves_section
+from .grid import Grid
+
+
+class Study(result.Study):
+    kind = "horizontal study"
+    headline = ("test_accuracy", "personalized_accuracy", "validation_accuracy", "rounds_run")
+
+    def measures(self, summary: Json) -> Json:
+        """`test_accuracy` is always on the common test set, or a personalized strategy would be flattered."""
+        personalized = "global_test" in summary
+        test = summary["global_test" if personalized else "test"]
+        own = [client["test_accuracy"] for client in summary["clients"] if client["test_rows"]]
+        curve = [row["validation_accuracy"] for row in summary["history"][1:]]
+        late = np.diff(curve[len(curve) // 2 :])
+        return {
+            **{f"test_{name}": value for name, value in test.items()},
+            **({"personalized_accuracy": summary["test"]["accuracy"]} if personalized else {}),
+            "validation_accuracy": summary["validation"]["accuracy"],
+            **_lone_clients(summary),
+            "mean_client_accuracy": fmean(own),
+            "worst_client_accuracy": min(own),
+            **({"jitter": float(late.std())} if len(late) > 1 else {}),
+            **summary["skew"],
+            **{name: summary[name] for name in ("rounds_run", "best_round", "samples", "seconds")},
+            "bytes": sum(summary["bytes"].values()),
+        }
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row a finished cell, seed and round."""
+        return pd.DataFrame(
+            {**step, "part": row["part"], **row["labels"], "seed": row["seed"]}
+            for row in self.summary["cells"]
+            for step in self.outcome(row).get("history", [])
+        )
+
+    def open(self, run: str) -> Run:
+        """One of the runs, by its name in `runs["run"]`."""
+        return Run(self.ledger.files(run).path)
+
+    def colour(self, rows: list[Json]) -> str | None:
+        specs = [self.outcome(row)["spec"] for row in rows if row["status"] == "finished"]
+        return colour_of(specs[0]["strategy"]) if specs else None
+
+    def overview(self) -> Overview:
+        if grid := self._course():
+            return course.overview(self, grid)
+        return stopping.overview(self) if self.manifest["analysis"] == "stopping" else super().overview()
+
+    def sections(self) -> list[Section]:
+        if grid := self._course():
+            return course.sections(self, grid)
+        own = stopping.sections(self) if self.manifest["analysis"] == "stopping" else []
+        return [*own, *super().sections(), curves_section(self)]
+
+    def _course(self) -> Grid | None:
+        return Grid.of(self) if self.manifest["analysis"] == "course" else None
+
+
+def _lone_clients(summary: Json) -> Json:
+    if "best_client" not in summary:
+        return {}
+    return {
+        "own_validation_accuracy": summary["own_validation"]["accuracy"],
+        "best_client_accuracy": summary["best_client"]["test"]["accuracy"],
+    }

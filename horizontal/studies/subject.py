@@ -1,0 +1,104 @@
+"""Horizontal runs as the subject of a study."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...datasets.builtin import BUILT_IN
+from ...shared import modules
+from ...shared.memo import Memo
+from ...shared.options import RunOptions
+from ...shared.records import Json, RunFolder
+from ...shared.stopping import Rule
+from ...shared.study.subject import Effort
+from ...shared.training import Job, Trainer
+from ..checkpoints import CHECKPOINT, CannotResumeError
+from ..experiment import Experiment
+from ..runner import carry_out
+from ..spec import Spec
+from ..user_code import anchored
+from . import EXPLORATION
+
+_TYPICAL_ROUNDS = 20  # Of a run that can stop early.
+_TIMED_ROWS = 512
+
+
+class HorizontalRuns:
+    kind, can_tune = "horizontal", True
+    spec: type[RunOptions] = Spec
+    analyses: tuple[str, ...] = ("course", "stopping")
+
+    def __init__(self) -> None:
+        self._memo = Memo()
+
+    def locate(self, options: Json, folder: Path) -> Json:
+        text = {name: value for name, value in options.items() if isinstance(value, str) and value}
+        paths = {n: str(folder / Path(text[n]).expanduser()) for n in ("dataset", "counts", "data_dir") if n in text}
+        if "dataset" in paths and (text["dataset"] in BUILT_IN or not Path(paths["dataset"]).exists()):
+            del paths["dataset"]
+        return options | paths | {name: anchored(text[name], folder) for name in ("model", "strategy") if name in text}
+
+    def identify(self, spec: Spec) -> tuple[str, Json]:
+        experiment = Experiment.prepare(spec, self._memo)
+        identity = experiment.identity() | {"rounds": spec.rounds, "param": dict(sorted(spec.param.items()))}
+        alpha = f"-alpha-{identity['alpha']:g}" if "alpha" in identity else ""
+        return f"{experiment.strategy_name}{alpha}-seed-{spec.seed}", identity
+
+    def effort(self, spec: Spec) -> Effort:
+        experiment = Experiment.prepare(spec, self._memo)
+        recipe, rows = experiment.strategy.recipe, experiment.data.rows
+        key = (
+            "pace",
+            spec.dataset,
+            spec.image_size,
+            experiment.spec.model,
+            spec.batch_size,
+            spec.device,
+            spec.precision,
+        )
+        training, scoring = self._memo(key, lambda: _seconds_a_row(experiment))
+        share = spec.cohort_size(len(experiment.clients)) / len(experiment.clients)
+        trained = share * sum(Job({}, client.rows["train"], recipe).cost for client in experiment.clients)
+        rounds = min(spec.rounds, _TYPICAL_ROUNDS) if spec.stopping.can_stop else spec.rounds
+        tests = 1 + len(experiment.clients) * (spec.strategy == "local")
+        seconds = (
+            rounds * (trained * training + len(rows["validation"]) * scoring) + tests * len(rows["test"]) * scoring
+        )
+        return Effort(rounds + 1, seconds / (rounds + 1), spec.stopping.can_stop or recipe.stopping.can_stop)
+
+    def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
+        if analysis == "course":
+            from ...datasets.exploration import record
+
+            record(spec, Experiment.prepare(spec, self._memo).data, folder / EXPLORATION)
+
+    def execute(self, spec: Spec) -> None:
+        assert spec.out is not None
+        with suppress(CannotResumeError):
+            self._finish(spec, spec.out)
+            return
+        RunFolder(spec.out).remove(CHECKPOINT)
+        self._finish(spec, spec.out)
+
+    def _finish(self, spec: Spec, folder: Path) -> None:
+        carry_out(Experiment.prepare(spec, self._memo), label="")
+        RunFolder(folder).remove(CHECKPOINT)  # Most of a run's size, and a study never extends one.
+
+
+def _seconds_a_row(experiment: Experiment) -> tuple[float, float]:
+    """In training and in scoring. The first of each pair of timings warms the kernels up."""
+    trainer = Trainer(experiment.model, experiment.samples, experiment.network.plan)
+    recipe = replace(experiment.strategy.recipe, epochs=1, most_steps=None, stopping=Rule())
+    weights, rows = modules.to_arrays(modules.tensors(experiment.model)), experiment.data.rows["train"]
+    rows = np.resize(rows, min(max(_TIMED_ROWS, recipe.batch_size), len(rows)))
+
+    def timed(job: Job) -> float:
+        began = time.perf_counter()
+        trainer([job])
+        return (time.perf_counter() - began) / len(rows)
+
+    training, scoring = (min(timed(job) for _ in range(2)) for job in (Job(weights, rows, recipe), Job(weights, rows)))
+    return training, scoring

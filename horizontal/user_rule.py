@@ -1,0 +1,114 @@
+"""A user's own Flower strategy as the server rule."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, cast
+
+import numpy as np
+from flwr.server import strategy as flower
+from flwr.server.client_manager import ClientManager
+from flwr.server.client_proxy import ClientProxy
+
+from ..shared import seeds
+from ..shared.arrays import Weights
+from ..shared.errors import FlkitError, InputError, describe
+from ..shared.isolation import repeatable
+from ..shared.metrics import Tally
+from . import rule_state
+from .federation import Reply
+from .flower_rules import Moments, as_parameters, merge, proxy
+
+
+class UserRule:
+    """One object lives through the run, since its state may be more than a checkpoint can hold."""
+
+    def __init__(self, factory: Callable[..., Any], param: dict[str, Any], start: Weights, seed: int) -> None:
+        self._factory, self._param, self._start, self._seed = factory, param, start, seed
+        self.mu = 0.0
+        with self._blamed(InputError), repeatable(seeds.derive(seed, "server rule")):
+            self._rule = self._build()
+        self._fresh, self._number = rule_state.marks(self._rule), 0
+
+    def __call__(
+        self, weights: Weights, moments: Moments, replies: list[Reply], number: int
+    ) -> tuple[Weights, Moments]:
+        if number != self._number + 1:
+            rule_state.restore(self._rule, moments)
+        self._number = number
+        with self._blamed(FlkitError), repeatable(seeds.derive(self._seed, "server rule", number)):
+            if self._configure(weights, replies, number) != self.mu:
+                raise InputError("The strategy changes proximal_mu as it goes, and flkit's clients take one value.")
+            merged = merge(self._rule, weights, replies, number)
+        return merged, rule_state.changes(self._rule, self._fresh)
+
+    def try_out(self, clients: int) -> str:
+        """Run a twin on made-up updates and learn its mu. The hash of its code and answer shows when it is edited."""
+        twin, rng = UserRule(self._factory, self._param, self._start, self._seed), seeds.rng(0, "strategy trial")
+        tally, replies = Tally(np.ones((1, 1), int), 1.0), []
+        for client in range(clients):
+            update = {name: w + rng.random(dtype=np.float32) / 100 for name, w in self._start.items()}
+            replies.append(Reply(client, tally, update, size=client + 1))
+        with self._blamed(InputError), repeatable(0):
+            self.mu = twin._configure(self._start, replies, 1)
+            merged = merge(twin._rule, self._start, replies, 1)
+        answer = f"{sum(float(np.abs(merged[name] - w).sum()) for name, w in self._start.items()):.3e}"
+        return hashlib.sha256(f"{answer} {self.mu} {list(self._sources())}".encode()).hexdigest()
+
+    def _build(self) -> flower.Strategy:
+        offered = {"initial_parameters": as_parameters(self._start), "fit_metrics_aggregation_fn": lambda _: {}}
+        takes = inspect.signature(self._factory).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+        rule = self._factory(**{key: v for key, v in offered.items() if takes_any or key in takes} | self._param)
+        if not isinstance(rule, flower.Strategy):
+            raise InputError(f"--strategy gave a {type(rule).__name__}. It must be a flwr.server.strategy.Strategy.")
+        return rule
+
+    def _configure(self, weights: Weights, replies: list[Reply], number: int) -> float:
+        """The proximal mu that the strategy sends. Whatever else it asks of clients would be silently lost."""
+        cohort, parameters = _Cohort([proxy(reply.client) for reply in replies]), as_parameters(weights)
+        sent = list(parameters.tensors)
+        orders = [order for _, order in self._rule.configure_fit(number, parameters, cast(ClientManager, cohort)) or []]
+        if 0 < len(orders) < len(replies):
+            raise InputError("The strategy picks its own clients, which flkit does. Use --fraction for that.")
+        if any(order.parameters.tensors != sent for order in orders):
+            raise InputError("The strategy's configure_fit changes the weights. Do that in aggregate_fit.")
+        if unread := sorted({key for order in orders for key in order.config} - {"proximal_mu"}):
+            raise InputError(f'The strategy sends clients "{unread[0]}", and flkit\'s clients read only proximal_mu.')
+        mus = {float(order.config.get("proximal_mu", 0)) for order in orders}
+        if len(mus) > 1:
+            raise InputError("The strategy gives clients different values of proximal_mu, and flkit's take one.")
+        return mus.pop() if mus else 0.0
+
+    def _sources(self) -> Iterator[str]:
+        own = [kind for kind in type(self._rule).__mro__ if not kind.__module__.startswith(("flwr.", "abc"))]
+        for function in (self._factory, *(member for kind in own for member in vars(kind).values())):
+            if inspect.isfunction(function):
+                with suppress(OSError):  # Code typed at a prompt has no source.
+                    yield inspect.getsource(function)
+
+    @contextmanager
+    def _blamed(self, kind: type[FlkitError]) -> Iterator[None]:
+        try:
+            yield
+        except FlkitError:
+            raise
+        except Exception as error:
+            raise kind(f"The strategy {getattr(self._factory, '__name__', '')} failed. {describe(error)}") from error
+
+
+class _Cohort:
+    """What `configure_fit` needs of a client manager. Flower's own would wait for ever for its minimum of clients."""
+
+    def __init__(self, clients: list[ClientProxy]) -> None:
+        self._clients = clients
+
+    def num_available(self) -> int:
+        return len(self._clients)
+
+    def all(self) -> dict[str, ClientProxy]:
+        return {client.cid: client for client in self._clients}
+
+    def sample(self, num_clients: int, *_: Any, **__: Any) -> list[ClientProxy]:
+        return self._clients[:num_clients]

@@ -1,0 +1,1 @@
+"""Studies: many runs from one TOML file, for either package."""

@@ -1,0 +1,39 @@
+"""What a package tells the study runner about its runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..options import RunOptions
+from ..records import Json
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A run writes about `records` records, of `seconds` each on one core. It is a guess if the run can stop early."""
+
+    records: int
+    seconds: float
+    guessed: bool = False
+
+
+class Subject(Protocol):
+    kind: str
+    spec: type[RunOptions]
+    analyses: tuple[str, ...]
+    can_tune: bool  # Its summary has a validation accuracy, which test rows have no part in.
+
+    def locate(self, options: Json, folder: Path) -> Json:
+        """The options, with paths taken from the study file's folder."""
+
+    def identify(self, spec: Any) -> tuple[str, Json]:
+        """Check all that a run needs. Returns a label, and what makes two runs the same."""
+
+    def effort(self, spec: Any) -> Effort:
+        """Measured on a few steps."""
+
+    def furnish(self, spec: Any, analysis: str, folder: Path) -> None:
+        """Store what the report needs beside the runs."""
+
+    def execute(self, spec: Any) -> None:
+        """Start or resume the run in `spec.out`."""

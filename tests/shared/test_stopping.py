@@ -1,0 +1,34 @@
+import math
+
+import pytest
+
+from flkit.shared.stopping import Rule, Watch
+
+
+def stop(rule, scores, losses=None):
+    watch = Watch()
+    for round_, (score, loss) in enumerate(zip(scores, losses or [math.inf] * len(scores), strict=True), start=1):
+        if (watch := watch.after(rule, round_, score, loss)).reason(rule):
+            break
+    return watch.last_round, watch.best_round, watch.reason(rule)
+
+
+@pytest.mark.parametrize(
+    ("rule", "scores", "expected"),
+    [
+        (Rule(), [0.5, 0.1, 0.1, 0.1], (4, 1, None)),
+        (Rule(2), [0.5, 0.6, 0.6, 0.55, 0.9], (4, 2, "patience")),
+        (Rule(2, 0.01), [0.8, 0.805, 0.81, 0.9], (3, 3, "patience")),
+        (Rule(2, 0.01), [0.8, 0.806, 0.812, 0.818, 0.824], (5, 5, None)),
+        (Rule(threshold=0), [0.5, 0.6, 0.6, 0.59, 0.9], (4, 2, "threshold")),
+        (Rule(threshold=0.01), [0.81, 0.80, 0.805, 0.79, 0.9], (4, 1, "threshold")),
+        (Rule(5, threshold=0.2), [0.5, 0.4, 0.2], (3, 1, "threshold")),
+    ],
+)
+def test_when_a_rule_stops_and_which_round_it_keeps(rule, scores, expected):
+    assert stop(rule, scores) == expected
+
+
+def test_a_falling_loss_is_progress_unless_the_score_is_perfect():
+    assert stop(Rule(2), [0.5, 0.4, 0.4, 0.5, 0.5, 0.5, 0.9], [4, 3, 2, 1, 2, 2, 0]) == (6, 4, "patience")
+    assert stop(Rule(2), [1, 1, 1, 1], [4, 3, 2, 1]) == (3, 1, "patience")

@@ -1,0 +1,50 @@
+"""Vertical comparisons as the subject of a study."""
+
+import time
+from pathlib import Path
+
+from ..shared.options import RunOptions
+from ..shared.records import Json
+from ..shared.study import result
+from ..shared.study.subject import Effort
+from .findings import METRICS
+from .folds import make_folds
+from .runner import compare_on_pima, pima_contest
+from .spec import CENTRALIZED, SPLIT, Spec
+
+
+class Comparisons:
+    kind, can_tune = "vertical", False
+    spec: type[RunOptions] = Spec
+    analyses: tuple[str, ...] = ()
+
+    def locate(self, options: Json, folder: Path) -> Json:
+        return options
+
+    def identify(self, spec: Spec) -> tuple[str, Json]:
+        return f"pima-{spec.clients}-seed-{spec.seed}", pima_contest(spec)[1]
+
+    def effort(self, spec: Spec) -> Effort:
+        contest, _ = pima_contest(spec.model_copy(update={"epochs": min(spec.epochs, 3)}))
+        folds, began = make_folds(spec, contest.labels), time.perf_counter()
+        contest(folds[0])
+        return Effort(len(folds), (time.perf_counter() - began) * spec.epochs / contest.spec.epochs)
+
+    def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
+        """Its report needs only the runs."""
+
+    def execute(self, spec: Spec) -> None:
+        compare_on_pima(spec)
+
+
+class Study(result.Study):
+    kind = "vertical study"
+    headline = ("split_auc", "best_party_auc", "centralized_auc")
+
+    def measures(self, summary: Json) -> Json:
+        models, parties = summary["models"], summary["gains"]
+        return {
+            f"{name}_{metric}": max(models[model][metric]["mean"] for model in among)
+            for name, among in {SPLIT: [SPLIT], "best_party": parties, CENTRALIZED: [CENTRALIZED]}.items()
+            for metric in METRICS
+        }
