@@ -31,6 +31,8 @@ def sample_grid(images: Array, labels: Array, classes: Sequence[str], ax: Axes) 
     """A row of samples a class, in blocks side by side where there are many."""
     pixels = images.transpose(0, 2, 3, 1)[..., : 3 if images.shape[1] >= 3 else 1].astype(float)
     pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+    spare = [max(pixels.shape[1:3]) - side for side in pixels.shape[1:3]]
+    pixels = np.pad(pixels, [(0, 0), *((n // 2, n - n // 2) for n in spare), (0, 0)], constant_values=1)
     each = int(np.bincount(labels).max())
     for label, name in enumerate(classes[:MOST_SHOWN]):
         block, top = divmod(label, ROWS_A_BLOCK)

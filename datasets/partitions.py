@@ -13,7 +13,7 @@ from ..shared.errors import InputError
 from . import schemes
 from .dataset import FEWEST_ROWS, SPLITS, Dataset
 from .skew import hellinger
-from .spec import DEFAULT_SHARDS, PartitionSpec
+from .spec import PartitionSpec
 
 _DRAWN = {"dirichlet": schemes.dirichlet, "capped": schemes.capped, "quantity": schemes.quantity}
 _MOST_DRAWS, _MOST_DRAWN_SHARES = 200, 4_000_000
@@ -22,7 +22,7 @@ _HD_AIM, _HD_TOLERANCE = 0.002, 0.01
 
 @dataclass(frozen=True)
 class Dealt:
-    """`spec` has the alpha that was found, or the number of clients that was read."""
+    """`spec` has what was left open: the alpha, the shards, or the number of clients."""
 
     spec: PartitionSpec
     counts: Array
@@ -39,6 +39,8 @@ def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
         )
     if spec.target_hd:
         spec = spec.model_copy(update={"alpha": _alpha_for(spec.target_hd, totals, spec)})
+    if spec.partition == "shards":
+        spec = spec.model_copy(update={"shards": spec.shards or 2})
     rng = seeds.rng(spec.seed, "partition")
     counts = _given_counts(data, spec, spec.counts) if spec.counts else _counts(totals, spec, rng)
     # What a table leaves over goes to one more holder, who is no client.
@@ -55,8 +57,7 @@ def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
 def _counts(totals: Array, spec: PartitionSpec, rng: Generator) -> Array:
     if spec.partition == "iid":
         return schemes.iid(totals, spec.clients)
-    if spec.partition == "shards":
-        each = spec.shards or DEFAULT_SHARDS
+    if each := spec.shards:
         if spec.clients * each > totals.sum():
             raise InputError(
                 f"{totals.sum()} rows make no {spec.clients} × {each} shards. Lower --shards or --clients."

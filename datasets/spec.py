@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from ..shared.errors import InputError
 from ..shared.options import FolderOptions, UserPath, flag
 
-MOST_CLIENTS, DEFAULT_SHARDS = 10_000, 2
+MOST_CLIENTS = 10_000
 
 
 class DataSpec(FolderOptions):
@@ -51,7 +51,8 @@ class PartitionSpec(DataSpec):
 
     def unused(self) -> set[str]:
         """The options that the others leave without effect, and that so cannot tell two runs apart."""
-        return set() if self.partition in ("dirichlet", "capped", "quantity") else {"alpha"}
+        drawn = self.partition in ("dirichlet", "capped", "quantity")
+        return {"target_hd"} if drawn else {"target_hd", "alpha"}  # The alpha that was found stands for the target.
 
     @field_validator("counts", mode="before")
     @classmethod
@@ -75,7 +76,7 @@ def dealing(spec: dict[str, Any]) -> str:
     how = {
         "dirichlet": f"alpha {spec['alpha']:g}",
         "iid": "IID",
-        "shards": f"{spec.get('shards') or DEFAULT_SHARDS} shards each",
+        "shards": f"{spec.get('shards')} shards each",
         "counts": "given counts",
     }
     return f"{spec['clients']} clients, " + how.get(spec["partition"], f"{spec['partition']}, alpha {spec['alpha']:g}")

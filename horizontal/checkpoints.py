@@ -29,8 +29,8 @@ def restore_checkpoint(folder: RunFolder, clients: list[Client]) -> State:
     saved = folder.read_arrays(CHECKPOINT)
     if lost := unsaved(saved.get("moments", {})):
         raise CannotResumeError(
-            f'{folder.path} cannot be resumed: the strategy\'s "{lost[0]}" is neither arrays nor plain data, '
-            "and was not saved. Choose another --out to start again."
+            f"{folder.path} cannot be resumed: part of the strategy ({lost[0]}) could not be saved. "
+            "Keep state in attributes, as arrays and plain data. Choose another --out to start again."
         )
     for number, memory in saved.get("clients", {}).items():
         clients[int(number)].memory = memory

@@ -60,7 +60,7 @@ class Experiment:
         key = ("network", *source, spec.model, spec.seed, min(spec.batch_size, 4), spec.device, spec.precision)
         network = memo(key, lambda: _network(spec, data, samples, memo))
         dealt = _deal(spec, data)
-        spec = spec.model_copy(update={"alpha": dealt.spec.alpha, "clients": dealt.spec.clients})
+        spec = spec.model_copy(update={name: getattr(dealt.spec, name) for name in ("alpha", "shards", "clients")})
         strategy = make_strategy(spec, network.model, data.shape, int(dealt.counts.sum()))
         shared = modules.to_arrays(modules.tensors(network.model))
         personal = {name: shared.pop(name) for name in sorted(strategy.personal)}

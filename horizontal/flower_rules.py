@@ -11,7 +11,7 @@ from flwr.common import Code, FitRes, Parameters, Status, ndarrays_to_parameters
 from flwr.server import strategy as flower
 from flwr.server.client_proxy import ClientProxy
 
-from ..shared.arrays import Weights
+from ..shared.arrays import Weights, cast_like
 from .federation import Reply
 
 Moments = dict[str, Weights]
@@ -79,4 +79,4 @@ def _like(weights: Weights, arrays: list[Any]) -> Weights:
     """FedAdam answers in float64, which would double the bytes sent."""
     if [np.shape(array) for array in arrays] != [like.shape for like in weights.values()]:
         raise ValueError("its arrays do not have the shapes of the model's")
-    return {name: np.asarray(array, like.dtype) for (name, like), array in zip(weights.items(), arrays, strict=True)}
+    return {name: cast_like(array, like) for (name, like), array in zip(weights.items(), arrays, strict=True)}

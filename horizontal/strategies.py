@@ -1,12 +1,13 @@
 """What a strategy comes to: what stays personal, how clients train, and the server's rule."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from torch import nn
 
 from ..shared import modules
-from ..shared.arrays import Weights, cast_like, weighted_mean
+from ..shared.arrays import Weights, weighted_mean
 from ..shared.errors import InputError, suggest
 from ..shared.optimizer import Descent
 from ..shared.stopping import Rule
@@ -20,9 +21,7 @@ from .spec import Spec
 from .user_code import load_named
 from .user_rule import UserRule
 
-_ROBUST = ("median", "trimmed-mean", "krum")
-# Shrunk by this power of two, buffers have no say in Krum's distances, and come back exactly.
-_FAINT = 2.0**-200
+_MARKER, _FAINT = "", 1e-100
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Strategy:
     recipe: Recipe
     trainable: tuple[str, ...]
     personal: frozenset[str]
-    robust: bool
+    name: str
     fingerprint: str = ""
 
     def control(self, weights: Weights, moments: Moments) -> Weights:
@@ -45,23 +44,26 @@ class Strategy:
         self, weights: Weights, moments: Moments, replies: list[Reply], number: int
     ) -> tuple[Weights, Moments]:
         """The `number`th aggregation."""
+        if self.name in ("median", "trimmed-mean"):
+            return self.rule(weights, moments, replies, number)
         learnt = self._learnt(weights)
-        buffers = sorted(weights.keys() - learnt.keys())
-        if self.robust:
-            faint = [replace(reply, weights=reply.weights | _faint(reply.weights, buffers)) for reply in replies]
-            merged, moments = self.rule(learnt | _faint(weights, buffers), moments, faint, number)
-            return merged | {name: cast_like(merged[name] / _FAINT, weights[name]) for name in buffers}, moments
+        if self.name == "krum":
+            merged, replies = self._krum(learnt, replies, number)
+        else:
+            merged, moments = self.rule(learnt, moments, replies, number) if learnt else ({}, moments)
         # A server optimizer can push a running variance below zero, so buffers are only averaged.
-        mean = weighted_mean([{n: r.weights[n] for n in buffers} for r in replies], [r.size for r in replies])
-        merged, moments = self.rule(learnt, moments, replies, number) if learnt else ({}, moments)
-        return mean | merged, moments
+        buffers = [{name: w for name, w in reply.weights.items() if name not in learnt} for reply in replies]
+        return weighted_mean(buffers, [reply.size for reply in replies]) | merged, moments
+
+    def _krum(self, learnt: Weights, replies: list[Reply], number: int) -> tuple[Weights, list[Reply]]:
+        """Flower does not say whom it chose, so each update carries a marker too faint to sway the choice."""
+        markers = _FAINT * np.eye(len(replies))
+        marked = [replace(r, weights=r.weights | {_MARKER: m}) for r, m in zip(replies, markers, strict=True)]
+        merged, _ = self.rule(learnt | {_MARKER: markers[0]}, {}, marked, number)
+        return merged, list(compress(replies, merged.pop(_MARKER)))
 
     def _learnt(self, weights: Weights) -> Weights:
         return {name: weights[name] for name in self.trainable if name in weights}
-
-
-def _faint(weights: Weights, names: list[str]) -> Weights:
-    return {name: np.asarray(weights[name].astype(np.float64) * _FAINT) for name in names}
 
 
 def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int) -> Strategy:
@@ -74,12 +76,12 @@ def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int) -> 
     if callable(spec.strategy) or ":" in spec.strategy:
         factory = spec.strategy if callable(spec.strategy) else load_named(spec.strategy, "--strategy")
         rule = UserRule(factory, spec.param, modules.to_arrays(trainable), spec.seed)
-        fingerprint = rule.try_out(spec.cohort_size(spec.clients))
-        recipe = replace(recipe, mu=rule.mu)
+        rule.check(spec.cohort_size(spec.clients))
+        recipe, fingerprint = replace(recipe, mu=rule.mu), rule.fingerprint
     else:
         rule, recipe = _built_in(spec, descent, all_rows), replace(recipe, mu=spec.param.get("mu", 0))
     personal = frozenset(_personal(spec, model, shape))
-    return Strategy(rule, recipe, tuple(trainable), personal, spec.strategy in _ROBUST, fingerprint)
+    return Strategy(rule, recipe, tuple(trainable), personal, str(spec.strategy), fingerprint)
 
 
 def _built_in(spec: Spec, descent: Descent, all_rows: int) -> ServerRule:
@@ -94,6 +96,9 @@ def _built_in(spec: Spec, descent: Descent, all_rows: int) -> ServerRule:
                 f"krum needs {fewest} clients in a round, and has {cohort}: at least 2 × malicious + 3, and as many "
                 "as it keeps. Raise --clients or --fraction, or lower --param malicious or keep."
             )
+    if spec.strategy == "trimmed-mean" and spec.param["beta"] and (cohort := spec.cohort_size(spec.clients)) > 2:
+        # Flower rounds down, which among few clients would trim nothing.
+        return flower_rule("trimmed-mean", {"beta": max(spec.param["beta"], 1.01 / cohort)})
     return flower_rule(str(spec.strategy), spec.param)
 
 

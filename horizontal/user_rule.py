@@ -1,12 +1,10 @@
 """A user's own Flower strategy as the server rule."""
 
-import hashlib
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, cast
 
-import numpy as np
 from flwr.server import strategy as flower
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
@@ -15,8 +13,8 @@ from ..shared import seeds
 from ..shared.arrays import Weights
 from ..shared.errors import FlkitError, InputError, describe
 from ..shared.isolation import repeatable
-from ..shared.metrics import Tally
 from . import rule_state
+from .digests import digest
 from .federation import Reply
 from .flower_rules import Moments, as_parameters, merge, proxy
 
@@ -26,7 +24,7 @@ class UserRule:
 
     def __init__(self, factory: Callable[..., Any], param: dict[str, Any], start: Weights, seed: int) -> None:
         self._factory, self._param, self._start, self._seed = factory, param, start, seed
-        self.mu = 0.0
+        self.mu, self.fingerprint = 0.0, digest(factory)
         with self._blamed(InputError), repeatable(seeds.derive(seed, "server rule")):
             self._rule = self._build()
         self._fresh, self._number = rule_state.marks(self._rule), 0
@@ -38,23 +36,19 @@ class UserRule:
             rule_state.restore(self._rule, moments)
         self._number = number
         with self._blamed(FlkitError), repeatable(seeds.derive(self._seed, "server rule", number)):
-            if self._configure(weights, replies, number) != self.mu:
+            if self._configure(weights, [reply.client for reply in replies], number) != self.mu:
                 raise InputError("The strategy changes proximal_mu as it goes, and flkit's clients take one value.")
             merged = merge(self._rule, weights, replies, number)
         return merged, rule_state.changes(self._rule, self._fresh)
 
-    def try_out(self, clients: int) -> str:
-        """Run a twin on made-up updates and learn its mu. The hash of its code and answer shows when it is edited."""
-        twin, rng = UserRule(self._factory, self._param, self._start, self._seed), seeds.rng(0, "strategy trial")
-        tally, replies = Tally(np.ones((1, 1), int), 1.0), []
-        for client in range(clients):
-            update = {name: w + rng.random(dtype=np.float32) / 100 for name, w in self._start.items()}
-            replies.append(Reply(client, tally, update, size=client + 1))
+    def check(self, clients: int) -> None:
+        """Ask a twin what it wants of clients, and learn its mu. Aggregating might write the user's files."""
+        twin = UserRule(self._factory, self._param, self._start, self._seed)
         with self._blamed(InputError), repeatable(0):
-            self.mu = twin._configure(self._start, replies, 1)
-            merged = merge(twin._rule, self._start, replies, 1)
-        answer = f"{sum(float(np.abs(merged[name] - w).sum()) for name, w in self._start.items()):.3e}"
-        return hashlib.sha256(f"{answer} {self.mu} {list(self._sources())}".encode()).hexdigest()
+            first = twin._rule.initialize_parameters(cast(ClientManager, _Cohort(list(range(clients)))))
+            if first is not None and first.tensors != as_parameters(self._start).tensors:
+                raise InputError("The strategy has initial weights of its own. Set them in your --model instead.")
+            self.mu = twin._configure(self._start, list(range(clients)), 1)
 
     def _build(self) -> flower.Strategy:
         offered = {"initial_parameters": as_parameters(self._start), "fit_metrics_aggregation_fn": lambda _: {}}
@@ -62,15 +56,18 @@ class UserRule:
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
         rule = self._factory(**{key: v for key, v in offered.items() if takes_any or key in takes} | self._param)
         if not isinstance(rule, flower.Strategy):
-            raise InputError(f"--strategy gave a {type(rule).__name__}. It must be a flwr.server.strategy.Strategy.")
+            kind = f"{type(rule).__module__}.{type(rule).__name__}"
+            raise InputError(
+                f"--strategy gave a {kind}. It must be a flwr.server.strategy.Strategy, with aggregate_fit."
+            )
         return rule
 
-    def _configure(self, weights: Weights, replies: list[Reply], number: int) -> float:
+    def _configure(self, weights: Weights, clients: list[int], number: int) -> float:
         """The proximal mu that the strategy sends. Whatever else it asks of clients would be silently lost."""
-        cohort, parameters = _Cohort([proxy(reply.client) for reply in replies]), as_parameters(weights)
+        cohort, parameters = _Cohort(clients), as_parameters(weights)
         sent = list(parameters.tensors)
         orders = [order for _, order in self._rule.configure_fit(number, parameters, cast(ClientManager, cohort)) or []]
-        if 0 < len(orders) < len(replies):
+        if 0 < len(orders) < len(clients):
             raise InputError("The strategy picks its own clients, which flkit does. Use --fraction for that.")
         if any(order.parameters.tensors != sent for order in orders):
             raise InputError("The strategy's configure_fit changes the weights. Do that in aggregate_fit.")
@@ -80,13 +77,6 @@ class UserRule:
         if len(mus) > 1:
             raise InputError("The strategy gives clients different values of proximal_mu, and flkit's take one.")
         return mus.pop() if mus else 0.0
-
-    def _sources(self) -> Iterator[str]:
-        own = [kind for kind in type(self._rule).__mro__ if not kind.__module__.startswith(("flwr.", "abc"))]
-        for function in (self._factory, *(member for kind in own for member in vars(kind).values())):
-            if inspect.isfunction(function):
-                with suppress(OSError):  # Code typed at a prompt has no source.
-                    yield inspect.getsource(function)
 
     @contextmanager
     def _blamed(self, kind: type[FlkitError]) -> Iterator[None]:
@@ -101,8 +91,8 @@ class UserRule:
 class _Cohort:
     """What `configure_fit` needs of a client manager. Flower's own would wait for ever for its minimum of clients."""
 
-    def __init__(self, clients: list[ClientProxy]) -> None:
-        self._clients = clients
+    def __init__(self, clients: list[int]) -> None:
+        self._clients = [proxy(client) for client in clients]
 
     def num_available(self) -> int:
         return len(self._clients)

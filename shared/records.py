@@ -20,7 +20,7 @@ from .errors import FlkitError, InputError, describe
 
 Json = dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, SUMMARY = "run.json", "summary.json"
 _PACKAGES = ("flkit-federated", "torch", "numpy", "flwr", "scikit-learn")
 _OURS = re.compile(
@@ -133,7 +133,7 @@ def claim(out: Path | None, *, kind: str, label: str, identity: Json, details: J
     folder = RunFolder(out or Path("runs") / folder_name(label, identity))
     with folder.locked():
         if folder.has(MANIFEST):
-            _require_same(folder, folder.manifest(kind)["identity"], identity)
+            _require_same(folder, folder.manifest(kind), identity)
         elif clashes := sorted(entry.name for entry in folder.path.iterdir() if _OURS.fullmatch(entry.name)):
             raise InputError(f"{folder.path} is not a run folder, yet holds {clashes[0]}. Choose another --out.")
         else:
@@ -143,11 +143,14 @@ def claim(out: Path | None, *, kind: str, label: str, identity: Json, details: J
         yield RunFolder(folder.path.absolute())
 
 
-def _require_same(folder: RunFolder, there: Json, here: Json) -> None:
+def _require_same(folder: RunFolder, manifest: Json, here: Json) -> None:
+    there = manifest["identity"]
     changes = [
         f"{key} is {there.get(key)} there and {value} here"
         for key, value in here.items()
         if json.dumps(there.get(key)) != json.dumps(value)
     ]
+    if changes and manifest["format"] < FORMAT:
+        raise InputError(f"{folder.path} is from an older flkit: it opens, but cannot go on. Choose another --out.")
     if changes:
         raise InputError(f"{folder.path} holds another run: {'; '.join(changes)}. Choose another --out.")

@@ -135,6 +135,7 @@ def test_weight_decay_shrinks_the_step_s_starting_point(run):
     [
         ("median", {}, 3, 20),
         ("trimmed-mean", {"beta": 0.2}, 10 / 3, 20),
+        ("trimmed-mean", {"beta": 0.01}, 10 / 3, 20),
         ("krum", {"malicious": 1}, 2, 9000),
         ("krum", {"malicious": 1, "keep": 3}, 2, 3010),
     ],
@@ -142,7 +143,8 @@ def test_weight_decay_shrinks_the_step_s_starting_point(run):
 def test_robust_rules_ignore_an_outlier_and_carry_the_buffers(strategy, param, weight, buffer):
     rule = make_strategy(Spec(strategy=strategy, param=param, clients=5), nn.Linear(1, 1, bias=False), (1,), 5)
     sent = [
-        {"weight": np.float32([w]), "count": np.array(b)} for w, b in ((1, 10), (2, 9000), (3, 20), (5, 30), (99, 0))
+        {"weight": np.float32([w]), "count": np.array(b), "mask": np.float32([-np.inf])}
+        for w, b in ((1, 10), (2, 9000), (3, 20), (5, 30), (99, 0))
     ]
     replies = [Reply(client, Tally(np.eye(1), 0), weights, 1) for client, weights in enumerate(sent)]
     merged, _ = rule.aggregate(sent[0], {}, replies, 1)

@@ -12,16 +12,22 @@ SMOOTHED = """
 from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server.strategy import FedAvg
 
+POWER = 1
+
+class Settings:
+    floor = 0
+
 class Smoothed(FedAvg):
     def __init__(self, keep=0.5, **options):
         super().__init__(**options)
-        self.keep, self.last, self.seen = keep, None, {}
+        self.keep, self.last, self.seen, self.settings = keep, None, {}, Settings()
 
     def aggregate_fit(self, server_round, results, failures):
         for client, _ in results:
-            self.seen[client.cid] = self.seen.get(client.cid, 0) + 1
+            self.seen[int(client.cid)] = (*self.seen.get(int(client.cid), ()), parameters_to_ndarrays(_.parameters))
+        open(f"round-{server_round}", "a").write("x")
         new = parameters_to_ndarrays(super().aggregate_fit(server_round, results, failures)[0])
-        keep = self.keep / self.seen["0"]
+        keep = self.keep / len(self.seen[0]) ** POWER + self.settings.floor
         self.last = [keep * a + (1 - keep) * b for a, b in zip(self.last or new, new)]
         return ndarrays_to_parameters(self.last), {}
 """
@@ -59,15 +65,27 @@ def test_state_survives_a_resume_and_an_edit_makes_another_run(run):
     Path("mine.py").write_text(SMOOTHED)
     options = {"strategy": "mine.py:Smoothed", "param": {"keep": "0.8"}, "select": "last"}
     run(rounds=2, out="cut", **options)
+    Path("mine.py").write_text("# A comment changes nothing." + SMOOTHED)
     assert weights(run(rounds=4, out="cut", **options)) == weights(run(rounds=4, **options))
-    Path("mine.py").write_text(SMOOTHED.replace('self.seen["0"]', 'self.seen["0"] ** 2'))
-    with pytest.raises(InputError, match="holds another run: strategy"):
-        run(rounds=4, out="cut", **options)
+    assert Path("round-1").read_text() == Path("round-4").read_text() == "xx"
+    for old, new in (("POWER = 1", "POWER = 2"), ("floor = 0", "floor = 0.1"), ("(1 - keep)", "(2 - keep)")):
+        Path("mine.py").write_text(SMOOTHED.replace(old, new))
+        with pytest.raises(InputError, match="holds another run: strategy"):
+            run(rounds=4, out="cut", **options)
+
+
+def test_state_in_a_global_is_noticed(run):
+    Path("mine.py").write_text(
+        SMOOTHED.replace("POWER = 1", "POWER, LOG = 1, []").replace("open(f", "LOG.append(1); open(f")
+    )
+    run(strategy="mine.py:Smoothed", out="once")
+    with pytest.raises(InputError, match="state outside its attributes"):
+        run(strategy="mine.py:Smoothed", out="once", rounds=3)
 
 
 def test_state_that_cannot_be_saved_runs_but_does_not_resume(run):
     before = run(strategy=Windowed, out="once")
-    with pytest.raises(InputError, match='"window" is neither arrays nor plain data'):
+    with pytest.raises(InputError, match=r"\(window\) could not be saved"):
         run(strategy=Windowed, out="once", rounds=3)
     assert weights(horizontal.load("once")) == weights(before) != weights(run())
 
@@ -78,6 +96,7 @@ def test_state_that_cannot_be_saved_runs_but_does_not_resume(run):
         ("flwr.server.strategy:FedAvg", {"fraction_fit": 0.7}, "Use --fraction"),
         ("flwr.server.strategy:FedAvg", {"rate": 1}, "unexpected keyword argument 'rate'"),
         ("flwr.server.strategy:FedAvgg", {}, 'Did you mean "FedAvg"'),
+        (lambda: flower.FedAvg(initial_parameters=ndarrays_to_parameters([])), {}, "initial weights of its own"),
         ("builtins:object", {}, "must be a flwr.server.strategy.Strategy"),
         (lambda: flower.FedAvg(on_fit_config_fn=lambda _: {"epochs": 5}), {}, 'sends clients "epochs"'),
     ],
