@@ -15,6 +15,7 @@ from platformdirs import user_cache_path
 
 from ..shared.arrays import Array
 from ..shared.errors import InputError, describe
+from ..shared.options import expanded
 from .dataset import SPLITS, Dataset, Source
 from .splits import split_source
 
@@ -31,10 +32,11 @@ def load_built_in(name: str, *, split: str, data_dir: Path | None) -> Dataset:
     """Decoding and splitting take seconds, with their imports, so the outcome is cached beside the download."""
     if name == "digits":
         return split_source(name, _digits(), split)
-    root = data_dir or Path(os.environ.get("FLKIT_DATA") or user_cache_path("flkit")).expanduser()
+    root = data_dir or expanded(os.environ.get("FLKIT_DATA") or user_cache_path("flkit"))
     cache = root / f"{name}.{split}.v1.npz"
     with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(cache) as saved:
-        return Dataset(name, saved["x"], saved["y"], tuple(saved["classes"].tolist()), {s: saved[s] for s in SPLITS})
+        classes, rows = tuple(saved["classes"].tolist()), {part: saved[part] for part in SPLITS}
+        return Dataset(name, saved["x"], saved["y"], classes, rows, pooled=split == "pooled")
     data = split_source(name, _debian_fashion() if _use_debian(name, root) else _download(name, root), split)
     with suppress(OSError):  # A shared, read-only data folder still works, only more slowly.
         root.mkdir(parents=True, exist_ok=True)

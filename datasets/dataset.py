@@ -22,6 +22,7 @@ class Dataset:
     y: Rows
     classes: tuple[str, ...]
     rows: dict[str, Rows]
+    pooled: bool = False  # The splits are flkit's, and not the source's.
 
     @property
     def shape(self) -> tuple[int, ...]:

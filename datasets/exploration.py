@@ -50,6 +50,9 @@ class Exploration(Result):
         cells.append(["all", *(f"{count:,}" for count in counts.sum(axis=0))])
         totals, shape = counts.sum(axis=1), " × ".join(map(str, summary["shape"]))
         findings = [
+            "All rows were pooled and split 60/10/30, stratified by class, with random_state=42."
+            if summary["pooled"]
+            else "The data's own test split is kept.",
             f"A class's share differs between splits by {100 * np.ptp(shares, axis=1).max():.2f} points at most.",
             f"The largest class has {totals.max():,} rows, and the smallest {totals.min():,}.",
         ]
@@ -71,6 +74,7 @@ def record(spec: DataSpec, data: Dataset, out: Path | None, *, report: bool = Fa
         summary = {
             "status": "finished",
             "dataset": data.name,
+            "pooled": data.pooled,
             "shape": data.shape,
             "classes": data.classes,
             "rows": {split: len(data.rows[split]) for split in SPLITS},

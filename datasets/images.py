@@ -1,9 +1,9 @@
 """What `--dataset` names: a built-in set, an .npz file or a folder of class folders."""
 
-import os
 from pathlib import Path
 
 from ..shared.errors import InputError, suggest
+from ..shared.options import expanded
 from .builtin import BUILT_IN, load_built_in
 from .dataset import Dataset
 from .folders import read_folder
@@ -19,7 +19,7 @@ def load_chosen(spec: DataSpec) -> Dataset:
 
 def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, image_size: int | None = None) -> Dataset:
     """Under `split="auto"` a built-in set is pooled, and a user's own test split is kept."""
-    path = Path(os.path.expanduser(dataset))  # noqa: PTH111 (never raises)
+    path = expanded(dataset)
     if image_size and (dataset in BUILT_IN or not path.is_dir()):
         raise InputError(f"--image-size resizes a folder of images, and {dataset} is not one. Leave it out.")
     if dataset in BUILT_IN:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
@@ -10,6 +9,7 @@ from numpy.random import Generator
 from ..shared import seeds
 from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError
+from ..shared.options import expanded
 from . import schemes
 from .dataset import FEWEST_ROWS, SPLITS, Dataset
 from .skew import hellinger
@@ -77,7 +77,7 @@ def _counts(totals: Array, spec: PartitionSpec, rng: Generator) -> Array:
 def _given_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
     from .counts import read_counts  # pandas takes a while to import.
 
-    counts = read_counts(Path(path).expanduser(), data)
+    counts = read_counts(expanded(path), data)
     if "clients" in spec.model_fields_set and spec.clients != len(counts):
         raise InputError(f"{path} has {len(counts)} clients, not {spec.clients}. Leave out --clients.")
     return counts

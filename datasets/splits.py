@@ -18,7 +18,7 @@ def split_source(name: str, source: Source, how: str) -> Dataset:
     train, validation, test = (np.flatnonzero(source.given == split) for split in SPLITS)
     if how == "official" and not len(test):
         raise InputError(f"{name} has no test split of its own. Leave out --split official.")
-    if how == "pooled" or not len(test):
+    if pooled := how == "pooled" or not len(test):
         train, rest = _stratified(name, source, np.arange(len(source.y)), 6, 10)
         validation, test = _stratified(name, source, rest, 1, 4)
     elif not len(validation):
@@ -28,7 +28,8 @@ def split_source(name: str, source: Source, how: str) -> Dataset:
             f'In {name}, class "{source.classes[unseen[0]]}" has no training rows. '
             "Check that every split spells its labels alike, or pass --split pooled."
         )
-    return Dataset(name, source.x, source.y, source.classes, {"train": train, "validation": validation, "test": test})
+    rows = {"train": train, "validation": validation, "test": test}
+    return Dataset(name, source.x, source.y, source.classes, rows, pooled)
 
 
 def thinned(data: Dataset, wanted: int) -> Dataset:

@@ -19,8 +19,12 @@ def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunF
     own_test = loop.score_kept(state, "test")
     kept = [client.memory.get("kept", {}) for client in experiment.clients]
     sizes = [len(client.rows["train"]) for client in experiment.clients]
+    clients = [
+        {"client": number, "train_rows": size, "test_rows": tally.rows, **tally.scores("test_")}
+        for number, (size, tally) in enumerate(zip(sizes, own_test, strict=True))
+    ]
     if spec.strategy == "local":
-        scores = _local_scores(loop, state, own_test)
+        scores = _local_scores(loop, state, own_test, clients)
         model = kept[scores["best_client"]["client"]]
     else:
         model = state.kept | arrays.weighted_mean(kept, sizes)
@@ -43,10 +47,7 @@ def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunF
         "seconds": sum(record["seconds"] for record in records),
         "skew": skew.overall(experiment.counts),
         "history": history,
-        "clients": [
-            {"client": number, "train_rows": size, "test_rows": tally.rows, **tally.scores("test_")}
-            for number, (size, tally) in enumerate(zip(sizes, own_test, strict=True))
-        ],
+        "clients": clients,
     }
     _publish(folder, summary, saved, personal)
 
@@ -70,15 +71,17 @@ def _diagnostics(test: Tally) -> Json:
     return {"confusion": test.confusion.tolist(), "confidence": test.confidence_summary()}
 
 
-def _local_scores(loop: RoundLoop, state: State, own_test: list[Tally]) -> Json:
-    """Scored on everyone's rows, since a client with one class is perfect on its own."""
-    validation, test = loop.score_kept(state, "common validation"), loop.score_kept(state, "common test")
+def _local_scores(loop: RoundLoop, state: State, own_test: list[Tally], clients: list[Json]) -> Json:
+    """Scored on everyone's rows, since a client with one class is perfect on its own. Adds to the `clients` rows."""
+    own, validation, test = (loop.score_kept(state, s) for s in ("validation", "common validation", "common test"))
+    for row, *tallies in zip(clients, own, validation, test, strict=True):
+        names = ("validation_accuracy", "common_validation_accuracy", "common_test_accuracy")
+        row |= {name: tally.accuracy for name, tally in zip(names, tallies, strict=True) if tally.rows}
     best = max(range(len(validation)), key=lambda client: validation[client].accuracy)
     return {
         "best_round": state.watches[best].selected(loop.spec.select),
         "validation": _mean_scores(validation),
         "test": _mean_scores(test),
-        "own_validation": pooled(loop.score_kept(state, "validation")).scores(),
         "own_test": pooled(own_test).scores(),
         "best_client": {"client": best, "validation": validation[best].scores(), "test": test[best].scores()},
         **_diagnostics(test[best]),

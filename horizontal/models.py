@@ -101,7 +101,12 @@ def layer_table(model: nn.Module, shape: Shape) -> list[Json]:
     def note(name: str, layer: nn.Module, _: object, output: object) -> None:
         size = list(output.shape[1:]) if isinstance(output, Tensor) else []
         count = sum(p.numel() for p in layer.parameters(recurse=False) if p.requires_grad)
-        table[name] = {"layer": name, "type": type(layer).__name__, "output": size, "parameters": count}
+        table[name] = {
+            "layer": name,
+            "type": f"{type(layer).__name__}({layer.extra_repr()})",
+            "output": size,
+            "parameters": count,
+        }
 
     for name, layer in model.named_modules():
         if not list(layer.children()) or list(layer.parameters(recurse=False)):

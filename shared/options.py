@@ -4,16 +4,23 @@ import inspect
 import os
 import reprlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from .errors import InputError, suggest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111 (never raises)
+
+
+def expanded(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
+UserPath = Annotated[Path, AfterValidator(expanded)]
 
 
 class Options(BaseModel):
@@ -29,6 +36,15 @@ class Options(BaseModel):
         except ValidationError as error:
             problems = [p for p in error.errors() if p["type"] != "default_factory_not_called"]
             raise InputError("\n".join(map(cls._explain, problems))) from None
+
+    @classmethod
+    def typed(cls, name: str, value: Any) -> Any:
+        """A flag's text as the number that it spells, if the option takes one."""
+        with suppress(KeyError, ValidationError):
+            kind: Any = cls.model_fields[name].annotation
+            if isinstance(number := TypeAdapter(kind).validate_python(value), int | float):
+                return number
+        return value
 
     @classmethod
     def spelling(cls, name: str) -> str:

@@ -24,6 +24,9 @@ class Comparisons:
     def identify(self, spec: Spec) -> tuple[str, Json]:
         return f"pima-{spec.clients}-seed-{spec.seed}", pima_contest(spec)[1]
 
+    def check(self, analysis: str, cells: list[tuple[str, Json, Spec]]) -> None:
+        """It has no analysis of its own."""
+
     def effort(self, spec: Spec) -> Effort:
         contest, _ = pima_contest(spec.model_copy(update={"epochs": min(spec.epochs, 3)}))
         folds, began = make_folds(spec, contest.labels), time.perf_counter()
@@ -43,8 +46,9 @@ class Study(result.Study):
 
     def measures(self, summary: Json) -> Json:
         models, parties = summary["models"], summary["gains"]
+        best = max(parties, key=lambda party: models[party]["auc"]["mean"])
         return {
-            f"{name}_{metric}": max(models[model][metric]["mean"] for model in among)
-            for name, among in {SPLIT: [SPLIT], "best_party": parties, CENTRALIZED: [CENTRALIZED]}.items()
+            f"{name}_{metric}": models[model][metric]["mean"]
+            for name, model in {SPLIT: SPLIT, "best_party": best, CENTRALIZED: CENTRALIZED}.items()
             for metric in METRICS
         }

@@ -15,15 +15,16 @@ if TYPE_CHECKING:
     from .result import Study
 
 _LOCAL = (
-    "Each client trains alone, and stops by its own validation rows. Those flatter it, since a client with one class "
-    "is perfect on them. So the mean over clients is also given on the common sets, and the common validation set "
-    "picks the best client. That client's history is on its own rows, and all else about it on the common sets."
+    "Scores are means over the clients. Each trains alone, and stops by its own validation rows. Those flatter it, "
+    "since a client with one class is perfect on them. So the common validation set picks the best client. That "
+    "client's history is on its own rows, and all else about it is on the common sets."
 )
 
 
 def sections(study: "Study") -> list[Section]:
-    centralized = {"rounds_run": "epochs", "validation_accuracy": "validation", "test_accuracy": "test"}
+    centralized = {"rounds_run": "rounds", "validation_accuracy": "validation", "test_accuracy": "test"}
     local = {
+        "rounds_run": "most rounds",
         "own_validation_accuracy": "own validation rows",
         "validation_accuracy": "common validation",
         "test_accuracy": "common test",
@@ -38,11 +39,8 @@ def sections(study: "Study") -> list[Section]:
 
 def best_cell(study: "Study", part: str, alpha: float | None = None) -> list[Json]:
     """The finished seeds of the baseline's cell with the best validation accuracy."""
-    cells = [
-        finished
-        for name, labels, rows in study.groups()
-        if name == part and labels.get("alpha", alpha) == alpha and (finished := [r for r in rows if r["measures"]])
-    ]
+    cells = [finished for name, _, rows in study.groups() if name == part and (finished := _finished(rows))]
+    cells = [rows for rows in cells if alpha in (None, study.outcome(rows[0])["spec"]["alpha"])]
     return max(cells, key=lambda rows: fmean(row["measures"]["validation_accuracy"] for row in rows), default=[])
 
 
@@ -52,11 +50,26 @@ def _baseline(study: "Study", part: str, title: str, text: str, columns: dict[st
         {"": name} | {title: spread_text(rows, measure) for measure, title in columns.items()}
         for name, rows in cells.items()
     )
-    found = [Section(title, text, table=table)] if cells else []
-    for number, (name, rows) in enumerate(cells.items(), start=1):
-        for row in [row for row in rows if row["status"] == "finished"][:1]:
-            run = study.open(row["run"])
-            whose = f", client {run.summary['best_client']['client']}" if "best_client" in run.summary else ""
-            heading, charts = f"{name}: seed {row['seed']}{whose}", diagnostics.charts(run, f"{part}-{number}-")
-            found.append(Section(heading, diagnostics.comments(run), charts, level=2, folded=part == "local"))
+    runs = {name: study.open(row["run"]) for name, rows in cells.items() for row in _finished(rows)[:1]}
+    protocols = " ".join(dict.fromkeys(_protocol(run.summary["spec"]) for run in runs.values()))
+    found = [Section(title, f"{text}\n\n{protocols}", table=table)] if cells else []
+    for number, (name, run) in enumerate(runs.items(), start=1):
+        best = run.summary.get("best_client")
+        heading = f"{name}: seed {run.summary['spec']['seed']}" + (f", best client {best['client']}" if best else "")
+        clients = pd.DataFrame(run.summary["clients"]).filter(regex="client|train_rows|accuracy") if best else None
+        charts = diagnostics.charts(run, f"{part}-{number}-")
+        found.append(Section(heading, diagnostics.comments(run), charts, clients, level=2, folded=bool(best)))
     return found
+
+
+def _finished(rows: list[Json]) -> list[Json]:
+    return [row for row in rows if row["status"] == "finished"]
+
+
+def _protocol(spec: Json) -> str:
+    momentum = f" and momentum {spec['momentum']:g}" * (spec["optimizer"] == "sgd")
+    patience = f", with patience {spec['patience']}" * bool(spec["patience"])
+    return (
+        f"With {spec['optimizer']}: learning rate {spec['lr']:g}{momentum}, batches of {spec['batch_size']}, and at "
+        f"most {spec['rounds']} rounds of {spec['local_epochs']} epoch{'s' * (spec['local_epochs'] > 1)}{patience}."
+    )

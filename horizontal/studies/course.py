@@ -66,7 +66,7 @@ def sections(study: "Study", grid: Grid) -> list[Section]:
         *([tuning_section(study)] if len(study.tuning) else []),
     ]
     found += [*baselines.sections(study), *_data(study), *_partitions(study, grid)]
-    for row in finished[:1]:
+    for row in finished[-1:]:
         run = study.open(row["run"])
         common = {
             key: value
@@ -118,7 +118,7 @@ def _accuracy(rows: list[Json]) -> float:
 
 def _worth(study: "Study", grid: Grid) -> str:
     clauses = [
-        f"{grid.at(alpha, REFERENCE).mean():.3f} against {_accuracy(alone):.3f} at alpha {alpha:g}"
+        f"{grid.at(alpha, REFERENCE).mean():.1%} against {_accuracy(alone):.1%} at alpha {alpha:g}"
         for alpha in dict.fromkeys([grid.alphas[0], grid.alphas[-1]])
         if REFERENCE in grid.strategies
         and grid.at(alpha, REFERENCE).count()
@@ -126,7 +126,7 @@ def _worth(study: "Study", grid: Grid) -> str:
     ]
     pooled = baselines.best_cell(study, "centralized")
     sentences = [f"FedAvg against a client alone: {', and '.join(clauses)}."] * bool(clauses)
-    return " ".join(sentences + ([f"Pooling all rows gives {_accuracy(pooled):.3f}."] if pooled else []))
+    return " ".join(sentences + ([f"Pooling all rows gives {_accuracy(pooled):.1%}."] if pooled else []))
 
 
 def _strategies(study: "Study", grid: Grid) -> Section:

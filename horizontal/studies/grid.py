@@ -5,12 +5,31 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from ...shared.errors import InputError
 from ...shared.records import Json
+from ...shared.study.result import by_seed
+from ..params import BASELINES
+from ..spec import Spec
 
 if TYPE_CHECKING:
     from .result import Study
 
 PART, REFERENCE = "federated", "fedavg"
+
+
+def require_layout(cells: list[tuple[str, Json, Spec]]) -> None:
+    def fits(part: str, labels: Json, spec: Spec) -> bool:
+        if part in BASELINES:
+            return spec.strategy == part
+        by_alpha = labels.get("alpha") == spec.alpha and "alpha" not in spec.unused()
+        return part == PART and labels.keys() == {"alpha", "strategy"} and by_alpha and not spec.is_baseline
+
+    if not (all(fits(*cell) for cell in cells) and any(part == PART for part, _, _ in cells)):
+        raise InputError(
+            f"The course analysis needs a part {PART} whose only axes are strategy and a Dirichlet alpha, and allows "
+            "the parts centralized and local, each with that strategy. Leave out any --strategy or --partition, "
+            "or run a copy of the file (--show) without its analysis line."
+        )
 
 
 @dataclass(frozen=True)
@@ -22,14 +41,8 @@ class Grid:
     cells: dict[tuple[float, str], list[Json]]
 
     @classmethod
-    def of(cls, study: "Study") -> "Grid | None":
-        """None unless the study has a federated part with just these two axes."""
-        groups = [(labels, rows) for part, labels, rows in study.groups() if part == PART]
-        if not groups or any(
-            labels.keys() != {"alpha", "strategy"} or isinstance(labels["alpha"], str) for labels, _ in groups
-        ):
-            return None
-        cells = {(labels["alpha"], labels["strategy"]): rows for labels, rows in groups}
+    def of(cls, study: "Study") -> "Grid":
+        cells = {(labels["alpha"], labels["strategy"]): rows for part, labels, rows in study.groups() if part == PART}
         return cls(sorted({alpha for alpha, _ in cells}, reverse=True), list(dict.fromkeys(s for _, s in cells)), cells)
 
     @property
@@ -42,10 +55,12 @@ class Grid:
         return [name for name in self.strategies if name != REFERENCE] if REFERENCE in self.strategies else []
 
     def at(self, alpha: float, strategy: str, measure: str = "test_accuracy") -> "pd.Series[float]":
-        """By seed, with NaN where there is no result."""
-        return pd.Series(
-            {row["seed"]: row["measures"].get(measure) for row in self.cells[alpha, strategy]}, dtype=float
-        )
+        return by_seed(self.cells[alpha, strategy], measure)
+
+    def lost(self, alphas: list[float]) -> dict[str, str]:
+        """The strategies that lack a run at one of these alphas, and what became of it."""
+        fates = {s: {row["status"] for a in alphas for row in self.cells[a, s]} - {"finished"} for s in self.strategies}
+        return {name: " or ".join(sorted(fate)) for name, fate in fates.items() if fate}
 
     def overall(self, strategy: str, measure: str = "test_accuracy") -> "pd.Series[float]":
         """By seed, the mean over all alphas. A seed that lacks one has none."""

@@ -9,15 +9,14 @@ import pandas as pd
 from rich.filesize import decimal
 
 from ...shared.report import Section
-from ...shared.study.comparisons import MARGIN, as_table, family, spelled
+from ...shared.study.comparisons import MARGIN, Comparison, as_table, family, spelled
 from ...shared.study.result import spread_text
 from .grid import REFERENCE, Grid
 
 if TYPE_CHECKING:
     from .result import Study
 
-_NO_DATA = "There are too few finished runs to say."
-_ONE_SEED = " With one seed this is descriptive only."
+_NO_DATA = "The study has too few finished runs of the kinds that this needs."
 _TARGET_SHARE = 0.95
 
 
@@ -30,6 +29,14 @@ class Answer:
 
 def answers(study: "Study", grid: Grid) -> list[Answer]:
     return [_alike(grid), _degrading(grid), _improving(grid), _personalizing(grid), _traffic(study, grid)]
+
+
+def _caveats(grid: Grid, alphas: list[float], comparisons: list[Comparison]) -> str:
+    lost = ", ".join(f"{name} ({fate})" for name, fate in grid.lost(alphas).items())
+    untested = sum(comparison.test is None for comparison in comparisons)
+    which = "The differences" if untested == len(comparisons) else f"{untested} of the differences"
+    descriptive = f" {which} have one seed or no spread, and are descriptive only."
+    return f" Runs are missing for {lost}." * bool(lost) + descriptive * bool(untested)
 
 
 def _alike(grid: Grid) -> Answer:
@@ -46,55 +53,61 @@ def _alike(grid: Grid) -> Answer:
         f"{verdict} Of {possible} pairs, {len(alike)} are shown to be within {100 * MARGIN:g} point, and {len(apart)} "
         f"differ detectably with a mean beyond that. The widest gap is {widest}."
     )
-    return Answer(
-        question, text + _ONE_SEED * all(p.seeds == 1 for p in pairs), [_evidence("Every pair", as_table(pairs))]
-    )
+    return Answer(question, text + _caveats(grid, [alpha], pairs), [_evidence("Every pair", as_table(pairs))])
 
 
 def _degrading(grid: Grid) -> Answer:
-    question = "Which strategy degrades slowest, and does the ranking change?"
-    mild, severe = grid.alphas[0], grid.alphas[-1]
-    drops = {name: grid.at(mild, name) - grid.at(severe, name) for name in grid.strategies}
-    drops = {name: drop for name, drop in drops.items() if drop.count()}
+    """Only among strategies with all their runs, since one that diverged would be ranked by its lucky seeds."""
+    question, mild, severe = (
+        "Which strategy degrades slowest, and does the ranking change?",
+        grid.alphas[0],
+        grid.alphas[-1],
+    )
+    lost = grid.lost(grid.alphas)
+    drops = {name: grid.at(mild, name) - grid.at(severe, name) for name in grid.strategies if name not in lost}
     if mild == severe or len(drops) < 2:
         return Answer(question)
     order = sorted(drops, key=lambda name: drops[name].mean())
     losses = ", ".join(f"{name} {100 * drops[name].mean():.1f}" for name in order)
-    text = f"From alpha {mild:g} to {severe:g}, {order[0]} loses least; in points: {losses}."
-    against = family({f"{name} − {order[0]}": drops[name] - drops[order[0]] for name in order[1:]})
-    clear = [c for c in against if c.detected]
-    text += f" Detectably larger losses: {spelled(clear)}." if clear else " No other's loss is detectably larger."
-    evidence = [_evidence(f"The loss of each, less that of {order[0]}", as_table(against))]
+    # The scores picked the winner, so the correction is for all pairs.
+    pairs = family({f"{b} − {a}": drops[b] - drops[a] for a, b in combinations(order, 2)})
+    clear = [pair for pair in pairs[: len(order) - 1] if pair.detected]
+    ranking, tables = _ranking(grid, order)
+    text = (
+        f"From alpha {mild:g} to {severe:g}, {order[0]} loses least; in points: {losses}. "
+        f"Detectably larger losses: {spelled(clear) or 'none'}. {ranking}{_caveats(grid, grid.alphas, pairs)}"
+    )
+    evidence = [_evidence("The loss of one, less that of another", as_table(pairs)), *tables]
+    return Answer(question, text + " Those strategies are not ranked." * bool(lost), evidence)
 
-    moderate = grid.alphas[-2]
-    means = pd.DataFrame({alpha: {name: grid.at(alpha, name).mean() for name in order} for alpha in grid.alphas})
-    ranks = {alpha: list(means[alpha].dropna().sort_values(ascending=False).index) for alpha in grid.alphas}
-    evidence.append(
-        _evidence(
-            "Ranking by mean",
-            pd.DataFrame({"alpha": [f"{a:g}" for a in ranks], "best first": [" > ".join(r) for r in ranks.values()]}),
-        )
-    )
-    if set(ranks[moderate]) != set(ranks[severe]):
-        return Answer(question, text, evidence)
-    swaps = [(a, b) for a, b in combinations(ranks[moderate], 2) if ranks[severe].index(a) > ranks[severe].index(b)]
+
+def _ranking(grid: Grid, names: list[str]) -> tuple[str, list[Section]]:
+    ranks = {alpha: sorted(names, key=lambda name: -grid.at(alpha, name).mean()) for alpha in grid.alphas}
+    lines = {f"{alpha:g}": " > ".join(rank) for alpha, rank in ranks.items()}
+    tables = [_evidence("Ranking by mean", pd.DataFrame(lines.items(), columns=["alpha", "best first"]))]
+    moderate, severe = both = grid.alphas[-2:]
+    pairs = list(combinations(ranks[moderate], 2))
+    swaps = [(a, b) for a, b in pairs if ranks[severe].index(a) > ranks[severe].index(b)]
     if not swaps:
-        return Answer(question, f"{text} The ranking is the same at alpha {moderate:g} and {severe:g}.", evidence)
-    gaps = family(
-        {f"{a} − {b}, alpha {x:g}": grid.at(x, a) - grid.at(x, b) for a, b in swaps for x in (moderate, severe)}
-    )
-    found = {gap.name for gap in gaps if gap.detected}
-    real = [f"{a} and {b}" for a, b in swaps if all(f"{a} − {b}, alpha {x:g}" in found for x in (moderate, severe))]
-    text += " The ranking is " + ", and ".join(f"{' > '.join(ranks[x])} at alpha {x:g}" for x in (moderate, severe))
-    text += f"; detectably reversed: {', '.join(real)}." if real else ", but no reversal is detectable."
-    return Answer(question, text, [*evidence, _evidence("The pairs that change places", as_table(gaps))])
+        return f"The ranking is the same at alpha {moderate:g} and {severe:g}.", tables
+    tested = family({f"{a} − {b}, alpha {x:g}": grid.at(x, a) - grid.at(x, b) for a, b in pairs for x in both})
+    gaps = {pair: tested[2 * place : 2 * place + 2] for place, pair in enumerate(pairs) if pair in swaps}
+    real = ", ".join(" and ".join(pair) for pair, two in gaps.items() if all(gap.detected for gap in two))
+    orders = ", and ".join(f"{lines[f'{alpha:g}']} at alpha {alpha:g}" for alpha in both)
+    shown, note = [gap for two in gaps.values() for gap in two], "Corrected for all pairs at both alphas."
+    tables.append(_evidence("The pairs that change places", as_table(shown), note))
+    return f"The ranking is {orders}. Detectably reversed: {real or 'none'}.", tables
+
+
+def _detected(comparisons: list[Comparison], sign: int) -> str:
+    return spelled([c for c in comparisons if c.detected and sign * c.mean > 0]) or "none"
 
 
 def _improving(grid: Grid) -> Answer:
     question = "Does any strategy improve on FedAvg, or only steady it?"
     each = family(
         {
-            f"{name} − {REFERENCE}, alpha {alpha:g}": grid.at(alpha, name) - grid.at(alpha, REFERENCE)
+            f"{name}, alpha {alpha:g}": grid.at(alpha, name) - grid.at(alpha, REFERENCE)
             for name in grid.rivals
             for alpha in grid.alphas
         }
@@ -105,24 +118,13 @@ def _improving(grid: Grid) -> Answer:
     # A personalized strategy's curve is of another task.
     shared = [name for name in grid.rivals if name not in grid.personalized]
     jitter = family({name: grid.overall(name, "jitter") - grid.overall(REFERENCE, "jitter") for name in shared})
-    better, steadier = (
-        [c for c in overall if c.detected and c.mean > 0],
-        [c for c in jitter if c.detected and c.mean < 0],
+    means = f"Against {REFERENCE}, over all alphas: {spelled(overall)}. " * bool(overall)
+    text = (
+        f"{means}Detectably better, overall or at one alpha: {_detected([*overall, *each], +1)}. "
+        f"Detectably worse: {_detected([*overall, *each], -1)}."
+        + f" Detectably steadier from round to round: {_detected(jitter, -1)}."
+        * bool(jitter)
     )
-    worse, in_places = [c for c in overall if c.detected and c.mean < 0], [c for c in each if c.detected and c.mean > 0]
-    sentences = []
-    if overall:
-        best = max(overall, key=lambda c: c.mean)
-        none = f"none is detectably better; the best is {spelled([best])}"
-        sentences.append(f"Over all alphas, {f'better: {spelled(better)}' if better else none}.")
-    sentences += [f"Worse: {spelled(worse)}."] * bool(worse)
-    sentences.append(
-        f"Better at one alpha: {spelled(in_places)}." if in_places else "None is detectably better at any one alpha."
-    )
-    if jitter:
-        sentences.append(
-            f"Steadier from round to round: {spelled(steadier)}." if steadier else "None is detectably steadier."
-        )
     spreads = pd.DataFrame(
         {
             "strategy": name,
@@ -137,15 +139,15 @@ def _improving(grid: Grid) -> Answer:
     )
     evidence = [
         _evidence(f"Mean over all alphas, less {REFERENCE}'s", as_table(overall)),
-        _evidence("At each alpha", as_table(each)),
+        _evidence(f"At each alpha, less {REFERENCE}'s", as_table(each)),
         _evidence("Steadiness", spreads, steadiness),
         _evidence(f"Jitter, less {REFERENCE}'s", as_table(jitter, margin=False)),
     ]
-    return Answer(question, " ".join(sentences) + _ONE_SEED * all(c.seeds == 1 for c in each), evidence)
+    return Answer(question, text + _caveats(grid, grid.alphas, each), evidence)
 
 
 def _personalizing(grid: Grid) -> Answer:
-    question = "How does FedPer's shared model compare with its personalized ones?"
+    question = "How do the personalized models compare with the shared one?"
     if not grid.personalized:
         return Answer(question)
     name, fedavg = grid.personalized[0], REFERENCE in grid.strategies
@@ -165,11 +167,11 @@ def _personalizing(grid: Grid) -> Answer:
     compared, sentences = family(gains), []
     finished = [alpha for alpha in grid.alphas if own[alpha].count()]
     for alpha in dict.fromkeys([finished[0], finished[-1]]):
-        gain = [c for c in compared if c.name == f"personalized − {REFERENCE}, alpha {alpha:g}"]
-        versus = f"; against {REFERENCE} on the same rows, {gain[0].points} points: {gain[0].verdict()}" if gain else ""
+        here = [c for c in compared if c.name.endswith(f", alpha {alpha:g}")]
+        told = "; ".join(f"{c.name.partition(',')[0]} {c.points}, {c.verdict()}" for c in here)
         sentences.append(
-            f"At alpha {alpha:g}, {name} scores {grid.at(alpha, name).mean():.3f} with averaged heads and "
-            f"{own[alpha].mean():.3f} personalized{versus}."
+            f"At alpha {alpha:g}, {name} scores {grid.at(alpha, name).mean():.1%} with averaged heads and "
+            f"{own[alpha].mean():.1%} personalized ({told})."
         )
     note = (
         "Each client's test rows have its own mix of classes, which a personal head can exploit. Together they are the "

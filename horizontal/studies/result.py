@@ -74,7 +74,8 @@ class Study(result.Study):
 def _lone_clients(summary: Json) -> Json:
     if "best_client" not in summary:
         return {}
+    own = [client["validation_accuracy"] for client in summary["clients"] if "validation_accuracy" in client]
     return {
-        "own_validation_accuracy": summary["own_validation"]["accuracy"],
+        "own_validation_accuracy": fmean(own),
         "best_client_accuracy": summary["best_client"]["test"]["accuracy"],
     }

@@ -12,7 +12,7 @@ from ...shared.records import Json
 from ...shared.report import Chart, Section
 from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import MARGIN, METHOD, Comparison, as_table, family
-from ...shared.study.result import spread_text
+from ...shared.study.result import by_seed, spread_text
 
 if TYPE_CHECKING:
     from .result import Study
@@ -25,7 +25,7 @@ def overview(study: "Study") -> Overview:
     cells, findings = [["", "rounds", "samples (M)", "MB", "test accuracy"]], []
     for part, criteria in _parts(study).items():
         for name, rows in criteria.items():
-            rounds, samples, sent = (_by_seed(rows, measure).mean() for measure in ("rounds_run", *_PRICES))
+            rounds, samples, sent = (by_seed(rows, measure).mean() for measure in ("rounds_run", *_PRICES))
             price = [f"{rounds:.1f}", f"{samples / 1e6:.2f}", f"{sent / 1e6:,.0f}"] if pd.notna(rounds) else [""] * 3
             cells.append([", ".join(filter(None, [part, name])), *price, spread_text(rows, "test_accuracy")])
         findings += _bargain(part, criteria)
@@ -48,7 +48,7 @@ def sections(study: "Study") -> list[Section]:
 
 def price_chart(criteria: Criteria, price: str, ax: Axes) -> Axes:
     for place, (name, rows) in enumerate(criteria.items()):
-        x, y = _by_seed(rows, price).dropna() / 1e6, _by_seed(rows, "test_accuracy").dropna()
+        x, y = by_seed(rows, price).dropna() / 1e6, by_seed(rows, "test_accuracy").dropna()
         colour, marker = figures.PALETTE[place % len(figures.PALETTE)], figures.MARKERS[place % len(figures.MARKERS)]
         if len(y):
             ax.scatter(x, y, 14, colour, alpha=0.45, linewidths=0)
@@ -66,12 +66,8 @@ def _parts(study: "Study") -> dict[str, Criteria]:
     return parts
 
 
-def _by_seed(rows: list[Json], measure: str) -> "pd.Series[float]":
-    return pd.Series({row["seed"]: row["measures"].get(measure) for row in rows}, dtype=float)
-
-
 def _against_first(criteria: Criteria) -> list[Comparison]:
-    (_, first), *others = ((name, _by_seed(rows, "test_accuracy")) for name, rows in criteria.items())
+    (_, first), *others = ((name, by_seed(rows, "test_accuracy")) for name, rows in criteria.items())
     return family({name: scores - first for name, scores in others})
 
 
@@ -79,7 +75,7 @@ def _bargain(part: str, criteria: Criteria) -> list[str]:
     compared, first = _against_first(criteria), next(iter(criteria))
 
     def share(name: str, price: str) -> float:
-        return float((_by_seed(criteria[name], price) / _by_seed(criteria[first], price)).mean())
+        return float((by_seed(criteria[name], price) / by_seed(criteria[first], price)).mean())
 
     def told(comparison: Comparison) -> str:
         sent = share(comparison.name, "bytes")

@@ -10,7 +10,7 @@ import numpy as np
 from ...datasets.builtin import BUILT_IN
 from ...shared import modules
 from ...shared.memo import Memo
-from ...shared.options import RunOptions
+from ...shared.options import RunOptions, expanded
 from ...shared.records import Json, RunFolder
 from ...shared.stopping import Rule
 from ...shared.study.subject import Effort
@@ -21,6 +21,7 @@ from ..runner import carry_out
 from ..spec import Spec
 from ..user_code import anchored
 from . import EXPLORATION
+from .grid import require_layout
 
 _TYPICAL_ROUNDS = 20  # Of a run that can stop early.
 _TIMED_ROWS = 512
@@ -36,7 +37,7 @@ class HorizontalRuns:
 
     def locate(self, options: Json, folder: Path) -> Json:
         text = {name: value for name, value in options.items() if isinstance(value, str) and value}
-        paths = {n: str(folder / Path(text[n]).expanduser()) for n in ("dataset", "counts", "data_dir") if n in text}
+        paths = {n: str(folder / expanded(text[n])) for n in ("dataset", "counts", "data_dir") if n in text}
         if "dataset" in paths and (text["dataset"] in BUILT_IN or not Path(paths["dataset"]).exists()):
             del paths["dataset"]
         return options | paths | {name: anchored(text[name], folder) for name in ("model", "strategy") if name in text}
@@ -46,6 +47,10 @@ class HorizontalRuns:
         identity = experiment.identity() | {"rounds": spec.rounds, "param": dict(sorted(spec.param.items()))}
         alpha = f"-alpha-{identity['alpha']:g}" if "alpha" in identity else ""
         return f"{experiment.strategy_name}{alpha}-seed-{spec.seed}", identity
+
+    def check(self, analysis: str, cells: list[tuple[str, Json, Spec]]) -> None:
+        if analysis == "course":
+            require_layout(cells)
 
     def effort(self, spec: Spec) -> Effort:
         experiment = Experiment.prepare(spec, self._memo)

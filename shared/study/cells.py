@@ -32,6 +32,10 @@ class Cell:
     seed: int
     choices: list[Choice]
 
+    @property
+    def trials(self) -> list[str]:
+        return [run for choice in self.choices for run in choice.trials]
+
     @classmethod
     def from_json(cls, saved: Json) -> "Cell":
         return cls(saved["part"], saved["labels"], saved["seed"], [Choice(**choice) for choice in saved["choices"]])
@@ -63,7 +67,7 @@ class Planner:
             raise InputError(f"A {subject.kind} run has only test scores, which must not tune it. Use an axis.")
         points = design.points(self._fixed)
         tunings = [self._tuning(point) for point in points]
-        if not self._fixed and (idle := [tuning for tuning in design.tune if tuning not in tunings]):
+        if idle := [t for t in design.tune if t not in tunings and not self._replaced(t)]:
             raise InputError(f"No cell has {listed(idle[0].where)}, as a [[tune]] table asks. Mend its where.")
         size = sum(len(p.seeds) * len(self._grid(t)) for p, t in zip(points, tunings, strict=True))
         if size > MOST_CELLS:
@@ -72,19 +76,27 @@ class Planner:
         if self._problems:
             lines = [f"In the cell {at}: {problem}" if at else problem for problem, at in self._problems.items()]
             raise InputError("\n".join(lines[:_MOST_PROBLEMS]))
+        subject.check(design.analysis, [(c.part, c.labels, self.specs[c.choices[0].run]) for c in cells])
         return cells
 
     def _tuning(self, point: Point) -> Tuning | None:
         defaults = {name: option.default for name, option in self._subject.spec.model_fields.items()}
         known = defaults | point.labels | point.options
         found = [t for t in self._design.tune if all(known.get(key) == value for key, value in t.where.items())]
-        found = [t for t in found if t.grid.keys() - self._fixed.keys()]
+        found = [t for t in found if self._tried(t)]
         if len(found) > 1:
             raise InputError(f"Two [[tune]] tables match the cell {listed(point.labels)}. Join their grids in one.")
-        if found and (own := sorted(found[0].grid.keys() & point.varied - self._fixed.keys())):
+        if found and (own := sorted(self._tried(found[0]) & point.varied)):
             place = listed(point.labels)
             raise InputError(f"The cell {place} sets {own[0]}, which a [[tune]] table would replace. Narrow its where.")
         return found[0] if found else None
+
+    def _tried(self, tuning: Tuning) -> set[str]:
+        """The options that are left for it to choose."""
+        return {key for values in self._grid(tuning) for key in values} - self._fixed.keys()
+
+    def _replaced(self, tuning: Tuning) -> bool:
+        return bool(tuning.where.keys() & self._fixed.keys()) or not self._tried(tuning)
 
     def _grid(self, tuning: Tuning | None) -> list[Json]:
         return [values for _, values in crossed(overridden(tuning.grid if tuning else {}, self._fixed))]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from ..statistics import Difference, corrected_difference, holm
@@ -17,7 +18,7 @@ METHOD = (
 
 @dataclass(frozen=True)
 class Comparison:
-    """With one seed there is a mean and no `test`."""
+    """There is no `test` without a spread: with one seed, or a few that chance gave the same difference."""
 
     name: str
     seeds: int
@@ -40,7 +41,7 @@ class Comparison:
 
     def verdict(self, *, margin: bool = True) -> str:
         if self.test is None:
-            return "one seed: descriptive"
+            return "one seed: descriptive" if self.seeds == 1 else "no spread: descriptive"
         if self.detected:
             return ("higher" if self.mean > 0 else "lower") + ", yet similar" * (margin and self.similar)
         if margin and self.similar:
@@ -51,7 +52,8 @@ class Comparison:
 def family(differences: Mapping[str, "pd.Series[float]"]) -> list[Comparison]:
     """Each series has a difference a seed. A seed that either side lacks is NaN, and is left out."""
     paired = {name: values for name, series in differences.items() if len(values := series.dropna().to_numpy(float))}
-    tests = {name: corrected_difference(values, test_to_train=0) for name, values in paired.items() if len(values) > 1}
+    testable = {name: values for name, values in paired.items() if np.ptp(values) > 1e-12}
+    tests = {name: corrected_difference(values, test_to_train=0) for name, values in testable.items()}
     adjusted = dict(zip(tests, holm([test.p for test in tests.values()]), strict=True)) if tests else {}
     return [
         Comparison(name, len(values), float(values.mean()), tests.get(name), adjusted.get(name, 1.0))

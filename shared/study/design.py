@@ -15,6 +15,8 @@ from ..records import Json
 from ..text import read_text
 
 MOST_CELLS = 10_000
+# These stand beside the axes in a study's tables.
+_COLUMNS = ("part", "seed", "seeds", "round", "status", "tuned", "message", "run", "labels", "measures")
 
 
 def flat(table: Mapping[str, Any]) -> Json:
@@ -33,6 +35,10 @@ def _option_name(key: str) -> str:
 
 def _lists(table: Json) -> Json:
     for name, values in table.items():
+        if name in _COLUMNS:
+            raise ValueError(
+                f"cannot be called {name}" + ". List them as seeds = [0, 1], at the top" * ("seed" in name)
+            )
         if not isinstance(values, list) or not values:
             raise ValueError(f"must give {name} a list of values")
     return table
@@ -63,7 +69,7 @@ class Tuning(_Table):
     """A cell that matches `where` takes the best values of `grid`, as tried with the options in `at`."""
 
     where: Values = Field(default_factory=dict)
-    grid: Axes
+    grid: Axes = Field(min_length=1)
     at: Values = Field(default_factory=dict)
     seeds: Seeds = Field(default_factory=lambda: [100])
 
@@ -116,7 +122,22 @@ class Design(Part):
 
 
 def overridden(axes: Json, fixed: Json) -> Json:
-    return {axis: [fixed[axis]] if axis in fixed else values for axis, values in axes.items()}
+    """An override takes the place of an axis of its name. On any other it would leave the labels untrue."""
+    axes = {axis: [fixed[axis]] if axis in fixed else values for axis, values in axes.items()}
+    for key, axis in _setters(axes).items():
+        if key in fixed and key != axis:
+            raise InputError(f"The axis {axis} sets {key}, so that cannot be overridden. Change the study file.")
+    return axes
+
+
+def _setters(axes: Json) -> dict[str, str]:
+    """The axis that sets each option."""
+    setters: dict[str, str] = {}
+    for axis, values in axes.items():
+        for key in (key for value in values for key in _step(axis, value)[1]):
+            if setters.setdefault(key, axis) != axis:
+                raise InputError(f"The axes {setters[key]} and {axis} both set {key}. Leave it to one.")
+    return setters
 
 
 def crossed(axes: Json) -> Iterator[tuple[Json, Json]]:

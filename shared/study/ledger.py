@@ -39,11 +39,11 @@ class Ledger:
         return fmean(self.outcome(run)["validation"]["accuracy"] for run in choice.trials)
 
     def untuned(self, cell: Cell) -> bool:
-        return any(self.status(run) == "unfinished" for choice in cell.choices for run in choice.trials)
+        return any(self.status(run) == "unfinished" for run in cell.trials)
 
     def chosen(self, cell: Cell) -> Choice | None:
         """The first of the best choices, once all trials have ended and one choice has a score."""
-        if not cell.choices[0].trials:
+        if not cell.trials:
             return cell.choices[0]
         if self.untuned(cell):
             return None

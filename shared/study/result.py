@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
@@ -30,12 +31,17 @@ class Study(Result):
 
     headline: ClassVar[tuple[str, ...]]
 
+    def __init__(self, folder: str | Path, unwritten: Json | None = None) -> None:
+        """A dry run passes the manifest that it would have written."""
+        self._unwritten = unwritten
+        super().__init__(folder)
+
     @abstractmethod
     def measures(self, summary: Json) -> Json:
         """The numbers of a finished run that go into the tables."""
 
     def _read_summary(self) -> Json:
-        self.manifest = self._files.manifest(self.kind)
+        self.manifest = self._unwritten or self._files.manifest(self.kind)
         self.ledger = Ledger(self._files)
         self.cells = [Cell.from_json(cell) for cell in self.manifest["cells"]]
         rows = [self._row(cell) for cell in self.cells]
@@ -80,7 +86,7 @@ class Study(Result):
         """A row for each value tried, with its validation accuracy and whether it was chosen."""
         grids: dict[tuple[str, ...], list[Cell]] = {}
         for cell in self.cells:
-            if trials := tuple(run for choice in cell.choices for run in choice.trials):
+            if trials := tuple(cell.trials):
                 grids.setdefault(trials, []).append(cell)
         rows = [
             {
@@ -171,6 +177,11 @@ class Study(Result):
             "message": outcome.get("message", ""),
             "run": choice.run if choice else "",
         }
+
+
+def by_seed(rows: list[Json], measure: str) -> "pd.Series[float]":
+    """With NaN where there is no result."""
+    return pd.Series({row["seed"]: row["measures"].get(measure) for row in rows}, dtype=float)
 
 
 def spread_text(rows: list[Json], measure: str, *, percent: bool = False) -> str:

@@ -29,6 +29,9 @@ class Subject(Protocol):
     def identify(self, spec: Any) -> tuple[str, Json]:
         """Check all that a run needs. Returns a label, and what makes two runs the same."""
 
+    def check(self, analysis: str, cells: list[tuple[str, Json, Any]]) -> None:
+        """Refuse cells, each a part, labels and a spec, that the analysis would misread."""
+
     def effort(self, spec: Any) -> Effort:
         """Measured on a few steps."""
 

@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from flwr.server.strategy import FedAvg
@@ -9,6 +10,8 @@ from scipy.stats import ttest_rel
 
 from flkit import horizontal, vertical
 from flkit.horizontal import FlkitError, InputError, studies
+from flkit.horizontal.studies import questions
+from flkit.horizontal.studies.grid import Grid
 from flkit.shared.study.comparisons import family
 from flkit.shared.study.design import Design
 
@@ -37,14 +40,19 @@ def test_cells_are_the_runs_that_they_name_and_a_shared_one_is_computed_once(run
 
 
 def test_a_study_can_be_added_to_but_not_replaced():
-    first = study(BASE + "seeds = [0]")
-    before, second = stamps(first), study(BASE + "seeds = [0, 1]")
-    assert second.folder == first.folder
-    assert before.items() < stamps(second).items()
+    before = stamps(study(BASE + "seeds = [0]", out="s"))
+    assert study(BASE + "seeds = [0, 7]", out="s", dry_run=True).runs["status"].tolist() == ["finished", "unfinished"]
+    assert before.items() < stamps(study(BASE + "seeds = [0, 1]", out="s")).items()
     with pytest.raises(InputError, match="holds another study"):
-        study(BASE + "seeds = [0, 2]", out=first.folder)
-    assert study(BASE + "seeds = [0, 2]").folder != first.folder
-    assert len(horizontal.load_study(first.folder).runs) == 2
+        study(BASE + "seeds = [0, 2]", out="s")
+    assert len(horizontal.load_study("s").runs) == 2
+
+
+def test_an_edited_file_gets_its_own_folder_and_the_runs_that_it_shares():
+    first, second = study(BASE + "seeds = [0, 1]"), study(BASE + "seeds = [0, 2]")
+    assert first.folder != second.folder
+    assert len(stamps(first).items() & stamps(second).items()) == 1
+    assert study(BASE + "seeds = [0, 1]").folder == first.folder
 
 
 class Fragile(FedAvg):
@@ -94,10 +102,27 @@ def test_tuning_takes_the_best_value_on_validation_and_passes_over_divergence():
 
 
 def test_a_flag_takes_the_place_of_an_axis_or_a_grid():
-    result = study(TUNED, lr=0.02, alpha=3, seed=7)
+    result = study(TUNED, lr=0.02, alpha="3", seed=7)
     specs = [result.open(name).summary["spec"] for name in result.runs["run"]]
     assert [(spec["lr"], spec["alpha"], spec["seed"]) for spec in specs] == [(0.02, 3, 7)] * 2
     assert result.tuning.empty
+    assert result.runs["alpha"].tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (BASE + "axes.pace = [{ lr = 0.1 }, { lr = 0.2 }]", {"lr": 0.3}, "cannot be overridden"),
+        (TUNED.replace("lr = [1e-6, 1e9, 0.01]", "pace = [{ lr = 0.1 }]"), {"lr": 0.3}, "cannot be overridden"),
+        (TUNED.replace('where.strategy = "fedprox"', 'where.strategy = "fedprx"'), {"rounds": 1}, "No cell has"),
+        (studies.BUILT_IN["course"].read_text(), {"dataset": "digits", "strategy": "fedavg"}, "course analysis needs"),
+        (studies.BUILT_IN["course"].read_text(), {"dataset": "digits", "partition": "iid"}, "course analysis needs"),
+    ],
+    ids=["axis", "grid", "where", "baselines", "alpha"],
+)
+def test_a_flag_that_would_make_a_label_untrue_is_refused(text, flags, message):
+    with pytest.raises(InputError, match=message):
+        study(text, **flags)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +135,7 @@ def test_a_flag_takes_the_place_of_an_axis_or_a_grid():
         (BASE + "axes.alpha = [1, 1.0]", "has 1 twice"),
         (BASE + "axes.alpha = 1", "must give alpha a list"),
         (BASE + "axes.seed = [0, 1]", r"seeds = \[0, 1\]"),
+        (BASE + "axes = { lr = [0.1], pace = [{ lr = 0.2 }] }", "both set lr"),
         (BASE + "seeds = [1, 1]", "each once"),
         (BASE + "axis.alpha = [1]", 'Did you mean "axes"'),
         (BASE + "axes.alpha = [1", "not valid TOML"),
@@ -142,6 +168,7 @@ def test_built_in_studies_are_valid_and_report_before_any_run(name, quick, capsy
     result = horizontal.study(name, dataset="digits", quick=quick, dry_run=True)
     assert set(result.runs["status"]) == {"unfinished"}
     assert " are to do: about " in capsys.readouterr().err
+    assert not Path("runs").exists()
     result.write_report()
     assert ("quick version" in (result.folder / "report.html").read_text()) == quick
 
@@ -177,6 +204,36 @@ def test_the_course_report_answers_from_its_numbers_also_when_half_finished():
     assert "unfinished" in (result.folder / "report.html").read_text()
 
 
+def answers(scores):
+    """From each strategy's test accuracy at alpha 1000, 1 and 0.1, a seed; None has diverged."""
+    cells = {
+        (alpha, name): [
+            {"seed": seed, "status": "finished" if score else "diverged", "measures": {"test_accuracy": score}}
+            for seed, score in enumerate(seeds)
+        ]
+        for name, by_alpha in scores.items()
+        for alpha, seeds in zip((1000, 1, 0.1), by_alpha, strict=True)
+    }
+    return [answer.text for answer in questions.answers(None, Grid([1000, 1, 0.1], list(scores), cells))]
+
+
+def test_the_questions_find_what_is_there_and_do_not_rank_a_diverging_strategy():
+    noise = np.array([0.0001, -0.0001, 0])
+    fedavg, robust = [[level] * 3 for level in (0.9, 0.88, 0.7)], [level + noise for level in (0.9, 0.86, 0.85)]
+    robust[0] = 0.9 - noise
+    alike, degrading, improving, *_ = answers({"fedavg": fedavg, "robust": robust})
+    assert alike.startswith("Yes.")
+    assert "robust loses least; in points: robust 5.0, fedavg 20.0. Detectably larger losses: fedavg" in degrading
+    assert "Detectably reversed: fedavg and robust." in degrading
+    assert "at one alpha: robust +4.33" in improving
+    assert "Detectably worse: robust, alpha 1 -2.00" in improving
+    lucky = [0.95 + noise, 0.95 + noise, [0.95, None, None]]
+    alike, degrading, *_ = answers({"fedavg": fedavg, "robust": robust, "lucky": lucky})
+    assert alike.startswith("No.")
+    assert "robust loses least" in degrading
+    assert "missing for lucky (diverged)" in degrading
+
+
 def test_the_stopping_report_prices_each_criterion():
     criteria = 'axes.criterion = [{ label = "never" }, { label = "brief", local_steps = 1 }]'
     result = study(f'analysis = "stopping"\nseeds = [0, 1]\n{BASE}{criteria}', report=True)
@@ -193,6 +250,7 @@ def test_the_stopping_report_prices_each_criterion():
         ([0.02, -0.02, 0], 0, "no detectable difference"),
         ([0.02, 0.03, 0.04], 0, "higher"),
         ([0.02, 0.03, 0.04], 3, "no detectable difference after correction"),
+        ([0.002, 0.002], 0, "no spread: descriptive"),
         ([0.5, None], 0, "one seed: descriptive"),
     ],
 )

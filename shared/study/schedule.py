@@ -1,0 +1,142 @@
+"""Keeping a run of a study going on each core, until all have ended."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from ..errors import DivergedError, FlkitError, describe
+from ..options import RunOptions
+from ..progress import Display, clock
+from ..records import SUMMARY, RunFolder
+from ..workers import Crew, available_cores
+from .cells import Cell
+from .ledger import FAILURE, TIMING, Ledger
+from .options import StudyOptions
+from .subject import Effort, Subject
+
+_DIED = "Its process died, most likely for lack of memory. Run the study again to retry it, with fewer --workers."
+
+
+@dataclass
+class Schedule:
+    subject: Subject
+    options: StudyOptions
+    cells: list[Cell]
+    specs: dict[str, RunOptions]
+    folder: RunFolder
+
+    def __post_init__(self) -> None:
+        self.ledger, self.cores = Ledger(self.folder), self.options.workers or available_cores()
+        self.display, self.efforts = Display(self.options.progress), dict[str, Effort]()
+        self.trials = dict.fromkeys(run for cell in self.cells for run in cell.trials)
+
+    def announce(self) -> bool:
+        """Say how long the work will take, and return whether there is any."""
+        foreseen = self._foreseen()
+        waiting = [run for run in foreseen if self.ledger.status(run) in ("unfinished", "failed")]
+        seconds = sum(self._remaining(run, self._spent(run)) for run in waiting) / self.cores
+        guess = " Those that can stop early may take more or less." * any(self._effort(r).guessed for r in waiting)
+        if waiting:
+            self.display.say(
+                f"{len(self.cells)} cells need {len(foreseen)} runs, of which {len(waiting)} are to do: "
+                f"about {clock(seconds)} with {self.cores} workers.{guess}"
+            )
+        return bool(waiting)
+
+    def carry_out(self) -> None:
+        for run in self.specs:
+            self.ledger.files(run).remove(FAILURE)  # A failure may pass, unlike divergence.
+        if self.announce():
+            self.folder.remove(SUMMARY)
+            self._drive(self.display)
+
+    def _foreseen(self) -> list[str]:
+        """The trials and each cell's run. Until a cell is tuned, its first choice stands in."""
+        cells = [cell for cell in self.cells if self.ledger.chosen(cell) or self.ledger.untuned(cell)]
+        return list(self.trials | dict.fromkeys((self.ledger.chosen(cell) or cell.choices[0]).run for cell in cells))
+
+    def _ready(self, started: set[str]) -> deque[str]:
+        """Trials first, since others wait for them. Then the longest, so that the cores finish together."""
+        runs = self.trials | dict.fromkeys(choice.run for cell in self.cells if (choice := self.ledger.chosen(cell)))
+        ready = [run for run in runs if run not in started and self.ledger.status(run) == "unfinished"]
+        return deque(sorted(ready, key=lambda r: (r not in self.trials, -self._remaining(r, 0))))
+
+    def _drive(self, display: Display) -> None:
+        started: set[str] = set()
+        queue, foreseen = deque[str](), self._foreseen()
+        left = {run for run in foreseen if self.ledger.status(run) == "unfinished"}
+        last_wave, resumed = len(left) % self.cores, {run: self._spent(run) for run in left}
+        done = 0.0
+        with Crew() as crew, display.drawn(), self._timed() as note_time:
+            while True:
+                if not queue:
+                    queue, foreseen = self._ready(started), self._foreseen()
+                    left = {run for run in foreseen if self.ledger.status(run) == "unfinished"} | crew.names
+                while queue and len(crew.names) < self.cores:
+                    # The last few runs share out the cores that would stand idle.
+                    self._start(crew, queue[0], self.cores // last_wave if len(left - started) <= last_wave else 1)
+                    started.add(queue.popleft())
+                if not crew.names:
+                    return
+                ended = crew.wait(seconds=0.5)
+                for run in ended:
+                    if self.ledger.status(run) == "unfinished":
+                        _fail(self.ledger.files(run), _DIED)
+                    done, left = done + self._spent(run) - resumed.get(run, 0), left - {run}
+                    note_time()
+                going = {run: self._spent(run) for run in crew.names}
+                ahead = sum(self._remaining(run, going.get(run, resumed.get(run, 0))) for run in left)
+                note = "; ".join(f"{run} {self.ledger.status(run)}" for run in ended)
+                behind = done + sum(spent - resumed.get(run, 0) for run, spent in going.items())
+                display.update(f"run {len(foreseen) - len(left)}/{len(foreseen)}", behind, ahead, note or None)
+                for run in ended:
+                    if message := self.ledger.outcome(run).get("message"):
+                        display.say(f"{run}: {message}")
+
+    def _start(self, crew: Crew, run: str, workers: int) -> None:
+        files = self.ledger.files(run)
+        quiet = {"out": files.path, "workers": workers, "report": False, "progress": False}
+        crew.start(run, partial(_attempt, self.subject, self.specs[run].model_copy(update=quiet), files))
+
+    def _effort(self, run: str) -> Effort:
+        if run not in self.efforts:
+            self.efforts[run] = self.subject.effort(self.specs[run])
+        return self.efforts[run]
+
+    def _spent(self, run: str) -> float:
+        return len(list(self.ledger.files(run).path.glob("records/[0-9]*.json"))) * self._effort(run).seconds
+
+    def _remaining(self, run: str, spent: float) -> float:
+        effort = self._effort(run)
+        return max(effort.records * effort.seconds - spent, effort.seconds)
+
+    @contextmanager
+    def _timed(self) -> Iterator[Callable[[], None]]:
+        """Adds up the time of all the commands that worked on the study."""
+        before = self.folder.read_json(TIMING)["seconds"] if self.folder.has(TIMING) else 0
+        began = time.perf_counter()
+
+        def note_time() -> None:
+            self.folder.write_json(TIMING, {"seconds": before + time.perf_counter() - began, "workers": self.cores})
+
+        try:
+            yield note_time
+        finally:
+            note_time()
+
+
+def _attempt(subject: Subject, spec: RunOptions, files: RunFolder) -> None:
+    """In a process of its own, which leaves its outcome in the run's folder."""
+    try:
+        subject.execute(spec)
+    except DivergedError as error:
+        files.write_json(SUMMARY, {"status": "diverged", "message": str(error)})
+    except Exception as error:
+        _fail(files, str(error) if isinstance(error, FlkitError) else describe(error))
+
+
+def _fail(files: RunFolder, message: str) -> None:
+    files.write_json(FAILURE, {"status": "failed", "message": message})
