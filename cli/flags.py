@@ -11,6 +11,8 @@ from pydantic.fields import FieldInfo
 from ..shared.errors import InputError
 from ..shared.options import Options, RunOptions, flag
 
+_PAIR = "KEY=VALUE"
+
 
 def signature(
     spec: type[Options], panels: dict[str, str], first: Sequence[inspect.Parameter] = (), skip: Collection[str] = ()
@@ -44,9 +46,10 @@ def switch(name: str, text: str) -> inspect.Parameter:
     return _keyword(name, bool, typer.Option(False, flag(name), help=text))
 
 
-def given(values: dict[str, Any]) -> dict[str, Any]:
+def given(values: dict[str, Any], signature: inspect.Signature) -> dict[str, Any]:
     """The spec's input, with each repeated KEY=VALUE flag as a dictionary."""
-    return {name: _pairs(name, value) if isinstance(value, list) else value for name, value in values.items()}
+    pairs = {name for name, parameter in signature.parameters.items() if parameter.default.metavar == _PAIR}
+    return {name: _pairs(name, value) if name in pairs and value else value for name, value in values.items()}
 
 
 def _parameter(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
@@ -56,7 +59,9 @@ def _parameter(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     if kind is bool:
         annotation, flags, metavar = bool | None, f"{flags}/--no-{name}" if field.default else flags, None
     elif get_origin(kind) is dict:
-        annotation, metavar = list[str] | None, "KEY=VALUE"
+        annotation, metavar = list[str] | None, _PAIR
+    elif get_origin(kind) is list:
+        annotation, metavar = list[str] | None, "TEXT"
     elif get_origin(kind) is Literal:
         metavar, text = "NAME", f"{text} One of {', '.join(get_args(kind))}."
     if not field.default_factory and field.default is not None and kind is not bool:

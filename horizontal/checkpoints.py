@@ -5,6 +5,7 @@ from dataclasses import astuple
 import numpy as np
 
 from ..shared.errors import InputError
+from ..shared.metrics import SCORES
 from ..shared.records import RunFolder
 from ..shared.stopping import Watch
 from .client import Client
@@ -40,6 +41,8 @@ def restore_checkpoint(folder: RunFolder, clients: list[Client]) -> State:
         weights=saved.get("weights", {}),
         kept=saved.get("kept", {}),
         moments=saved.get("moments", {}),
+        census=saved["census"],
+        score={name: float(saved["score"][name]) for name in SCORES},
         watches=tuple(map(_watch, saved["watches"].tolist())),
     )
 

@@ -30,6 +30,8 @@ class Client:
             return Failure(task.client, outcome.reason)
         if isinstance(task, Evaluate):
             return Reply(task.client, outcome.tally)
+        if not outcome.tally.sound:  # Nothing of it is remembered, or the client would fail for ever after.
+            return Failure(task.client, "Its loss or its weights blew up.", blew_up=True)
         self.memory["personal"] = {name: outcome.weights[name] for name in self._recall("personal")}
         self.memory["optimizer"] = outcome.optimizer_state
         shared, size = {name: outcome.weights[name] for name in task.weights}, len(self.rows["train"])

@@ -5,26 +5,38 @@ from statistics import fmean
 from ..datasets import skew
 from ..shared import arrays, modules
 from ..shared.arrays import Weights
+from ..shared.errors import FlkitError
 from ..shared.metrics import Scores, Tally, pooled
 from ..shared.records import SUMMARY, Json, RunFolder, record_name
+from .engines.observer import Observer
 from .experiment import Experiment
 from .result import MODEL, PERSONAL
 from .rounds import RoundLoop, State
+from .spec import Spec
 
 
-def conclude(experiment: Experiment, loop: RoundLoop, state: State, folder: RunFolder) -> None:
+def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state: State, folder: RunFolder) -> None:
     spec, manifest = experiment.spec, folder.manifest()
     records = [folder.read_json(record_name(round_)) for round_ in range(state.round + 1)]
     history = [record["round"] for record in records]
-    own_test = loop.score_kept(state, "test")
+    if not state.aggregations:
+        why = next(
+            (f" Client {f['client']} failed. {f['reason']}" for row in history for f in row.get("failures", [])), ""
+        )
+        raise FlkitError(
+            f"None of the {state.round} rounds had its quorum of {spec.fewest_updates}, so there is no model.{why}"
+        )
+    own_test = observer.score_kept(state.kept, "test")
     kept = [client.memory.get("kept", {}) for client in experiment.clients]
     sizes = [len(client.rows["train"]) for client in experiment.clients]
     clients = [
         {"client": number, "train_rows": size, "test_rows": tally.rows, **tally.scores("test_")}
         for number, (size, tally) in enumerate(zip(sizes, own_test, strict=True))
     ]
+    for client in clients if spec.shapley else []:
+        client["shapley"] = sum(row["shapley"][client["client"]] for row in history if "shapley" in row)
     if spec.strategy == "local":
-        scores = _local_scores(loop, state, own_test, clients)
+        scores = _local_scores(spec, observer, state, own_test, clients)
         model = kept[scores["best_client"]["client"]]
     else:
         model = state.kept | arrays.weighted_mean(kept, sizes)
@@ -71,15 +83,17 @@ def _diagnostics(test: Tally) -> Json:
     return {"confusion": test.confusion.tolist(), "confidence": test.confidence_summary()}
 
 
-def _local_scores(loop: RoundLoop, state: State, own_test: list[Tally], clients: list[Json]) -> Json:
+def _local_scores(spec: Spec, observer: Observer, state: State, own_test: list[Tally], clients: list[Json]) -> Json:
     """Scored on everyone's rows, since a client with one class is perfect on its own. Adds to the `clients` rows."""
-    own, validation, test = (loop.score_kept(state, s) for s in ("validation", "common validation", "common test"))
+    own, validation, test = (
+        observer.score_kept(state.kept, s) for s in ("validation", "common validation", "common test")
+    )
     for row, *tallies in zip(clients, own, validation, test, strict=True):
         names = ("validation_accuracy", "common_validation_accuracy", "common_test_accuracy")
         row |= {name: tally.accuracy for name, tally in zip(names, tallies, strict=True) if tally.rows}
     best = max(range(len(validation)), key=lambda client: validation[client].accuracy)
     return {
-        "best_round": state.watches[best].selected(loop.spec.select),
+        "best_round": state.watches[best].selected(spec.select),
         "validation": _mean_scores(validation),
         "test": _mean_scores(test),
         "own_test": pooled(own_test).scores(),

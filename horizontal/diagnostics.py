@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from ..shared import figures
 from ..shared.arrays import Array
 from ..shared.errors import InputError, suggest
+from ..shared.metrics import SCORES
 from ..shared.records import Json
 from ..shared.report import Chart, Section
 
 if TYPE_CHECKING:
     from .result import Run
 
-_METRICS = ("accuracy", "macro_f1", "loss")
 _SPLITS = {"validation": "validation", "train": "training"}
 _LEVEL = 1.02  # A loss within this factor of its lowest has not risen.
 
@@ -54,8 +54,8 @@ def comments(run: "Run") -> str:
 
 
 def learning_curves(run: "Run", metric: str, ax: Axes) -> Axes:
-    if metric not in _METRICS:
-        raise InputError(f'There is no metric "{metric}". {suggest(metric, _METRICS)}')
+    if metric not in SCORES:
+        raise InputError(f'There is no metric "{metric}". {suggest(metric, SCORES)}')
     table = _rounds(run)[[f"validation_{metric}", f"train_{metric}"]]
     ax.axvline(run.summary["best_round"], color="grey", linestyle=":", label="reported round")
     return figures.curves(table.set_axis(["validation", "training"], axis=1), ax, ylabel=metric.replace("_", " "))
@@ -94,17 +94,17 @@ def _rounds(run: "Run") -> pd.DataFrame:
 
 
 def _fit(rounds: pd.DataFrame) -> str:
-    rounds = rounds.loc[1:].dropna(subset="validation_loss")
+    rounds = rounds.loc[1:].dropna(subset=["validation_loss", "train_loss"])
     if len(rounds) < 2:
         return "There are too few validation scores to judge the fit."
     losses, last, lowest = rounds["validation_loss"], rounds.iloc[-1], rounds["validation_loss"].idxmin()
     ending = f"It ends at {last['train_accuracy']:.3f} in training and {last['validation_accuracy']:.3f} in validation."
     if lowest == rounds.index[-1]:
         return f"Validation loss was still falling in the last round, so it is if anything underfitted. {ending}"
-    rise = losses.iloc[-1] / max(losses.min(), 1e-12)
+    rise = losses.iloc[-2:].min() / max(losses.min(), 1e-12)  # One bad round is noise.
     if rise > _LEVEL and last["train_loss"] < min(rounds["train_loss"].loc[:lowest].iloc[-1], losses.min()):
         return (
-            f"Validation loss was lowest in round {lowest}, and has since risen by {rise - 1:.0%} while training loss "
+            f"Validation loss was lowest in round {lowest}, and has since risen by {rise - 1:.0%} or more while training loss "
             f"fell below it, which points to overfitting. {ending}"
         )
     return f"Validation loss was lowest in round {lowest}, with no clear sign of overfitting after it. {ending}"

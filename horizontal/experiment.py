@@ -18,6 +18,7 @@ from ..shared.records import Json
 from ..shared.training import Samples
 from . import models
 from .architectures import ARCHITECTURES
+from .attendance import Attendance
 from .client import Client
 from .spec import Spec
 from .strategies import Strategy, make_strategy
@@ -43,6 +44,7 @@ class Experiment:
     shared_weights: Weights
     strategy: Strategy
     clients: list[Client]
+    attendance: Attendance
 
     @classmethod
     def prepare(cls, spec: Spec, memo: Memo | None = None) -> "Experiment":
@@ -67,7 +69,9 @@ class Experiment:
         # Only a simulation can score one client's model on everyone's rows.
         common = {f"common {split}": data.rows[split] for split in ("validation", "test")}
         clients = [Client(rows | common, {"personal": personal}) for rows in dealt.rows]
-        return cls(spec, data, samples, dealt.counts, network, shared, strategy, clients)
+        return cls(
+            spec, data, samples, dealt.counts, network, shared, strategy, clients, Attendance.of(spec, len(clients))
+        )
 
     @property
     def model(self) -> nn.Module:

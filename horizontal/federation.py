@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ..shared.arrays import Weights
+from ..shared.errors import FlkitError
 from ..shared.metrics import Tally
 from ..shared.training import Recipe
 
@@ -54,6 +55,10 @@ class Reply:
 class Failure:
     client: int
     reason: str
+    blew_up: bool = False
+
+    def error(self) -> FlkitError:
+        return FlkitError(f"Client {self.client} failed. {self.reason}")
 
 
 Task = Train | Evaluate | Keep
@@ -65,3 +70,9 @@ class Federation(Protocol):
 
     def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
         """A reply or a failure for each task that has an answer, in any order. `Keep` has none."""
+
+
+def answers(federation: Federation, tasks: Sequence[Task]) -> tuple[list[Reply], list[Failure]]:
+    """In the clients' order, so that sums do not depend on who answered first."""
+    ordered = sorted(federation.exchange(tasks), key=lambda answer: answer.client)
+    return [a for a in ordered if isinstance(a, Reply)], [a for a in ordered if isinstance(a, Failure)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -10,6 +10,7 @@ import numpy as np
 from flwr.common import Code, FitRes, Parameters, Status, ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server import strategy as flower
 from flwr.server.client_proxy import ClientProxy
+from threadpoolctl import ThreadpoolController
 
 from ..shared.arrays import Weights, cast_like
 from .federation import Reply
@@ -20,6 +21,7 @@ ServerRule = Callable[[Weights, Moments, list[Reply], int], tuple[Weights, Momen
 
 # Where Flower's server optimizers keep what they carry from round to round.
 _MOMENTS = ("momentum_vector", "m_t", "v_t")
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ def merge(rule: flower.Strategy, weights: Weights, replies: list[Reply], number:
     for reply in replies:
         update = as_parameters({name: reply.weights[name] for name in weights})
         results.append((proxy(reply.client), FitRes(Status(Code.OK, ""), update, reply.size, {**reply.tally.scores()})))
-    merged, _ = rule.aggregate_fit(number, results, [])
+    # BLAS's threads would spin against the other workers, and make Krum's sums depend on the number of cores.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        merged, _ = rule.aggregate_fit(number, results, [])
     return weights if merged is None else _like(weights, parameters_to_ndarrays(merged))
 
 

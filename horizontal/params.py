@@ -70,7 +70,7 @@ _ADAPTIVE = "Reddi et al., Adaptive Federated Optimization, ICLR 2021"
 _ROBUST = "Yin et al., Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates, ICML 2018"
 _RATE = "eta, the server's learning rate; tau, which damps it"
 
-# A strategy's place here gives it its colour, so add new ones at the end.
+# A strategy's place here gives it its colour, so add new ones at the end, and a colour in studies/figures.py.
 STRATEGIES = {
     "fedavg": About(
         None,

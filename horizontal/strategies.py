@@ -89,13 +89,11 @@ def _built_in(spec: Spec, descent: Descent, all_rows: int) -> ServerRule:
         return Scaffold(spec.param["eta"], all_rows)
     if spec.strategy == "fednova":
         return FedNova(descent)
-    if spec.strategy == "krum":
-        cohort, malicious = spec.cohort_size(spec.clients), spec.param["malicious"]
-        if cohort < (fewest := max(2 * malicious + 3, spec.param["keep"])):
-            raise InputError(
-                f"krum needs {fewest} clients in a round, and has {cohort}: at least 2 × malicious + 3, and as many "
-                "as it keeps. Raise --clients or --fraction, or lower --param malicious or keep."
-            )
+    if spec.strategy == "krum" and spec.clients < spec.fewest_updates:
+        raise InputError(
+            f"krum needs {spec.fewest_updates} clients in a round, and has {spec.clients}: at least 2 × malicious + 3, "
+            "and as many as it keeps. Raise --clients, or lower --param malicious or keep."
+        )
     if spec.strategy == "trimmed-mean" and spec.param["beta"] and (cohort := spec.cohort_size(spec.clients)) > 2:
         # Flower rounds down, which among few clients would trim nothing.
         return flower_rule("trimmed-mean", {"beta": max(spec.param["beta"], 1.01 / cohort)})

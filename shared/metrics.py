@@ -8,7 +8,10 @@ import numpy as np
 from .arrays import Array
 
 Scores = dict[str, float]
+SCORES = ("accuracy", "macro_f1", "loss")
 CONFIDENCE_BINS = 20
+# Guessing among 1,000 classes costs 7, so a finite loss beyond this is no less a blow-up than NaN.
+_EXPLODED_LOSS = 1e5
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Tally:
 
     @property
     def rows(self) -> int:
-        return int(self.confusion.sum())
+        return round(float(self.confusion.sum()))
 
     @property
     def accuracy(self) -> float:
@@ -53,6 +56,10 @@ class Tally:
         return self.total_loss / self.rows
 
     @property
+    def sound(self) -> bool:
+        return not self.rows or self.loss < _EXPLODED_LOSS
+
+    @property
     def macro_f1(self) -> float:
         """The mean F1 of the classes that occur, as a label or as a prediction."""
         mentions = self.confusion.sum(axis=0) + self.confusion.sum(axis=1)
@@ -60,7 +67,7 @@ class Tally:
 
     def scores(self, prefix: str = "") -> Scores:
         """Accuracy, macro F1 and loss; nothing where there are no rows."""
-        names = ("accuracy", "macro_f1", "loss") if self.rows else ()
+        names = SCORES if self.rows else ()
         return {prefix + name: getattr(self, name) for name in names}
 
 

@@ -56,13 +56,15 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
-def progress_bar(unit: str, *, total: int, done: int, show: bool) -> Iterator[Callable[[str], None]]:
-    """Yields a function to call with a short note after each step."""
+def progress_bar(unit: str, *, total: int, done: int, show: bool) -> Iterator[Callable[..., None]]:
+    """Yields a function to call with a short note after each step, and any lines that should stay on the screen."""
     display, steps = Display(show), iter(range(done + 1, total + 1))
     if done:
         display.say(f"Resuming after {unit} {done}.")
 
-    def step(note: str) -> None:
+    def step(note: str, *news: str) -> None:
+        for line in news:
+            display.say(line)
         number = next(steps)
         display.update(f"{unit} {number}/{total}", number - done, total - number, note)
 

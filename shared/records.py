@@ -146,9 +146,9 @@ def claim(out: Path | None, *, kind: str, label: str, identity: Json, details: J
 def _require_same(folder: RunFolder, manifest: Json, here: Json) -> None:
     there = manifest["identity"]
     changes = [
-        f"{key} is {there.get(key)} there and {value} here"
-        for key, value in here.items()
-        if json.dumps(there.get(key)) != json.dumps(value)
+        f"{key} is {there.get(key, 'not set')} there and {here.get(key, 'not set')} here"
+        for key in here | there
+        if json.dumps(there.get(key)) != json.dumps(here.get(key))
     ]
     if changes and manifest["format"] < FORMAT:
         raise InputError(f"{folder.path} is from an older flkit: it opens, but cannot go on. Choose another --out.")

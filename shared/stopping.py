@@ -41,6 +41,10 @@ class Watch:
             watch = replace(watch, best_score=score, best_round=round_)
         return watch
 
+    def skipping(self) -> "Watch":
+        """A round in which nothing could be learnt takes no patience."""
+        return replace(self, progress_round=self.progress_round + 1)
+
     def reason(self, rule: Rule) -> str | None:
         """The part of the rule that says stop, if one does."""
         if rule.threshold is not None and _exceeds(self.fall, rule.threshold):

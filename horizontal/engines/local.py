@@ -1,6 +1,6 @@
 """A federation simulated on this machine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...shared.training import Execute
@@ -12,9 +12,10 @@ from ..federation import Failure, Keep, Reply, Task
 class LocalFederation:
     clients: list[Client]
     execute: Execute
+    attendance: Callable[[int], list[int]]
 
     def present(self, round_: int) -> list[int]:
-        return list(range(len(self.clients)))
+        return self.attendance(round_)
 
     def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
         for task in tasks:

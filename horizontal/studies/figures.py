@@ -15,7 +15,8 @@ from ..params import STRATEGIES
 if TYPE_CHECKING:
     from .result import Study
 
-_COLOURS = {name: figures.PALETTE[place % len(figures.PALETTE)] for place, name in enumerate(STRATEGIES)}
+# Three more from the same two schemes, so that no two strategies share one.
+_COLOURS = dict(zip(STRATEGIES, (*figures.PALETTE, "#CC6677", "#E69F00", "#225555"), strict=True))
 _BASELINES = {"centralized": "black", "local": "grey"}
 _MOST_CHARTS = 12
 

@@ -26,6 +26,7 @@ class Study(result.Study):
         own = [client["test_accuracy"] for client in summary["clients"] if client["test_rows"]]
         curve = [row["validation_accuracy"] for row in summary["history"][1:]]
         late = np.diff(curve[len(curve) // 2 :])
+        failures = sum(len(row.get("failures", [])) for row in summary["history"])
         return {
             **{f"test_{name}": value for name, value in test.items()},
             **({"personalized_accuracy": summary["test"]["accuracy"]} if personalized else {}),
@@ -37,6 +38,7 @@ class Study(result.Study):
             **summary["skew"],
             **{name: summary[name] for name in ("rounds_run", "best_round", "samples", "seconds")},
             "bytes": sum(summary["bytes"].values()),
+            **({"client_failures": failures} if failures else {}),
         }
 
     @property
@@ -55,6 +57,11 @@ class Study(result.Study):
     def colour(self, rows: list[Json]) -> str | None:
         specs = [self.outcome(row)["spec"] for row in rows if row["status"] == "finished"]
         return colour_of(specs[0]["strategy"]) if specs else None
+
+    def framed(self, cells: list[list[str]], findings: list[str]) -> Overview:
+        troubled = sum("client_failures" in row["measures"] for row in self.summary["cells"])
+        warning = f"In {troubled} of the finished cells a client raised or blew up, and the run went on without it."
+        return super().framed(cells, findings + [warning] * bool(troubled))
 
     def overview(self) -> Overview:
         if grid := self._course():

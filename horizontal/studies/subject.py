@@ -4,11 +4,13 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from ...datasets.builtin import BUILT_IN
 from ...shared import modules
+from ...shared.arrays import nbytes
 from ...shared.memo import Memo
 from ...shared.options import RunOptions, expanded
 from ...shared.records import Json, RunFolder
@@ -25,6 +27,7 @@ from .grid import require_layout
 
 _TYPICAL_ROUNDS = 20  # Of a run that can stop early.
 _TIMED_ROWS = 512
+_SECONDS_A_CLIENT, _SECONDS_A_BYTE = 1e-3, 2e-9  # Roughly, to hand out a job and to aggregate its update.
 
 
 class HorizontalRuns:
@@ -55,24 +58,17 @@ class HorizontalRuns:
     def effort(self, spec: Spec) -> Effort:
         experiment = Experiment.prepare(spec, self._memo)
         recipe, rows = experiment.strategy.recipe, experiment.data.rows
-        key = (
-            "pace",
-            spec.dataset,
-            spec.image_size,
-            experiment.spec.model,
-            spec.batch_size,
-            spec.device,
-            spec.precision,
-        )
+        key = ("pace", experiment.data.shape, experiment.network.name, experiment.network.plan, spec.batch_size)
         training, scoring = self._memo(key, lambda: _seconds_a_row(experiment))
-        share = spec.cohort_size(len(experiment.clients)) / len(experiment.clients)
-        trained = share * sum(Job({}, client.rows["train"], recipe).cost for client in experiment.clients)
+        cohort = spec.cohort_size(len(experiment.clients))
+        trained = cohort * fmean(Job({}, client.rows["train"], recipe).cost for client in experiment.clients)
+        passes = 1 + spec.shapley * min(2**cohort, spec.permutations * cohort)
+        handling = cohort * (_SECONDS_A_CLIENT + _SECONDS_A_BYTE * nbytes(experiment.shared_weights))
+        a_round = trained * training + passes * len(rows["validation"]) * scoring + handling
         rounds = min(spec.rounds, _TYPICAL_ROUNDS) if spec.stopping.can_stop else spec.rounds
-        tests = 1 + len(experiment.clients) * (spec.strategy == "local")
-        seconds = (
-            rounds * (trained * training + len(rows["validation"]) * scoring) + tests * len(rows["test"]) * scoring
-        )
-        return Effort(rounds + 1, seconds / (rounds + 1), spec.stopping.can_stop or recipe.stopping.can_stop)
+        testing = (1 + cohort * (spec.strategy == "local")) * len(rows["test"]) * scoring
+        guessed = spec.stopping.can_stop or recipe.stopping.can_stop
+        return Effort(rounds + 1, (rounds * a_round + testing) / (rounds + 1), guessed)
 
     def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
         if analysis == "course":

@@ -43,7 +43,10 @@ class Cell:
 
 def cell_name(part: str, labels: Json) -> str:
     """A word speaks for itself, and a number needs its axis."""
-    words = [v if isinstance(v, str) else f"{axis.removeprefix('param.')} {v}" for axis, v in labels.items()]
+    words = [
+        v if isinstance(v, str) else f"{axis.removeprefix('param.')} {v}".removesuffix(".0")
+        for axis, v in labels.items()
+    ]
     return ", ".join(filter(None, [part, *words])) or "all"
 
 

@@ -12,6 +12,7 @@ from flkit import horizontal, vertical
 from flkit.horizontal import FlkitError, InputError, studies
 from flkit.horizontal.studies import questions
 from flkit.horizontal.studies.grid import Grid
+from flkit.shared import workers
 from flkit.shared.study.comparisons import family
 from flkit.shared.study.design import Design
 
@@ -37,6 +38,15 @@ def test_cells_are_the_runs_that_they_name_and_a_shared_one_is_computed_once(run
     seeds = runs["test_accuracy"]["fedavg", 0.1]
     assert (row["seeds"], row["test_accuracy"], row["test_accuracy_std"]) == (2, seeds.mean(), seeds.std())
     assert len(result.history) == 8 * 3
+
+
+def test_a_study_runs_where_it_cannot_fork(monkeypatch):
+    class Local(FedAvg):
+        pass
+
+    forked = study(BASE, strategy=Local, out="forked")
+    monkeypatch.setattr(workers, "_can_fork", lambda: False)
+    assert study(BASE, strategy=Local, out="spawned").runs["test_loss"].equals(forked.runs["test_loss"])
 
 
 def test_a_study_can_be_added_to_but_not_replaced():
