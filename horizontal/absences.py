@@ -38,14 +38,15 @@ def findings(summary: Json) -> list[str]:
 
 
 def _gap(row: Json) -> list[str]:
-    if not row.get("missing") or "accuracy_present" not in row:
+    if not row.get("missing"):
         return []
     unseen = sum(share == 1 for share in row["missing_by_class"])
-    classes = f", and all those of {unseen} of the classes" * bool(unseen)
+    how = f"a lower bound: {unseen} of the classes had no rows, and count as wrong" if unseen else "an estimate"
+    views = {"those present": "accuracy_present", "an observer of all": "accuracy_all"}
+    saw = ", and ".join(f"{row[key]:.3f} to {who}" for who, key in views.items() if key in row)
     return [
-        f"In the round reported, {row['missing']:.0%} of the validation rows were missing{classes}, so its validation "
-        f"score is an estimate. Those present saw an accuracy of {row['accuracy_present']:.3f}, and an observer of "
-        f"all saw {row['accuracy_all']:.3f}."
+        f"In the round reported, {row['missing']:.0%} of the validation rows were missing, so its validation score is "
+        f"{how}. Its accuracy was {saw}."
     ]
 
 

@@ -67,4 +67,4 @@ def estimate(seen: Tally, census: Array) -> Tally:
         return seen
     wrong = (1 - np.eye(len(census))) / (len(census) - 1)
     shares = np.where(counted[:, None], seen.confusion / counted.clip(min=1)[:, None], wrong)
-    return Tally(shares * census[:, None], seen.loss * float(census.sum()))
+    return Tally(shares * census[:, None], seen.total_loss * float(census.sum()) / max(seen.rows, 1))

@@ -45,12 +45,14 @@ def charts(run: "Run", prefix: str = "") -> list[Chart]:
 
 def comments(run: "Run") -> str:
     summary = run.summary
+    whole = [not row.get("missing") for row in summary["history"]]  # Those present see too good a loss.
     sentences = [
-        _fit(_rounds(run)),
-        _agreement(run),
+        *([_fit(_rounds(run))] if all(whole) else []),
+        *([_agreement(run)] if whole[summary["best_round"]] else []),
         _most_confused(np.array(summary["confusion"]), run.data["classes"]),
+        *([_confidence(summary["confidence"])] if "confidence" in summary else []),
     ]
-    return "\n\n".join([*sentences, *([_confidence(summary["confidence"])] if "confidence" in summary else [])])
+    return "\n\n".join(sentences)
 
 
 def learning_curves(run: "Run", metric: str, ax: Axes) -> Axes:
@@ -104,8 +106,8 @@ def _fit(rounds: pd.DataFrame) -> str:
     rise = losses.iloc[-2:].min() / max(losses.min(), 1e-12)  # One bad round is noise.
     if rise > _LEVEL and last["train_loss"] < min(rounds["train_loss"].loc[:lowest].iloc[-1], losses.min()):
         return (
-            f"Validation loss was lowest in round {lowest}, and has since risen by {rise - 1:.0%} or more while training loss "
-            f"fell below it, which points to overfitting. {ending}"
+            f"Validation loss was lowest in round {lowest}, and has since risen by {rise - 1:.0%} or more while "
+            f"training loss fell below it, which points to overfitting. {ending}"
         )
     return f"Validation loss was lowest in round {lowest}, with no clear sign of overfitting after it. {ending}"
 

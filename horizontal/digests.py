@@ -1,5 +1,6 @@
 """A hash of a user's code and of the data that it can reach, which shows an edit or a change of state."""
 
+import dis
 import hashlib
 import inspect
 import pickle
@@ -50,6 +51,8 @@ def _parts(item: Any) -> Iterator[Any]:
         yield from _code(item)
     elif isinstance(item, MethodType | staticmethod | classmethod | property):
         yield item.fget if isinstance(item, property) else item.__func__
+    elif callable(item) and (inner := getattr(item, "__wrapped__", None) or getattr(item, "pyfunc", None)):
+        yield inner
     elif isinstance(item, partial):
         yield from (item.func, item.args, item.keywords)
     elif _is_users(type(item)) and hasattr(item, "__dict__"):
@@ -78,7 +81,7 @@ def _code(item: type | ModuleType | FunctionType | CodeType) -> Iterator[Any]:
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)

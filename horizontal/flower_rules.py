@@ -40,7 +40,7 @@ class FlowerRule:
         return merged, {a: _like(weights, getattr(rule, a)) for a in _MOMENTS if getattr(rule, a, None)}
 
 
-def flower_rule(name: str, param: dict[str, Any]) -> FlowerRule:
+def flower_rule(name: str, param: dict[str, Any]) -> ServerRule:
     adaptive = {"fedadam": flower.FedAdam, "fedyogi": flower.FedYogi, "fedadagrad": flower.FedAdagrad}
     if name in adaptive:
         return FlowerRule(partial(adaptive[name], **param))
@@ -49,13 +49,21 @@ def flower_rule(name: str, param: dict[str, Any]) -> FlowerRule:
     if name == "median":
         return FlowerRule(flower.FedMedian)
     if name == "trimmed-mean":
-        return FlowerRule(partial(flower.FedTrimmedAvg, **param))
+        return partial(_trimmed_mean, param["beta"])
     if name == "krum":
         return FlowerRule(
             partial(flower.Krum, num_malicious_clients=param["malicious"], num_clients_to_keep=param["keep"])
         )
     # FedProx, FedPer and FedBN differ on the client alone. Not in place, the sum rounds as FedAvgM's does.
     return FlowerRule(partial(flower.FedAvg, inplace=False))
+
+
+def _trimmed_mean(
+    beta: float, weights: Weights, moments: Moments, replies: list[Reply], number: int
+) -> tuple[Weights, Moments]:
+    """Flower rounds down, which among few clients would trim nothing."""
+    share = max(beta, 1.01 / len(replies)) if beta and len(replies) > 2 else beta
+    return FlowerRule(partial(flower.FedTrimmedAvg, beta=share))(weights, moments, replies, number)
 
 
 def merge(rule: flower.Strategy, weights: Weights, replies: list[Reply], number: int) -> Weights:

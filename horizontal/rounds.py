@@ -82,15 +82,20 @@ class RoundLoop:
         failed = {failure.client for failure in failures}
         tally, events = self._validate(state.weights, [client for client in present if client not in failed])
         events = replace(events, tasks=tasks, updates=updates, failures=failures + events.failures, skipped=skipped)
-        if skipped:
-            return state, events
+        return (state, events) if skipped else self._weigh(before.weights, state, events, tally)
+
+    def _weigh(self, before: Weights, state: State, events: Events, tally: Tally) -> tuple[State, Events]:
+        """From what those present scored to the round's own score, and what follows from it."""
         if not all(reply.tally.sound for reply in events.scores) or not tally.sound:
             raise self._diverged(state)
-        if self.spec.shapley:
-            events = replace(events, shares=self._shares(before, events))
-        # Those present may have no validation rows between them.
-        tally = estimate(tally if tally.rows else pooled(update.tally for update in updates), state.census)
-        return self._judge(replace(state, score=tally.scores()), events), events
+        seen = tally if tally.rows else Tally(np.zeros((len(state.census),) * 2), 0)
+        counted = seen.confusion.sum(axis=1)
+        census = np.maximum(state.census, counted).astype(np.int64)  # A client may have failed in round 0.
+        score = estimate(seen, census).scores() | ({} if seen.rows else {"loss": state.score["loss"]})
+        state = replace(state, census=census, score=score)
+        if self.spec.shapley and seen.rows:
+            events = replace(events, shares=self._shares(before, state, events))
+        return self._judge(state, events, sure=bool(counted[census > 0].all())), events
 
     def _tasks(self, state: State, present: list[int]) -> list[Train]:
         teams = zip(self.teams, state.watches, strict=True)
@@ -98,21 +103,23 @@ class RoundLoop:
         clients = [client for client in present if client in going]
         if len(clients) < self.spec.fewest_updates:
             return []
-        seed, control = self.spec.seed, self.strategy.control(state.weights, state.moments)
+        seed, recipe = self.spec.seed, self.strategy.recipe
+        control = self.strategy.control(state.weights, state.moments)
         cohort = seeds.rng(seed, "cohort", state.round).choice(clients, self.spec.cohort_size(len(clients)), False)
         return [
-            Train(
-                client, state.weights, self.strategy.recipe, seeds.derive(seed, "train", state.round, client), control
-            )
+            Train(client, state.weights, recipe, seeds.derive(seed, "train", state.round, client), control)
             for client in sorted(cohort.tolist())
         ]
 
-    def _require_survivors(self, state: State, failures: list[Failure], asked: int) -> None:
+    def _hopeless(self, failures: list[Failure]) -> bool:
         """One client's trouble is an absence. Everyone's is the run's, as is any in a baseline."""
-        hopeless = self.spec.is_baseline or len(failures) == self.spec.clients
+        return len(failures) >= (1 if self.spec.is_baseline else self.spec.clients)
+
+    def _require_survivors(self, state: State, failures: list[Failure], asked: int) -> None:
+        hopeless = self._hopeless(failures)
         if failures and all(failure.blew_up for failure in failures) and (hopeless or len(failures) == asked > 1):
             raise self._diverged(state)
-        if failures and hopeless:
+        if hopeless:
             raise failures[0].error()
 
     def _aggregate(self, state: State, updates: list[Reply]) -> State:
@@ -131,20 +138,20 @@ class RoundLoop:
         if self.spec.server_validates:
             return self.score_whole(weights, "validation"), Events(clients, [], [])
         scores, failures = answers(self.federation, [Evaluate(client, weights, "validation") for client in clients])
-        if failures and (self.spec.is_baseline or len(failures) == self.spec.clients):
+        if self._hopeless(failures):
             raise failures[0].error()
         return pooled(reply.tally for reply in scores), Events([reply.client for reply in scores], scores, failures)
 
-    def _shares(self, before: State, events: Events) -> Shares:
+    def _shares(self, before: Weights, state: State, events: Events) -> Shares:
         """A coalition's model is its members' mean by rows. The empty one has the model that the round began with."""
 
         def worth(coalition: frozenset[int]) -> float:
             members = [events.updates[place] for place in sorted(coalition)]
-            mean = weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before.weights
+            mean = weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before
             tally, _ = self._validate(mean, events.present)
-            return estimate(tally, before.census).accuracy if tally.rows else 0.0
+            return estimate(tally, state.census).accuracy if tally.rows else 0.0
 
-        rng = seeds.rng(self.spec.seed, "shapley", before.round + 1)
+        rng = seeds.rng(self.spec.seed, "shapley", state.round)
         return shapley(worth, len(events.updates), self.spec.permutations, rng)
 
     def _diverged(self, state: State) -> DivergedError:
@@ -154,7 +161,7 @@ class RoundLoop:
             f"Training diverged in round {state.round}: the loss or the weights blew up. Lower {cure}.{earlier}"
         )
 
-    def _judge(self, state: State, events: Events) -> State:
+    def _judge(self, state: State, events: Events, *, sure: bool) -> State:
         """Show each team's watch its score, and keep this round's weights where it is the one to report."""
         tallies = {reply.client: reply.tally for reply in (*events.updates, *events.scores) if reply.tally.rows}
         watches, keepers = [], []
@@ -164,7 +171,10 @@ class RoundLoop:
                 if self.spec.strategy == "local":
                     # On a lone client's few rows, accuracy stands still for epochs while the model is learning.
                     score, loss = tallies[team[0]].accuracy, tallies[team[0]].loss
-                watch = watch.after(self.spec.stopping, state.round, score, loss)
+                rule = self.spec.stopping
+                watch = (
+                    watch.after(rule, state.round, score, loss) if sure else watch.at_least(rule, state.round, score)
+                )
                 keepers += team if watch.selected(self.spec.select) == state.round else []
             watches.append(watch)
         if self.strategy.personal:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from flwr.common import Parameters, ndarrays_to_parameters, parameters_to_ndarrays
 
-from ..shared.arrays import Array, Weights
+from ..shared.arrays import Weights
 from .digests import digest
 from .flower_rules import Moments
 
 _UNSAVED, _OUTSIDE = "unsaved", "state outside its attributes"
-_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+_CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "dict": dict}
 
 
 def marks(rule: object) -> dict[str, object]:
@@ -22,48 +22,58 @@ def marks(rule: object) -> dict[str, object]:
 
 
 def changes(rule: object, fresh: dict[str, object]) -> Moments:
-    changed = (name for name, mark in marks(rule).items() if mark != fresh.get(name))
-    return {name: _encode(vars(rule).get(name, object())) for name in changed}
+    """The attributes that have changed, packed together since two may be one object."""
+    packer, layouts, lost = _Packer(), {}, {}
+    for name in (name for name, mark in marks(rule).items() if mark != fresh.get(name)):
+        try:
+            layouts[name] = packer.layout(vars(rule)[name])
+        except (KeyError, TypeError, RecursionError):
+            lost[name] = np.zeros(1)
+    layout = np.frombuffer(json.dumps(layouts).encode(), np.uint8)
+    return {_UNSAVED: lost} if lost else {"attributes": {"layout": layout} | packer.arrays}
 
 
 def unsaved(moments: Moments) -> list[str]:
-    return [name for name, saved in moments.items() if _UNSAVED in saved]
+    return list(moments.get(_UNSAVED, {}))
 
 
 def restore(rule: object, moments: Moments) -> None:
-    for name, saved in moments.items():
-        setattr(rule, name, _rebuilt(json.loads(saved["layout"].tobytes()), saved))
+    saved, made = moments["attributes"], dict[str, Any]()
+    for name, layout in json.loads(saved["layout"].tobytes()).items():
+        setattr(rule, name, _rebuilt(layout, saved, made))
 
 
-def _encode(value: Any) -> Weights:
-    arrays: list[Array] = []
-    try:
-        layout = json.dumps(_layout(value, arrays))
-    except (TypeError, RecursionError):
-        return {_UNSAVED: np.zeros(1)}
-    return {"layout": np.frombuffer(layout.encode(), np.uint8)} | {str(n): array for n, array in enumerate(arrays)}
+class _Packer:
+    def __init__(self) -> None:
+        self.arrays: Weights = {}
+        self._packed: dict[int, tuple[str, Any]] = {}  # Each value is held, so that no other comes to have its id.
+
+    def layout(self, value: Any) -> tuple[str, str, Any]:
+        """The value as JSON: its kind, its key and its content. A subclass would not come back as itself."""
+        if type(value) in (type(None), bool, int, float, str):
+            return "plain", "", value
+        if id(value) in self._packed:
+            return "again", self._packed[id(value)][0], None
+        if type(value) in _CONTAINERS.values():
+            items = value.items() if type(value) is dict else value
+            kind, content = type(value).__name__, [self.layout(item) for item in items]
+        elif type(value) is Parameters:
+            kind, content = "parameters", [self.layout(array) for array in parameters_to_ndarrays(value)]
+        elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+            kind, content = "array" if isinstance(value, np.ndarray) else "scalar", []
+            self.arrays[str(len(self._packed))] = np.array(value)
+        else:
+            raise TypeError
+        key, _ = self._packed[id(value)] = str(len(self._packed)), value
+        return kind, key, content
 
 
-def _layout(value: Any, arrays: list[Array]) -> tuple[str, Any]:
-    """The value as JSON, with its arrays set aside. Types must match exactly, as a subclass would come back changed."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        arrays.append(np.array(value))
-        return "array" if isinstance(value, np.ndarray) else "scalar", len(arrays) - 1
-    if type(value) is Parameters:
-        return "parameters", _layout(parameters_to_ndarrays(value), arrays)
-    if type(value) is dict:
-        return "dict", _layout(list(value.items()), arrays)
-    if type(value) in _SEQUENCES.values():
-        return type(value).__name__, [_layout(item, arrays) for item in value]
-    if type(value) in (type(None), bool, int, float, str):
-        return "plain", value
-    raise TypeError
-
-
-def _rebuilt(layout: list[Any], saved: Weights) -> Any:
-    kind, content = layout
+def _rebuilt(layout: list[Any], saved: Weights, made: dict[str, Any]) -> Any:
+    kind, key, content = layout
+    if kind == "plain":
+        return content
     if kind in ("array", "scalar"):
-        return saved[str(content)] if kind == "array" else saved[str(content)][()]
-    if kind in ("parameters", "dict"):
-        return (dict if kind == "dict" else ndarrays_to_parameters)(_rebuilt(content, saved))
-    return content if kind == "plain" else _SEQUENCES[kind](_rebuilt(item, saved) for item in content)
+        made[key] = saved[key] if kind == "array" else saved[key][()]
+    elif kind != "again":
+        made[key] = _CONTAINERS.get(kind, ndarrays_to_parameters)([_rebuilt(item, saved, made) for item in content])
+    return made[key]

@@ -94,9 +94,6 @@ def _built_in(spec: Spec, descent: Descent, all_rows: int) -> ServerRule:
             f"krum needs {spec.fewest_updates} clients in a round, and has {spec.clients}: at least 2 × malicious + 3, "
             "and as many as it keeps. Raise --clients, or lower --param malicious or keep."
         )
-    if spec.strategy == "trimmed-mean" and spec.param["beta"] and (cohort := spec.cohort_size(spec.clients)) > 2:
-        # Flower rounds down, which among few clients would trim nothing.
-        return flower_rule("trimmed-mean", {"beta": max(spec.param["beta"], 1.01 / cohort)})
     return flower_rule(str(spec.strategy), spec.param)
 
 

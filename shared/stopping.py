@@ -41,6 +41,10 @@ class Watch:
             watch = replace(watch, best_score=score, best_round=round_)
         return watch
 
+    def at_least(self, rule: Rule, round_: int, score: float) -> "Watch":
+        """A score that is only a lower bound can show progress, but never its lack."""
+        return replace(self.skipping().after(rule, round_, score), fall=0.0)
+
     def skipping(self) -> "Watch":
         """A round in which nothing could be learnt takes no patience."""
         return replace(self, progress_round=self.progress_round + 1)

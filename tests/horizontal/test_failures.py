@@ -85,6 +85,26 @@ def test_the_best_round_is_not_fooled_by_who_is_present(run):
     assert (result.folder / "report/absence-accuracy.png").exists()
 
 
+@pytest.mark.parametrize("rule", [{"threshold": 0.2}, {"patience": 2}])
+def test_a_class_that_nobody_could_score_stops_no_run(run, rule):
+    Path("c.csv").write_text(HEADER + "90,90,90,90,90,90,0,0,0,0\n" + "0,0,0,0,0,0,50,50,50,50\n" * 2)
+    result = run(counts="c.csv", available=["0:1-5", "0:9-"], rounds=9, strategy="fedper", **rule)
+    assert result.history["validation_accuracy"][6] < result.history["validation_accuracy"][5] - 0.2
+    assert result.summary["rounds_run"] == 9
+
+
+def test_a_round_that_nobody_could_score_is_not_the_best(run):
+    Path("c.csv").write_text(HEADER + "90,90,90,90,90,90,90,90,90,90\n0,0,0,0,0,0,0,0,0,2\n")
+    result = run(counts="c.csv", clients=2, available="0:1", rounds=3, seed=1, shapley=True, report=True)
+    assert result.history["missing"].tolist() == [0, 0, 1, 1]
+    assert result.summary["best_round"] == 1
+
+
+def test_the_trimmed_mean_trims_among_those_who_came(run):
+    options = {"clients": 10, "available": "0,1,2,3,4,5,6:never"}
+    assert weights(run(strategy="trimmed-mean", **options)) == weights(run(strategy="median", **options))
+
+
 def test_the_estimate_reweights_each_class_and_counts_an_unseen_one_as_wrong():
     seen = Tally(np.array([[9, 1, 0], [1, 1, 0], [0, 0, 0]]), 6.0)
     found = estimate(seen, np.array([10, 70, 20]))

@@ -21,13 +21,14 @@ class Smoothed(FedAvg):
     def __init__(self, keep=0.5, **options):
         super().__init__(**options)
         self.keep, self.last, self.seen, self.settings = keep, None, {}, Settings()
+        self.view = self.seen
 
     def aggregate_fit(self, server_round, results, failures):
         for client, _ in results:
             self.seen[int(client.cid)] = (*self.seen.get(int(client.cid), ()), parameters_to_ndarrays(_.parameters))
         open(f"round-{server_round}", "a").write("x")
         new = parameters_to_ndarrays(super().aggregate_fit(server_round, results, failures)[0])
-        keep = self.keep / len(self.seen[0]) ** POWER + self.settings.floor
+        keep = self.keep / len(self.view[0]) ** POWER + self.settings.floor
         self.last = [keep * a + (1 - keep) * b for a, b in zip(self.last or new, new)]
         return ndarrays_to_parameters(self.last), {}
 """
