@@ -32,10 +32,6 @@ class FedAdam(FedAdagrad):
     beta_2: float = Field(0.99, ge=0, lt=1)
 
 
-class FedYogi(FedAdam):
-    eta: float = Field(0.01, gt=0)
-
-
 class TrimmedMean(Params):
     beta: float = Field(0.2, ge=0, lt=0.5)
 
@@ -108,7 +104,7 @@ STRATEGIES = {
         "Li et al., FedBN: Federated Learning on Non-IID Features via Local Batch Normalization, ICLR 2021",
         "local epochs",
     ),
-    "fedyogi": About(FedYogi, _ADAPTIVE, _RATE),
+    "fedyogi": About(FedAdam, _ADAPTIVE, _RATE),
     "fedadagrad": About(FedAdagrad, _ADAPTIVE, _RATE),
     "median": About(None, _ROBUST, "the number of clients in a round"),
     "trimmed-mean": About(TrimmedMean, _ROBUST, "beta, the share cut from each end"),

@@ -14,6 +14,13 @@ from .. import diagnostics
 if TYPE_CHECKING:
     from .result import Study
 
+_CLIENT_COLUMNS = {
+    "client": "client",
+    "train_rows": "training rows",
+    "validation_accuracy": "own validation rows",
+    "common_validation_accuracy": "common validation",
+    "common_test_accuracy": "common test",
+}
 _LOCAL = (
     "Scores are means over the clients. Each trains alone, and stops by its own validation rows. Those flatter it, "
     "since a client with one class is perfect on them. So the common validation set picks the best client. That "
@@ -56,9 +63,11 @@ def _baseline(study: "Study", part: str, title: str, text: str, columns: dict[st
     for number, (name, run) in enumerate(runs.items(), start=1):
         best = run.summary.get("best_client")
         heading = f"{name}: seed {run.summary['spec']['seed']}" + (f", best client {best['client']}" if best else "")
-        clients = pd.DataFrame(run.summary["clients"]).filter(regex="client|train_rows|accuracy") if best else None
+        clients = pd.DataFrame(run.summary["clients"]).filter(list(_CLIENT_COLUMNS)).rename(columns=_CLIENT_COLUMNS)
         charts = diagnostics.charts(run, f"{part}-{number}-")
-        found.append(Section(heading, diagnostics.comments(run), charts, clients, level=2, folded=bool(best)))
+        found.append(
+            Section(heading, diagnostics.comments(run), charts, clients if best else None, level=2, folded=bool(best))
+        )
     return found
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from ...shared.records import SUMMARY, Json
 from ...shared.report import Chart, Section, settings
 from ...shared.study.comparisons import METHOD
 from ...shared.study.report import tuning_section
-from ...shared.study.result import spread_text
+from ...shared.study.result import by_seed, spread_text
 from .. import diagnostics
 from ..params import STRATEGIES
 from . import EXPLORATION, baselines
@@ -53,7 +53,7 @@ def overview(study: "Study", grid: Grid) -> Overview:
 def sections(study: "Study", grid: Grid) -> list[Section]:
     finished = [row for rows in grid.cells.values() for row in rows if row["status"] == "finished"]
     text = (
-        "Each point is an alpha: the mean over seeds, with their standard deviation. "
+        "Each point is an alpha: the mean over seeds, with their standard deviation, set slightly apart sideways. "
         "The baselines take the optimizer that did best on validation."
     )
     chart = Chart("accuracy-against-hd", partial(accuracy_against_hd, study, grid), (8, 4.4))
@@ -81,31 +81,23 @@ def accuracy_against_hd(study: "Study", grid: Grid, ax: Axes) -> Axes:
     distances = {a: pd.concat([grid.at(a, name, "hd") for name in grid.strategies]).mean() for a in grid.alphas}
     alphas = [alpha for alpha in grid.alphas if pd.notna(distances[alpha])]
 
-    def line(name: str, colour: str, dashes: str, marker: str, scores: "list[pd.Series[float]]") -> None:
+    def line(name: str, scores: "list[pd.Series[float]]", shift: float = 0, **style: Any) -> None:
         means, spreads = [s.mean() for s in scores], [s.std() if s.count() > 1 else 0 for s in scores]
         if pd.notna(means).any():
-            x = [distances[alpha] for alpha in alphas]
-            ax.errorbar(
-                x,
-                means,
-                spreads,
-                color=colour,
-                linestyle=dashes,
-                marker=marker,
-                markersize=5,
-                capsize=2,
-                label=figures.literal(name),
-            )
+            x = [distances[alpha] + shift for alpha in alphas]
+            ax.errorbar(x, means, spreads, markersize=5, capsize=2, label=figures.literal(name), **style)
 
     for place, name in enumerate(grid.strategies):
         colour = study.colour([row for alpha in alphas for row in grid.cells[alpha, name]]) or "grey"
-        marker = figures.MARKERS[place % len(figures.MARKERS)]
-        line(name + ", averaged" * (name in grid.personalized), colour, "-", marker, [grid.at(a, name) for a in alphas])
-        line(f"{name}, personalized", colour, "--", marker, [grid.at(a, name, "personalized_accuracy") for a in alphas])
+        style = {"color": colour, "marker": figures.MARKERS[place % len(figures.MARKERS)]}
+        shift = 0.05 * ((place + 0.5) / len(grid.strategies) - 0.5)  # Or like strategies would hide each other.
+        line(name + ", averaged" * (name in grid.personalized), [grid.at(a, name) for a in alphas], shift, **style)
+        own = [grid.at(alpha, name, "personalized_accuracy") for alpha in alphas]
+        line(f"{name}, personalized", own, shift, linestyle="--", **style)
     if pooled := baselines.best_cell(study, "centralized"):
         ax.axhline(_accuracy(pooled), color=colour_of("centralized"), linestyle=":", label="centralized")
-    alone = [[row["measures"]["test_accuracy"] for row in baselines.best_cell(study, "local", a)] for a in alphas]
-    line("local, mean client", colour_of("local"), ":", ".", [pd.Series(scores, dtype=float) for scores in alone])
+    alone = [by_seed(baselines.best_cell(study, "local", alpha), "test_accuracy") for alpha in alphas]
+    line("local, mean client", alone, color=colour_of("local"), linestyle=":", marker=".")
     top = ax.secondary_xaxis("top")
     top.set_ticks([distances[alpha] for alpha in alphas], [f"alpha {alpha:g}" for alpha in alphas], fontsize="small")
     figures.legend_beside(ax)
@@ -117,15 +109,16 @@ def _accuracy(rows: list[Json]) -> float:
 
 
 def _worth(study: "Study", grid: Grid) -> str:
-    clauses = [
-        f"{grid.at(alpha, REFERENCE).mean():.1%} against {_accuracy(alone):.1%} at alpha {alpha:g}"
-        for alpha in dict.fromkeys([grid.alphas[0], grid.alphas[-1]])
-        if REFERENCE in grid.strategies
-        and grid.at(alpha, REFERENCE).count()
-        and (alone := baselines.best_cell(study, "local", alpha))
-    ]
+    clauses = []
+    for alpha in dict.fromkeys([grid.alphas[0], grid.alphas[-1]] if REFERENCE in grid.strategies else []):
+        alone = by_seed(baselines.best_cell(study, "local", alpha), "test_accuracy")
+        both = pd.DataFrame({"joint": grid.at(alpha, REFERENCE), "alone": alone}).dropna()
+        if len(both):
+            clauses.append(f"{both['joint'].mean():.1%} against {both['alone'].mean():.1%} at alpha {alpha:g}")
     pooled = baselines.best_cell(study, "centralized")
-    sentences = [f"FedAvg against a client alone: {', and '.join(clauses)}."] * bool(clauses)
+    sentences = [f"FedAvg against a client alone, on the seeds that both ran: {', and '.join(clauses)}."] * bool(
+        clauses
+    )
     return " ".join(sentences + ([f"Pooling all rows gives {_accuracy(pooled):.1%}."] if pooled else []))
 
 

@@ -88,10 +88,11 @@ def _bargain(part: str, criteria: Criteria) -> list[str]:
     if not compared:
         return []
     by_price = sorted(compared, key=lambda comparison: share(comparison.name, "samples"))
-    safe = [c for c in by_price if c.test and c.test.low > -MARGIN]
-    sentence = f'{f"{part}: a" if part else "A"}gainst "{first}", the cheapest, {told(by_price[0])}.'
+    safe = [c for c in by_price if c.test and c.test.low > -MARGIN and share(c.name, "samples") < 1]
+    idle = ", ".join(f'"{c.name}"' for c in compared if share(c.name, "samples") == 1)
+    sentences = [f'{f"{part}: a" if part else "A"}gainst "{first}", the cheapest, {told(by_price[0])}.']
     if not safe:
-        return [f"{sentence} None is shown to lose under {100 * MARGIN:g} point."]
-    if safe[0] is by_price[0]:
-        return [sentence]
-    return [f"{sentence} The cheapest that is shown to lose under {100 * MARGIN:g} point, {told(safe[0])}."]
+        sentences.append(f"No saving is shown to cost less than {100 * MARGIN:g} point.")
+    elif safe[0] is not by_price[0]:
+        sentences.append(f"The cheapest that is shown to cost less than {100 * MARGIN:g} point, {told(safe[0])}.")
+    return [" ".join(sentences) + f" Never stopped early: {idle}." * bool(idle)]

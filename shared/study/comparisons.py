@@ -42,11 +42,12 @@ class Comparison:
     def verdict(self, *, margin: bool = True) -> str:
         if self.test is None:
             return "one seed: descriptive" if self.seeds == 1 else "no spread: descriptive"
+        direction = "higher" if self.mean > 0 else "lower"
         if self.detected:
-            return ("higher" if self.mean > 0 else "lower") + ", yet similar" * (margin and self.similar)
+            return direction + ", yet similar" * (margin and self.similar)
         if margin and self.similar:
             return "similar"
-        return "no detectable difference" + " after correction" * (self.test.p < 0.05)
+        return f"{direction}, but not after correction" if self.test.p < 0.05 else "no detectable difference"
 
 
 def family(differences: Mapping[str, "pd.Series[float]"]) -> list[Comparison]:

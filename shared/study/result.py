@@ -143,7 +143,7 @@ class Study(Result):
         counts = ", ".join(f"{count} {status}" for status, count in summary["counts"].items() if count)
         took = f" in {clock(summary['seconds'])}" if summary["seconds"] else ""
         spread = "± is the standard deviation over seeds." if seeds > 1 else "One seed is descriptive only."
-        state = f"Of {len(self.cells)} cells, {counts}{took}. {spread}"
+        state = f"Cells: {counts}{took}. {spread}"
         if summary["counts"]["unfinished"] or summary["counts"]["failed"]:
             state += " The same command takes up those that are unfinished or failed."
         title = summary["title"] + " (quick version)" * summary["quick"]

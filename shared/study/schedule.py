@@ -40,10 +40,8 @@ class Schedule:
         seconds = sum(self._remaining(run, self._spent(run)) for run in waiting) / self.cores
         guess = " Those that can stop early may take more or less." * any(self._effort(r).guessed for r in waiting)
         if waiting:
-            self.display.say(
-                f"{len(self.cells)} cells need {len(foreseen)} runs, of which {len(waiting)} are to do: "
-                f"about {clock(seconds)} with {self.cores} workers.{guess}"
-            )
+            count = f"{len(waiting)} of {len(foreseen)}"
+            self.display.say(f"Runs to do: {count}, about {clock(seconds)} with --workers {self.cores}.{guess}")
         return bool(waiting)
 
     def carry_out(self) -> None:
@@ -51,7 +49,7 @@ class Schedule:
             self.ledger.files(run).remove(FAILURE)  # A failure may pass, unlike divergence.
         if self.announce():
             self.folder.remove(SUMMARY)
-            self._drive(self.display)
+            self._drive()
 
     def _foreseen(self) -> list[str]:
         """The trials and each cell's run. Until a cell is tuned, its first choice stands in."""
@@ -64,12 +62,12 @@ class Schedule:
         ready = [run for run in runs if run not in started and self.ledger.status(run) == "unfinished"]
         return deque(sorted(ready, key=lambda r: (r not in self.trials, -self._remaining(r, 0))))
 
-    def _drive(self, display: Display) -> None:
+    def _drive(self) -> None:
         started: set[str] = set()
         queue, foreseen = deque[str](), self._foreseen()
         left = {run for run in foreseen if self.ledger.status(run) == "unfinished"}
         last_wave, resumed = len(left) % self.cores, {run: self._spent(run) for run in left}
-        done = 0.0
+        display, done = self.display, 0.0
         with Crew() as crew, display.drawn(), self._timed() as note_time:
             while True:
                 if not queue:

@@ -177,7 +177,7 @@ def test_paths_in_a_file_are_from_its_folder():
 def test_built_in_studies_are_valid_and_report_before_any_run(name, quick, capsys):
     result = horizontal.study(name, dataset="digits", quick=quick, dry_run=True)
     assert set(result.runs["status"]) == {"unfinished"}
-    assert " are to do: about " in capsys.readouterr().err
+    assert "Runs to do: " in capsys.readouterr().err
     assert not Path("runs").exists()
     result.write_report()
     assert ("quick version" in (result.folder / "report.html").read_text()) == quick
@@ -259,7 +259,7 @@ def test_the_stopping_report_prices_each_criterion():
         ([0.001, -0.001, 0], 0, "similar"),
         ([0.02, -0.02, 0], 0, "no detectable difference"),
         ([0.02, 0.03, 0.04], 0, "higher"),
-        ([0.02, 0.03, 0.04], 3, "no detectable difference after correction"),
+        ([0.02, 0.03, 0.04], 3, "higher, but not after correction"),
         ([0.002, 0.002], 0, "no spread: descriptive"),
         ([0.5, None], 0, "one seed: descriptive"),
     ],
