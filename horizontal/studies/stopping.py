@@ -52,7 +52,8 @@ def price_chart(criteria: Criteria, price: str, ax: Axes) -> Axes:
         colour, marker = figures.PALETTE[place % len(figures.PALETTE)], figures.MARKERS[place % len(figures.MARKERS)]
         if len(y):
             ax.scatter(x, y, 14, colour, alpha=0.45, linewidths=0)
-            ax.scatter(x.mean(), y.mean(), 80, colour, marker=marker, edgecolors="white", label=figures.literal(name))
+            size = 80 if place else 220  # A rule that never fires lands on the first.
+            ax.scatter(x.mean(), y.mean(), size, colour, marker=marker, edgecolors="white", label=figures.literal(name))
     ax.set_xlim(left=0)
     figures.legend_above(ax, ncols=2)
     return figures.tidy(ax, _PRICES[price], "test accuracy")
