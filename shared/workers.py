@@ -7,7 +7,9 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -47,7 +49,7 @@ def worker_pool(
     pool = _executor()(min(workers, most_tasks), initializer=_start, initargs=(function, os.getpid(), stop_signal))
     try:
         pool.submit(int).result()  # Forks now, before the caller starts a thread to draw progress.
-        yield partial(pool.map, _work)
+        yield partial(_map, pool)
     except BrokenExecutor as error:
         raise FlkitError(
             "A worker process died, most likely for lack of memory. Run the command again to resume, "
@@ -56,6 +58,18 @@ def worker_pool(
     finally:
         stop.send_bytes(b"stop")
         pool.shutdown()
+
+
+def _map(pool: Any, tasks: Iterable[Any]) -> Iterator[Any]:
+    """An executor waits for ever for the rest of a dead worker's reply, until every writing end of its pipe is shut."""
+    pending = deque(pool.submit(_work, task) for task in tasks)
+    while pending:
+        if futures.wait([pending[0]], timeout=1).done:
+            yield pending.popleft().result()
+        elif any(process.exitcode for process in list(pool._processes.values())):
+            for process in list(pool._processes.values()):
+                process.terminate()
+            pool._result_queue._writer.close()
 
 
 class Crew:
