@@ -38,8 +38,8 @@ def overrides(spec: type[Options], shown: Collection[str]) -> list[inspect.Param
     return parameters
 
 
-def argument(name: str, text: str, default: Any = ...) -> inspect.Parameter:
-    return _keyword(name, str, typer.Argument(default, help=text))
+def argument(name: str, text: str) -> inspect.Parameter:
+    return _keyword(name, str, typer.Argument(help=text))
 
 
 def switch(name: str, text: str) -> inspect.Parameter:

@@ -17,7 +17,7 @@ from ..shared.plan import Plan, choose_plan
 from ..shared.records import Json
 from ..shared.training import Samples
 from . import models
-from .architectures import ARCHITECTURES
+from .architectures import ARCHITECTURES, Factory
 from .attendance import Attendance
 from .client import Client
 from .spec import Spec
@@ -51,7 +51,7 @@ class Experiment:
         """The runs of a study share a `memo`, and so their data and networks."""
         memo = memo or Memo()
         if spec.model is not None:
-            memo(("factory", spec.model), lambda: models.find_factory(spec.model or ""))  # Before any download.
+            _factory(spec, memo)  # Before any download.
         source = (spec.dataset, spec.split, spec.image_size, spec.sample, spec.data_dir)
         data = memo(("data", *source), lambda: images.load_chosen(spec))
         if spec.model is None:
@@ -124,9 +124,13 @@ class Experiment:
         }
 
 
+def _factory(spec: Spec, memo: Memo) -> Factory:
+    return memo(("factory", spec.model), lambda: models.find_factory(spec.model or ""))
+
+
 def _network(spec: Spec, data: Dataset, samples: Samples, memo: Memo) -> Network:
-    factory = memo(("factory", spec.model), lambda: models.find_factory(spec.model or ""))
-    model, name = models.build(factory, data.shape, len(data.classes), spec.seed), spec.model_dump()["model"]
+    model = models.build(_factory(spec, memo), data.shape, len(data.classes), spec.seed)
+    name = spec.model_dump()["model"]
     batch = samples.inputs(data.rows["train"][: min(spec.batch_size, 4)])
     with models.blamed_on_model(data.shape, len(data.classes)):
         plan = choose_plan(model, batch, device=spec.device, precision=spec.precision)

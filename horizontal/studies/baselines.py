@@ -8,7 +8,7 @@ import pandas as pd
 from ...shared.records import Json
 from ...shared.report import Section
 from ...shared.study.cells import cell_name
-from ...shared.study.result import spread_text
+from ...shared.study.result import finished, spread_text
 from .. import diagnostics
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def sections(study: "Study") -> list[Section]:
 
 def best_cell(study: "Study", part: str, alpha: float | None = None) -> list[Json]:
     """The finished seeds of the baseline's cell with the best validation accuracy."""
-    cells = [finished for name, _, rows in study.groups() if name == part and (finished := _finished(rows))]
+    cells = [done for name, _, rows in study.groups() if name == part and (done := finished(rows))]
     cells = [rows for rows in cells if alpha in (None, study.outcome(rows[0])["spec"]["alpha"])]
     return max(cells, key=lambda rows: fmean(row["measures"]["validation_accuracy"] for row in rows), default=[])
 
@@ -57,7 +57,7 @@ def _baseline(study: "Study", part: str, title: str, text: str, columns: dict[st
         {"": name} | {title: spread_text(rows, measure) for measure, title in columns.items()}
         for name, rows in cells.items()
     )
-    runs = {name: study.open(row["run"]) for name, rows in cells.items() for row in _finished(rows)[:1]}
+    runs = {name: study.open(row["run"]) for name, rows in cells.items() for row in finished(rows)[:1]}
     protocols = " ".join(dict.fromkeys(_protocol(run.summary["spec"]) for run in runs.values()))
     found = [Section(title, f"{text}\n\n{protocols}", table=table)] if cells else []
     for number, (name, run) in enumerate(runs.items(), start=1):
@@ -69,10 +69,6 @@ def _baseline(study: "Study", part: str, title: str, text: str, columns: dict[st
             Section(heading, diagnostics.comments(run), charts, clients if best else None, level=2, folded=bool(best))
         )
     return found
-
-
-def _finished(rows: list[Json]) -> list[Json]:
-    return [row for row in rows if row["status"] == "finished"]
 
 
 def _protocol(spec: Json) -> str:

@@ -18,7 +18,7 @@ from ...shared.records import SUMMARY, Json
 from ...shared.report import Chart, Section, settings
 from ...shared.study.comparisons import METHOD
 from ...shared.study.report import tuning_section
-from ...shared.study.result import by_seed, spread_text
+from ...shared.study.result import by_seed, finished, spread_text
 from .. import diagnostics
 from ..params import STRATEGIES
 from . import EXPLORATION, baselines
@@ -51,13 +51,13 @@ def overview(study: "Study", grid: Grid) -> Overview:
 
 
 def sections(study: "Study", grid: Grid) -> list[Section]:
-    finished = [row for rows in grid.cells.values() for row in rows if row["status"] == "finished"]
+    done = [row for rows in grid.cells.values() for row in finished(rows)]
     text = (
         "Each point is an alpha: the mean over seeds, with their standard deviation, set slightly apart sideways. "
         "The baselines take the optimizer that did best on validation."
     )
     chart = Chart("accuracy-against-hd", partial(accuracy_against_hd, study, grid), (8, 4.4))
-    found = [Section("Accuracy against skew", f"{text}\n\n{METHOD}", [chart] if finished else [])]
+    found = [Section("Accuracy against skew", f"{text}\n\n{METHOD}", [chart] if done else [])]
     for number, answer in enumerate(answers(study, grid), start=1):
         found += [Section(f"{number}. {answer.question}", answer.text), *answer.evidence]
     found += [
@@ -66,7 +66,7 @@ def sections(study: "Study", grid: Grid) -> list[Section]:
         *([tuning_section(study)] if len(study.tuning) else []),
     ]
     found += [*baselines.sections(study), *_data(study), *_partitions(study, grid)]
-    for row in finished[-1:]:
+    for row in done[-1:]:
         run = study.open(row["run"])
         common = {
             key: value
@@ -146,13 +146,11 @@ def _data(study: "Study") -> list[Section]:
 def _partitions(study: "Study", grid: Grid) -> list[Section]:
     rows, found = [], []
     for alpha in grid.alphas:
-        finished = {r["seed"]: r for name in grid.strategies for r in grid.cells[alpha, name] if r["measures"]}
-        if finished:
-            seeds, run = list(finished.values()), study.open(finished[min(finished)]["run"])
+        done = {row["seed"]: row for name in grid.strategies for row in finished(grid.cells[alpha, name])}
+        if done:
+            seeds, run = list(done.values()), study.open(done[min(done)]["run"])
             rows.append({"alpha": f"{alpha:g}"} | {name.upper(): spread_text(seeds, name) for name in skew.MEASURES})
             counts = np.array(run.manifest["counts"])
             charts = partition_charts(counts, run.data["classes"], f"alpha-{alpha:g}-")
-            found.append(
-                Section(f"alpha {alpha:g}: seed {min(finished)}", skew.sizes_sentence(counts), charts, level=2)
-            )
+            found.append(Section(f"alpha {alpha:g}: seed {min(done)}", skew.sizes_sentence(counts), charts, level=2))
     return [Section("Partitions", SKEW_NOTE, table=pd.DataFrame(rows)), *found] if rows else []

@@ -10,6 +10,7 @@ from ...shared import figures
 from ...shared.records import Json
 from ...shared.report import Chart, Section
 from ...shared.study.cells import cell_name
+from ...shared.study.result import finished
 from ..params import STRATEGIES
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def curves_section(study: "Study", part: str | None = None) -> Section:
     """A line for each strategy, or else each value of the last axis, and a chart for each of the rest."""
     charts: dict[str, dict[str, list[Json]]] = {}
     for name, labels, rows in study.groups():
-        if part in (None, name) and any(row["status"] == "finished" for row in rows):
+        if part in (None, name) and finished(rows):
             axis = "strategy" if "strategy" in labels else next(reversed(labels), "")
             lines = charts.setdefault(cell_name(name, {k: v for k, v in labels.items() if k != axis}), {})
             lines[cell_name("", {axis: labels[axis]} if labels else {})] = rows

@@ -55,7 +55,7 @@ class Study(result.Study):
         return Run(self.ledger.files(run).path)
 
     def colour(self, rows: list[Json]) -> str | None:
-        specs = [self.outcome(row)["spec"] for row in rows if row["status"] == "finished"]
+        specs = [self.outcome(row)["spec"] for row in result.finished(rows)]
         return colour_of(specs[0]["strategy"]) if specs else None
 
     def framed(self, cells: list[list[str]], findings: list[str]) -> Overview:

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
-
 from ...datasets.builtin import BUILT_IN
 from ...shared import modules
 from ...shared.arrays import nbytes
@@ -94,7 +92,7 @@ def _seconds_a_row(experiment: Experiment) -> tuple[float, float]:
     trainer = Trainer(experiment.model, experiment.samples, experiment.network.plan)
     recipe = replace(experiment.strategy.recipe, epochs=1, most_steps=None, stopping=Rule())
     weights, rows = modules.to_arrays(modules.tensors(experiment.model)), experiment.data.rows["train"]
-    rows = np.resize(rows, min(max(_TIMED_ROWS, recipe.batch_size), len(rows)))
+    rows = rows[: max(_TIMED_ROWS, recipe.batch_size)]
 
     def timed(job: Job) -> float:
         began = time.perf_counter()

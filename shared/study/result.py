@@ -179,6 +179,10 @@ class Study(Result):
         }
 
 
+def finished(rows: list[Json]) -> list[Json]:
+    return [row for row in rows if row["status"] == "finished"]
+
+
 def by_seed(rows: list[Json], measure: str) -> "pd.Series[float]":
     """With NaN where there is no result."""
     return pd.Series({row["seed"]: row["measures"].get(measure) for row in rows}, dtype=float)
