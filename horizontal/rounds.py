@@ -10,11 +10,11 @@ from ..shared import seeds
 from ..shared.arrays import Array, Weights, weighted_mean
 from ..shared.errors import DivergedError
 from ..shared.metrics import Scores, Tally, pooled
+from ..shared.shapley import Shares, shapley
 from ..shared.stopping import Watch
 from .attendance import estimate
 from .federation import Evaluate, Failure, Federation, Keep, Reply, Train, answers
 from .flower_rules import Moments
-from .shapley import Shares, shapley
 from .spec import Spec
 from .strategies import Strategy
 

@@ -7,8 +7,8 @@ from torch import nn
 
 from flkit.horizontal import DivergedError, FlkitError, InputError, Spec
 from flkit.horizontal.attendance import estimate
-from flkit.horizontal.shapley import shapley
 from flkit.shared.metrics import Tally
+from flkit.shared.shapley import shapley
 
 HEADER = "0,1,2,3,4,5,6,7,8,9\n"
 

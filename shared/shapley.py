@@ -1,4 +1,4 @@
-"""Each client's share in what a round gained, from the round's updates and with no retraining."""
+"""Shapley values: each player's share in what all gain together."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from math import comb
 import numpy as np
 from numpy.random import Generator
 
-from ..shared.arrays import Array
+from .arrays import Array
 
 Game = Callable[[frozenset[int]], float]
 
