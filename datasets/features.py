@@ -1,0 +1,171 @@
+"""A table's columns as a network's inputs, decided from the moments of training rows alone."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..shared.arrays import Array
+from ..shared.errors import InputError
+from ..shared.records import Json
+from .moments import Kind, Moments, category_codes, commonest, kind_of, moments, numbers
+from .words import MISSING, column_key, folded
+
+MOST_CATEGORIES = 100  # With an input of their own, in one column.
+_FEWEST = 5  # The rows that a category needs for that; fewer in a table of under 100 rows.
+_ROOM = 100_000_000  # Rows times inputs for all categories, which bounds the memory of a long table.
+_FARTHEST = 6.0  # Standard deviations.
+_ID = re.compile(r"(.*[ .-])?(id|nr|no|number|index|key|mrn|unnamed.*)|id .*")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """One column's inputs: a standard score for each (mean, deviation) in `scales`, or one input a category.
+
+    The second scale is that of asinh(value). `other` takes rare and unseen categories, and `gap` marks missing values.
+    """
+
+    name: str
+    kind: Kind
+    gap: bool
+    scales: Sequence[Sequence[float]] = ()
+    categories: Sequence[str] = ()
+    other: bool = False
+
+    @property
+    def width(self) -> int:
+        return len(self.scales) + len(self.categories) + self.other + self.gap
+
+    def write(self, series: "pd.Series[Any]", out: Array) -> None:
+        """Fill `out`, which is zero. So a missing number stands at the mean."""
+        kind = kind_of(series)
+        if kind not in (self.kind, "nothing"):
+            example = series.dropna().iloc[0]
+            raise InputError(
+                f'Column "{self.name}" held {self.kind} in training, and here holds {kind} such as "{example}". '
+                "Write its values as they were then."
+            )
+        if kind == "nothing":
+            out[:, -1] = self.gap
+        elif kind == "categories":
+            words, codes = category_codes(series)
+            gap, other = self.width - 1 if self.gap else -1, len(self.categories) if self.other else -1
+            own = {word: place for place, word in enumerate(self.categories)} | dict.fromkeys(MISSING, gap)
+            places = np.array([*(own.get(folded(str(word)), other) for word in words.tolist()), gap])[codes]
+            rows = np.flatnonzero(places >= 0)
+            out[rows, places[rows]] = 1
+        else:
+            values = numbers(series)
+            missing = np.isnan(values)
+            for place, (mean, deviation) in enumerate(self.scales):
+                scores = ((np.arcsinh(values) if place else values) - mean) / deviation
+                out[:, place] = np.where(missing, 0, scores.clip(-_FARTHEST, _FARTHEST))
+            if self.gap:
+                out[:, -1] = missing
+
+
+@dataclass(frozen=True)
+class Features:
+    """`dropped` says why each column that gives no input was left out."""
+
+    encodings: tuple[Encoding, ...]
+    dropped: dict[str, str]
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame) -> "Features":
+        return cls.agree({"the table": moments(frame)})
+
+    @classmethod
+    def agree(cls, sites: Mapping[str, Mapping[str, Moments]]) -> "Features":
+        """From each site's `moments` of the same columns."""
+        pooled = {name: _pool(name, sites) for name in next(iter(sites.values()))}
+        most = _most_categories(list(pooled.values()))
+        decided = {name: _decide(name, column, most) for name, column in pooled.items()}
+        return cls(
+            tuple(encoding for encoding in decided.values() if isinstance(encoding, Encoding)),
+            {name: reason for name, reason in decided.items() if isinstance(reason, str)},
+        )
+
+    @property
+    def width(self) -> int:
+        return sum(encoding.width for encoding in self.encodings)
+
+    @property
+    def columns(self) -> list[str]:
+        return [encoding.name for encoding in self.encodings]
+
+    @property
+    def categorical(self) -> list[str]:
+        """The columns to read as text when predicting, since a few rows of categories can look like numbers."""
+        return [encoding.name for encoding in self.encodings if encoding.kind == "categories"]
+
+    def transform(self, frame: pd.DataFrame) -> Array:
+        spelled = {column_key(name): name for name in frame.columns}
+        if lacking := [name for name in self.columns if column_key(name) not in spelled]:
+            more = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+            raise InputError(
+                f'The table lacks column "{lacking[0]}"{more}, which the model was trained on. '
+                "Add it, with empty cells where the value is unknown."
+            )
+        out, start = np.zeros((len(frame), self.width), np.float32), 0
+        for encoding in self.encodings:
+            encoding.write(frame[spelled[column_key(encoding.name)]], out[:, start : start + encoding.width])
+            start += encoding.width
+        return out
+
+    def to_json(self) -> Json:
+        """Plain lists and dictionaries, for `json.dumps`."""
+        return {"columns": [asdict(encoding) for encoding in self.encodings], "dropped": dict(self.dropped)}
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Features":
+        return cls(tuple(Encoding(**column) for column in saved["columns"]), dict(saved["dropped"]))
+
+
+def _pool(name: str, sites: Mapping[str, Mapping[str, Moments]]) -> Moments:
+    kinds = {columns[name].kind: site for site, columns in sites.items() if columns[name].known}
+    if len(kinds) > 1:
+        found = " and ".join(f"{kind} at {site}" for kind, site in kinds.items())
+        raise InputError(f'Column "{name}" holds {found}. Write it one way, or name it in --categorical.')
+    return Moments.pool([columns[name] for columns in sites.values()])
+
+
+def _most_categories(columns: list[Moments]) -> int:
+    sizes = np.array([len(_frequent(column)) for column in columns])
+    rows = max((column.rows for column in columns), default=0)
+    return next((most for most in range(MOST_CATEGORIES, 10, -1) if rows * sizes.clip(0, most).sum() <= _ROOM), 10)
+
+
+def _frequent(column: Moments) -> list[str]:
+    fewest = min(_FEWEST, max(2, column.rows // 20))
+    return [word for word, count in commonest(column.counts) if count >= fewest]
+
+
+def _decide(name: str, column: Moments, most: int) -> Encoding | str:
+    """The column's encoding, or why it has none."""
+    gap = column.known < column.rows
+    if not column.known:
+        return "it has no values"
+    if column.kind == "categories":
+        if len(column.counts) == 1 and not gap:
+            return "it is constant"
+        kept = sorted(_frequent(column)[:most])
+        if not kept:
+            return "its values hardly repeat, like IDs or free text"
+        other = sum(column.counts[word] for word in kept) < column.known
+        return Encoding(name, column.kind, gap, categories=kept, other=other)
+    plain, logarithmic = column.plain, column.logarithmic
+    if not plain.m2:
+        return Encoding(name, column.kind, gap) if gap else "it is constant"
+    # Measurements packed this densely would repeat. An even spread spans the root of 12 variances.
+    dense = column.known >= 30 and (12 * plain.m2) ** 0.5 < 3 * column.known
+    named = _ID.fullmatch(column_key(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name)))
+    if column.serial and (dense or named):
+        return "its whole numbers never repeat, like IDs"
+    # A long tail squeezes the usual values together, and a logarithm spreads them out again. The normal's is 3.
+    tailed = plain.kurtosis > 6 and 0 < logarithmic.kurtosis < 0.9 * plain.kurtosis
+    spreads = [plain, logarithmic] if tailed else [plain]
+    return Encoding(name, column.kind, gap, [[spread.mean, spread.m2**0.5] for spread in spreads])

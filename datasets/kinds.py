@@ -1,0 +1,164 @@
+"""What a column of text holds: numbers, booleans, dates or categories."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..shared.arrays import Array
+from ..shared.errors import InputError
+from .words import GAPS, MISSING
+
+POINT, COMMA, DAY_FIRST, MONTH_FIRST = "a decimal point", "a decimal comma", "the day first", "the month first"
+# A column's values under each convention that fits all of it, or under "" where conventions make no difference.
+Readings = dict[str, Any]
+
+_USUAL_GAPS = pa.array(sorted({spell(word) for word in GAPS for spell in (str, str.upper, str.title)}))
+_NUMBER = r"^[-+]?((\d+|[1-9]\d{{0,2}}([{0} '’]\d{{3}})+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?$"
+_MARKS = {POINT: (",", "."), COMMA: (".", ",")}
+_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?\.?[- ]\pL{3,9}\.?[- ]\d\d(\d\d)?"
+_DATE += r"|\pL{3,9}\.? \d\d?,? \d{4})(,?[ t]\d\d?:\d\d.*)?$"
+_DAYS = {
+    "": ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
+    DAY_FIRST: ("%d %m %Y",),
+    MONTH_FIRST: ("%m %d %Y",),
+}
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+
+@dataclass(frozen=True)
+class Column:
+    """`place` says where a row stands, for messages."""
+
+    name: str
+    cells: pa.ChunkedArray
+    place: Callable[[int], str]
+
+    def error(self, row: int, problem: str) -> InputError:
+        value = str(self.cells[int(row)].as_py()).strip()[:60]
+        return InputError(f'{self.place(int(row))} has "{value}" in column "{self.name}", {problem}')
+
+
+def exact(cells: pa.ChunkedArray) -> "pd.Categorical[str]":
+    """Trimmed text, of which only an empty cell is missing."""
+    words, codes = _distinct(cells)
+    return _categories(words, codes, np.asarray(pc.equal(words, "")))
+
+
+def categories(cells: pa.ChunkedArray) -> "pd.Categorical[str]":
+    words, codes = _distinct(cells)
+    return _categories(words, codes, _among(pc.utf8_lower(words), MISSING))
+
+
+def readings(column: Column) -> Readings:
+    if plain := _plain_numbers(column.cells):
+        return plain
+    words, codes = _distinct(column.cells)
+    lower = pc.utf8_lower(pc.utf8_normalize(words, "NFKC"))
+    gaps = _among(lower, GAPS)
+    if gaps.all() and _among(lower, MISSING).all():
+        return {"": np.full(len(codes), np.nan)}
+    counts = np.bincount(codes, minlength=len(words)) * ~gaps
+    for kind, read in (("numbers", _numbers), ("true and false", _booleans), ("dates", _dates)):
+        alike, found = read(lower)
+        if not counts.any() or 2 * counts[alike].sum() < counts.sum():
+            continue
+        misfits = {style: (pd.isna(values) & ~gaps)[codes] for style, values in found.items()}
+        if fitting := {style: values[codes] for style, values in found.items() if not misfits[style].any()}:
+            first, *others = fitting.values()
+            return {"": first} if others and pd.Series(first).equals(pd.Series(others[0])) else fitting
+        rows = np.flatnonzero(min(misfits.values(), key=np.sum))
+        if kind == "dates" and alike[codes[rows[0]]]:
+            raise column.error(rows[0], "which is not a date like the others, or lacks its century. Write 2024-01-31.")
+        more = f" ({len(rows) - 1:,} more cells do not fit)" if len(rows) > 1 else ""
+        raise column.error(
+            rows[0],
+            f"which otherwise holds {kind}{more}. Correct the cell or empty it. "
+            "If the column holds categories, name it in --categorical.",
+        )
+    return {"": _categories(words, codes, _among(lower, MISSING))}
+
+
+def _plain_numbers(cells: pa.ChunkedArray) -> Readings:
+    """The common case, without a look at each distinct value."""
+    cells = pc.if_else(pc.is_in(cells, _USUAL_GAPS), None, cells)
+    top = cells.slice(0, 1000)
+    for style, (_, mark) in _MARKS.items():
+        # 1.234 may be a thousand and more, but 0.234 and 1.23 may not.
+        settled = pc.any(pc.match_substring_regex(top, rf"(^-?0|\d{{4}})[{mark}]|[{mark}](\d\d?|\d{{4,}})$")).as_py()
+        with suppress(pa.ArrowInvalid):
+            if settled and (style == POINT or not pc.any(pc.match_substring(cells, ".")).as_py()):
+                values = _floats(cells if style == POINT else pc.replace_substring(cells, ",", "."))
+                return {} if np.isinf(values).any() else {style: values}
+    return {}
+
+
+def _numbers(words: pa.Array) -> tuple[Array, Readings]:
+    for spelling, plain in (("−", "-"), (r"^\((.*)\)$", r"-\1"), (r"^([^-]+)-$", r"-\1")):
+        words = pc.replace_substring_regex(words, spelling, plain)
+    # One currency sign is a unit. A second one is not removed, and so stands out.
+    if signs := pc.struct_field(pc.extract_regex(words, r"(?P<sign>\p{Sc})").drop_null(), 0).slice(0, 1).to_pylist():
+        words = pc.replace_substring_regex(words, rf" ?{re.escape(signs[0])} ?", "")
+    scale = np.where(np.asarray(pc.ends_with(words, "%")), 100.0, 1.0)
+    words = pc.replace_substring_regex(words, " ?%$", "")
+    found = {}
+    for style, (thousands, mark) in _MARKS.items():
+        fits = pc.if_else(pc.match_substring_regex(words, _NUMBER.format(thousands, mark)), words, None)
+        values = _floats(pc.replace_substring(pc.replace_substring_regex(fits, f"[{thousands} '’]", ""), mark, "."))
+        found[style] = np.where(np.isinf(values), np.nan, values / scale)
+    return ~np.isnan(found[POINT]) | ~np.isnan(found[COMMA]), found
+
+
+def _booleans(words: pa.Array) -> tuple[Array, Readings]:
+    alike = _among(words, {"true", "false"})
+    return alike, {"": pd.arrays.BooleanArray(_among(words, {"true"}), ~alike)}
+
+
+def _dates(words: pa.Array) -> tuple[Array, Readings]:
+    alike = np.asarray(pc.match_substring_regex(words, _DATE))
+    if not alike.any():
+        return alike, {}
+    text = pd.Series(pc.utf8_upper(words).to_pandas()).where(alike)
+    iso = _parse(text, "ISO8601")
+    spaced = text.where(iso.isna()).str.replace(r"[-/., ]+", " ", regex=True)
+
+    def fill(dates: "pd.Series[Any]", style: str) -> "pd.Series[Any]":
+        for layout in (day + time for time in _TIMES for day in _DAYS[style]):
+            if len(left := spaced[dates.isna()].dropna()):
+                dates = dates.fillna(_parse(left, layout))
+        return dates
+
+    plain = fill(iso, "")
+    # Nobody writes the month first between points.
+    styles = [DAY_FIRST] if text.str.match(r"\d\d?\.\d").any() else [DAY_FIRST, MONTH_FIRST]
+    return alike, {style: fill(plain, style).to_numpy() for style in styles}
+
+
+def _parse(text: "pd.Series[Any]", layout: str) -> "pd.Series[Any]":
+    return pd.to_datetime(text, format=layout, errors="coerce", utc=True).dt.tz_localize(None).dt.as_unit("us")
+
+
+def _distinct(cells: pa.ChunkedArray) -> tuple[pa.Array, Array]:
+    trimmed = pc.utf8_trim(pc.fill_null(cells, ""), " \t\n\r\0\xa0\u200b\u202f\u3000\ufeff")
+    encoded = trimmed.cast(pa.large_string()).combine_chunks().dictionary_encode()
+    return encoded.dictionary, np.asarray(encoded.indices)
+
+
+def _categories(words: pa.Array, codes: Array, missing: Array) -> "pd.Categorical[str]":
+    merged = pc.if_else(missing, None, pc.utf8_normalize(words, "NFC")).dictionary_encode()
+    places = np.asarray(pc.fill_null(merged.indices, -1))
+    return pd.Categorical.from_codes(places[codes], pd.Index(merged.dictionary.to_pandas()))
+
+
+def _among(words: pa.Array, choices: frozenset[str] | set[str]) -> Array:
+    return np.asarray(pc.is_in(words, pa.array(choices, words.type)))
+
+
+def _floats(words: pa.Array) -> Array:
+    return np.array(words.cast(pa.float64()).to_numpy(zero_copy_only=False))
