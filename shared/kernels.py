@@ -9,6 +9,7 @@ from torch import Tensor
 aten = torch.ops.aten
 # The widest element that torch can copy, in bytes.
 _WORD = torch.complex128.itemsize
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -74,6 +75,47 @@ class ConvReluPool(torch.autograd.Function):
                 to_images = _swap(to_images.permute(0, 2, 3, 1), width, 2, (rows, 2 * half, width, inputs))
         to_weight = _both_copies(to_kernel.permute(0, 2, 3, 1).contiguous()).sum(0, dtype=torch.float32)
         return to_images, to_weight, to_bias.view(2, -1).sum(0, dtype=torch.float32)
+
+
+class ReluMaxPool(torch.autograd.Function):
+    """ReLU and 2 × 2 max pooling, on the numbers' bits. torch's own pooling widens each to find an int64 index.
+
+    Positive floats compare as their bits do, and the ReLU makes the order of the others moot.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor) -> Tensor:
+        bits, ctx.masks = _bits(images[:, :, : images.shape[2] // 2 * 2, : images.shape[3] // 2 * 2]), []
+        for axis in (2, 3):
+            first, second = _alternate(bits, axis)
+            bits = torch.maximum(first, second)
+            if ctx.needs_input_grad[0]:
+                ctx.masks.append(torch.ge(first, second, out=torch.empty_like(bits)))
+        ctx.shape, ctx.positive = images.shape, torch.gt(bits, 0, out=torch.empty_like(bits))
+        return bits.clamp_min_(0).view(images.dtype).clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        (by_line, by_pixel), bits = ctx.masks, ctx.positive * _bits(gradients[0])
+        lines = torch.empty_like(by_line)
+        whole = torch.empty(ctx.shape, dtype=bits.dtype, memory_format=torch.channels_last)
+        height, width = 2 * lines.shape[2], lines.shape[3]
+        if whole.shape[2:] != (height, width):
+            whole.zero_()
+        for axis, mask, target in ((3, by_pixel, lines), (2, by_line, whole[:, :, :height, :width])):
+            first, second = _alternate(target, axis)
+            torch.sub(bits, torch.mul(bits, mask, out=first), out=second)
+            bits = target
+        return whole.view(gradients[0].dtype)
+
+
+def _bits(numbers: Tensor) -> Tensor:
+    return numbers.view(_INTEGERS[numbers.itemsize])
+
+
+def _alternate(images: Tensor, axis: int) -> tuple[Tensor, ...]:
+    """The even and the odd lines or columns."""
+    return torch.unflatten(images, axis, (-1, 2)).unbind(axis + 1)
 
 
 def _both_copies(kernel: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .kernels import ConvReluPool, Dense
+from .kernels import ConvReluPool, Dense, ReluMaxPool
 
 # Below this many weights, setting up a product in oneDNN takes longer than the whole product in MKL.
 _SMALL_LINEAR = 20_000
@@ -39,6 +39,8 @@ def _quicken_relu(sequence: nn.Sequential, index: int, *, fuse: bool) -> None:
     if fuse and _narrow(before) and _halves(after):
         sequence[index - 1] = _ConvReluPool(before)
         sequence[index], sequence[index + 1] = nn.Identity(), nn.Identity()
+    elif _halves_by_maximum(after):
+        sequence[index], sequence[index + 1] = nn.Identity(), _ReluMaxPool()
     elif type(after) is nn.Flatten:
         # Flattening changes the layout, and the ReLU's backward pass would crawl over two different ones.
         sequence[index], sequence[index + 1] = after, sequence[index]
@@ -59,6 +61,18 @@ def _halves(pool: nn.Module | None) -> bool:
     if type(pool) is not nn.AvgPool2d or pool.padding or pool.ceil_mode or pool.divisor_override:
         return False
     return all(size in (2, (2, 2)) for size in (pool.kernel_size, pool.stride))
+
+
+def _halves_by_maximum(pool: nn.Module | None) -> bool:
+    if type(pool) is not nn.MaxPool2d or pool.padding or pool.ceil_mode or pool.return_indices or pool.dilation != 1:
+        return False
+    return all(size in (2, (2, 2)) for size in (pool.kernel_size, pool.stride))
+
+
+class _ReluMaxPool(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        pooled: Tensor = ReluMaxPool.apply(images)
+        return pooled
 
 
 class _ConvReluPool(nn.Module):

@@ -89,6 +89,23 @@ def test_the_fused_block_has_the_stock_layers_outputs_and_gradients(size, rows, 
         torch.testing.assert_close(results(plan.prepare(stock)), results(stock), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(2, 2), (6, 10), (13, 8), (5, 7)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_quick_max_pooling_is_exact_and_gives_a_tie_to_one_pixel(shape, dtype):
+    stock = nn.Sequential(nn.Identity(), nn.ReLU(), nn.MaxPool2d(2))
+    with repeatable(0):
+        x = torch.randn(3, 5, *shape).to(dtype)
+    x[0] = 1
+
+    def results(model, x):
+        y = model(x.requires_grad_())
+        return y, *torch.autograd.grad(y, x, y.detach() - 1.5)
+
+    for layout in (torch.channels_last, torch.contiguous_format):
+        quick = results(TUNED.prepare(stock), x.clone(memory_format=layout))
+        torch.testing.assert_close(quick, results(stock, x.clone()), rtol=0, atol=0)
+
+
 def test_a_bf16_step_is_near_the_plain_one():
     model = network()
     plan = choose_plan(model, torch.rand(4, 1, 28, 28), device="cpu", precision="auto")
