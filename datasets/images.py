@@ -9,7 +9,7 @@ from .dataset import Dataset
 from .folders import read_folder
 from .npz import read_npz
 from .spec import DataSpec
-from .splits import split_source, thinned
+from .splits import for_silos, split_source, thinned
 
 
 def load_chosen(spec: DataSpec) -> Dataset:
@@ -19,6 +19,9 @@ def load_chosen(spec: DataSpec) -> Dataset:
 
 def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, image_size: int | None = None) -> Dataset:
     """Under `split="auto"` a built-in set is pooled, and a user's own test split is kept."""
+    if split == "silos":
+        kept = "official" if dataset in BUILT_IN and dataset != "digits" else "auto"
+        return for_silos(load(dataset, split=kept, data_dir=data_dir, image_size=image_size))
     path = expanded(dataset)
     if image_size and (dataset in BUILT_IN or not path.is_dir()):
         raise InputError(f"--image-size resizes a folder of images, and {dataset} is not one. Leave it out.")

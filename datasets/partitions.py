@@ -10,11 +10,12 @@ from ..shared import seeds
 from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError
 from ..shared.options import expanded
-from . import schemes
+from . import schemes, table_one
 from .dataset import FEWEST_ROWS, SPLITS, Dataset
 from .skew import hellinger
 from .spec import PartitionSpec
 
+SETTLED = ("partition", "alpha", "quantity_alpha", "shards", "clients")
 _DRAWN = {"dirichlet": schemes.dirichlet, "capped": schemes.capped, "quantity": schemes.quantity}
 _MOST_DRAWS, _MOST_DRAWN_SHARES = 200, 4_000_000
 _HD_AIM, _HD_TOLERANCE = 0.002, 0.01
@@ -22,7 +23,7 @@ _HD_AIM, _HD_TOLERANCE = 0.002, 0.01
 
 @dataclass(frozen=True)
 class Dealt:
-    """`spec` has what was left open: the alpha, the shards, or the number of clients."""
+    """`spec` has a value for each of `SETTLED` that was left open."""
 
     spec: PartitionSpec
     counts: Array
@@ -31,6 +32,29 @@ class Dealt:
 
 def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
     """Each client's rows of each split, all with its share of each class."""
+    if spec.population:
+        everyone = partition(data, spec.model_copy(update={"clients": spec.population, "population": None}))
+        settled = everyone.spec.model_copy(update={"clients": spec.clients, "population": spec.population})
+        return Dealt(settled, everyone.counts[: spec.clients], everyone.rows[: spec.clients])
+    totals = data.class_counts("train")
+    spec, rng = _settled(data, spec), seeds.rng(spec.seed, "partition")
+    if spec.partition == "paper-base":
+        tables = _table_one(data, spec)
+    else:
+        tables = {"train": _given_counts(data, spec, spec.counts) if spec.counts else _counts(totals, spec, rng)}
+    counts, dealt = tables["train"], {}
+    shares = _with_rest(counts, totals) / totals.clip(min=1)
+    for split in SPLITS:
+        held = data.class_counts(split)
+        table = _with_rest(tables[split], held) if split in tables else schemes.apportion(held, shares, rng)
+        dealt[split] = _deal(data.rows[split], data.y, table, rng)
+    rows = [{split: dealt[split][client] for split in SPLITS} for client in range(len(counts))]
+    if spec.partition == "paper-base":
+        counts, rows = counts[: spec.clients], rows[: spec.clients]
+    return Dealt(spec.model_copy(update={"clients": len(counts)}), counts, rows)
+
+
+def _settled(data: Dataset, spec: PartitionSpec) -> PartitionSpec:
     totals = data.class_counts("train")
     if not spec.counts and spec.clients * FEWEST_ROWS > totals.sum():
         raise InputError(
@@ -38,20 +62,26 @@ def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
             f"Pass --clients {totals.sum() // FEWEST_ROWS} or fewer."
         )
     if spec.target_hd:
-        spec = spec.model_copy(update={"alpha": _alpha_for(spec.target_hd, totals, spec)})
-    if spec.partition == "shards":
-        spec = spec.model_copy(update={"shards": spec.shards or 2})
-    rng = seeds.rng(spec.seed, "partition")
-    counts = _given_counts(data, spec, spec.counts) if spec.counts else _counts(totals, spec, rng)
-    # What a table leaves over goes to one more holder, who is no client.
-    train = np.vstack([counts, totals - counts.sum(axis=0)]) if counts.sum() < totals.sum() else counts
-    dealt = {}
-    for split in SPLITS:
-        shares = train / totals.clip(min=1)
-        table = train if split == "train" else schemes.apportion(data.class_counts(split), shares, rng)
-        dealt[split] = _deal(data.rows[split], data.y, table, rng)
-    rows = [{split: dealt[split][client] for split in SPLITS} for client in range(len(counts))]
-    return Dealt(spec.model_copy(update={"clients": len(counts)}), counts, rows)
+        return spec.model_copy(update={"alpha": _alpha_for(spec.target_hd, totals, spec)})
+    if spec.partition == "paper-base" and len(totals) != table_one.COUNTS.shape[1]:
+        spec = spec.model_copy(update={"partition": "silos", "alpha": table_one.ALPHA})
+    if spec.partition == "silos":
+        return spec.model_copy(update={"quantity_alpha": spec.quantity_alpha or table_one.QUANTITY_ALPHA})
+    return spec.model_copy(update={"shards": spec.shards or 2}) if spec.partition == "shards" else spec
+
+
+def _with_rest(counts: Array, totals: Array) -> Array:
+    """What a table leaves over goes to one more holder, who is no client."""
+    return np.vstack([counts, totals - counts.sum(axis=0)]) if counts.sum() < totals.sum() else counts
+
+
+def _table_one(data: Dataset, spec: PartitionSpec) -> dict[str, Array]:
+    train, validation = table_one.scaled(data.class_counts("train"), data.class_counts("validation"))
+    if spec.clients > len(train):
+        raise InputError(f"Table I has {len(train)} clients, not {spec.clients}. Pass --partition silos for more.")
+    if train.sum(axis=1).min() < FEWEST_ROWS:
+        raise InputError(f"{data.name} has too few rows to be dealt as in Table I. Use more, or another --partition.")
+    return {"train": train, "validation": validation}
 
 
 def _counts(totals: Array, spec: PartitionSpec, rng: Generator) -> Array:
@@ -64,13 +94,17 @@ def _counts(totals: Array, spec: PartitionSpec, rng: Generator) -> Array:
             )
         return schemes.shards(totals, spec.clients, each, rng)
     draws = min(_MOST_DRAWS, math.ceil(_MOST_DRAWN_SHARES / (spec.clients * len(totals))))
+    flags = "--alpha and --quantity-alpha," if spec.quantity_alpha else "--alpha"
     for _ in range(draws):
-        counts = _DRAWN[spec.partition](totals, spec.clients, spec.alpha, rng)
+        if spec.quantity_alpha:
+            counts = schemes.silos(totals, spec.clients, spec.alpha, spec.quantity_alpha, rng)
+        else:
+            counts = _DRAWN[spec.partition](totals, spec.clients, spec.alpha, rng)
         if counts.sum(axis=1).min() >= FEWEST_ROWS:
             return counts
     raise InputError(
         f"At alpha {spec.alpha:g}, each of {draws} draws left one of the {spec.clients} clients with under "
-        f"{FEWEST_ROWS} rows. Raise --alpha or lower --clients; --partition shards gives many clients few classes."
+        f"{FEWEST_ROWS} rows. Raise {flags} or lower --clients; --partition shards gives many clients few classes."
     )
 
 
@@ -79,7 +113,10 @@ def _given_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
 
     counts = read_counts(expanded(path), data)
     if "clients" in spec.model_fields_set and spec.clients != len(counts):
-        raise InputError(f"{path} has {len(counts)} clients, not {spec.clients}. Leave out --clients.")
+        raise InputError(
+            f"{path} has {len(counts)} clients, not {spec.clients}. Leave out --clients, "
+            f"or pass --population {len(counts)} to take its first ones."
+        )
     return counts
 
 

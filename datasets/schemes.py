@@ -5,6 +5,8 @@ from numpy.random import Generator
 
 from ..shared.arrays import Array
 
+_FAINT, _MOST_FITS = 1e-12, 500
+
 
 def iid(totals: Array, clients: int) -> Array:
     """Like cards, class after class, so that sizes and class counts each differ by one at most."""
@@ -30,6 +32,23 @@ def capped(totals: Array, clients: int, alpha: float, rng: Generator) -> Array:
 def quantity(totals: Array, clients: int, alpha: float, rng: Generator) -> Array:
     """One draw from Dir(alpha) serves every class, so that sizes differ and labels do not."""
     return apportion(totals, rng.dirichlet(np.full(clients, alpha))[:, None], rng)
+
+
+def silos(totals: Array, clients: int, alpha: float, quantity_alpha: float, rng: Generator) -> Array:
+    """Sizes from Dir(quantity_alpha), the largest given to client 0, and within each size labels from Dir(alpha).
+
+    The labels that are drawn need not be those that exist, so the table is scaled to fit both margins in turn.
+    """
+    sizes = rng.dirichlet(np.full(clients, quantity_alpha)).clip(min=_FAINT) * totals.sum()
+    sizes[[0, sizes.argmax()]] = sizes[[sizes.argmax(), 0]]
+    shares = rng.dirichlet(np.full(len(totals), alpha), clients).clip(min=_FAINT)
+    for _ in range(_MOST_FITS):
+        fit = sizes / (shares @ totals)
+        shares *= fit[:, None]
+        shares /= shares.sum(axis=0)
+        if np.abs(shares @ totals - sizes).max() < 0.5:
+            break
+    return apportion(totals, shares, rng)
 
 
 def shards(totals: Array, clients: int, each: int, rng: Generator) -> Array:

@@ -9,6 +9,12 @@ from ..shared.errors import InputError
 from ..shared.options import FolderOptions, UserPath, flag
 
 MOST_CLIENTS = 10_000
+# The partitions that an option goes with. It implies the first.
+_NEEDS = {"counts": ["counts"], "shards": ["shards"], "quantity_alpha": ["silos"], "target_hd": ["dirichlet", "capped"]}
+
+
+def _implied(given: dict[str, Any]) -> Any:
+    return next((kinds[0] for name, kinds in _NEEDS.items() if given[name]), "dirichlet")
 
 
 class DataSpec(FolderOptions):
@@ -17,8 +23,10 @@ class DataSpec(FolderOptions):
         min_length=1,
         description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file or a folder of class folders.",
     )
-    split: Literal["auto", "pooled", "official"] = Field(
-        "auto", description="Pool all rows and split 60/10/30, or keep the test split. auto pools built-in sets only."
+    split: Literal["auto", "pooled", "official", "silos"] = Field(
+        "auto",
+        description="Pool all rows and split 60/10/30, or keep the test split. auto pools built-in sets only. "
+        "silos keeps any test split, and splits the other rows 70/30.",
     )
     image_size: int | None = Field(
         None, ge=1, le=512, description="Resize a folder's images to this many pixels a side."
@@ -44,15 +52,28 @@ class PartitionSpec(DataSpec):
     counts: str | None = Field(
         None, min_length=1, description="A CSV with a header of class names and a row of training counts a client."
     )
-    partition: Literal["dirichlet", "capped", "iid", "quantity", "shards", "counts"] = Field(
-        default_factory=lambda given: "counts" if given["counts"] else "shards" if given["shards"] else "dirichlet",
-        description="How rows are dealt to clients. Default: dirichlet, unless --shards or --counts is given.",
+    quantity_alpha: float | None = Field(
+        None, gt=0, le=1e9, description="Concentration of the clients' sizes. Default: 2.5 under --partition silos."
     )
+    partition: Literal["dirichlet", "capped", "iid", "quantity", "shards", "counts", "silos", "paper-base"] = Field(
+        default_factory=_implied,
+        description="How rows are dealt. Default: dirichlet, unless --shards, --counts or --quantity-alpha is given.",
+    )
+    population: int | None = Field(
+        None, ge=1, le=MOST_CLIENTS, description="Deal to this many clients, of whom the first --clients take part."
+    )
+
+    @property
+    def deals_all(self) -> bool:
+        """Whether every row is sure to be at a client that takes part."""
+        return self.partition not in ("counts", "paper-base") and not self.population
 
     def unused(self) -> set[str]:
         """The options that the others leave without effect, and that so cannot tell two runs apart."""
-        drawn = self.partition in ("dirichlet", "capped", "quantity")
-        return {"target_hd"} if drawn else {"target_hd", "alpha"}  # The alpha that was found stands for the target.
+        drawn = self.partition in ("dirichlet", "capped", "quantity", "silos")
+        unset = {name for name in ("quantity_alpha", "population") if getattr(self, name) is None}
+        # The alpha that was found stands for the target.
+        return unset | ({"target_hd"} if drawn else {"target_hd", "alpha"})
 
     @field_validator("counts", mode="before")
     @classmethod
@@ -61,13 +82,15 @@ class PartitionSpec(DataSpec):
 
     @model_validator(mode="after")
     def _one_way_to_deal(self) -> Self:
-        for name, kinds in {"counts": ["counts"], "shards": ["shards"], "target_hd": ["dirichlet", "capped"]}.items():
+        for name, kinds in _NEEDS.items():
             if getattr(self, name) and self.partition not in kinds:
                 raise InputError(f"{flag(name)} does not go with the {self.partition} partition. Leave one out.")
         if self.partition == "counts" and not self.counts:
             raise InputError("--partition counts needs a table. Pass --counts FILE.csv.")
         if self.target_hd and "alpha" in self.model_fields_set:
             raise InputError("--target-hd finds alpha. Leave out --alpha.")
+        if self.population and self.population < self.clients:
+            raise InputError(f"--population {self.population} is too few for --clients {self.clients}. Raise it.")
         return self
 
 
@@ -78,5 +101,10 @@ def dealing(spec: dict[str, Any]) -> str:
         "iid": "IID",
         "shards": f"{spec.get('shards')} shards each",
         "counts": "given counts",
+        "silos": f"alpha {spec['alpha']:g}, quantity alpha {spec.get('quantity_alpha') or 0:g}",
+        "paper-base": "Table I",
     }
-    return f"{spec['clients']} clients, " + how.get(spec["partition"], f"{spec['partition']}, alpha {spec['alpha']:g}")
+    among = f" of {spec['population']}" if spec.get("population") else ""
+    return f"{spec['clients']}{among} clients, " + how.get(
+        spec["partition"], f"{spec['partition']}, alpha {spec['alpha']:g}"
+    )

@@ -32,6 +32,14 @@ def split_source(name: str, source: Source, how: str) -> Dataset:
     return Dataset(name, source.x, source.y, source.classes, rows, pooled)
 
 
+def for_silos(data: Dataset) -> Dataset:
+    """70/30 in each class, of all rows but the test's."""
+    rng, rows = np.random.default_rng(_RANDOM_STATE), np.sort(np.append(data.rows["train"], data.rows["validation"]))
+    by_class = [rng.permutation(rows[data.y[rows] == label]) for label in range(len(data.classes))]
+    validation, train = zip(*(np.split(part, [len(part) * 3 // 10]) for part in by_class), strict=True)
+    return replace(data, rows=data.rows | {"train": np.concatenate(train), "validation": np.concatenate(validation)})
+
+
 def thinned(data: Dataset, wanted: int) -> Dataset:
     """The same share of each class in each split, rounded up so that none is lost."""
     rng, kept = np.random.default_rng(_RANDOM_STATE), {}

@@ -66,6 +66,14 @@ ARCHITECTURES: dict[str, Factory] = {
     "lenet": lenet,
     "mlp": mlp,
 }
+BY_DATA = (None, "paper-cnn")
+
+
+def suited(shape: Shape, n_classes: int, *, paper: bool) -> str:
+    """The course's network or one of the failure paper's, where its poolings leave enough of the image."""
+    if len(shape) != 3 or min(shape[1:]) < (18 if paper else 9):
+        return "mlp"
+    return "course-cnn" if not paper else "cifar10-cnn" if n_classes <= 20 else "cifar100-cnn"
 
 
 def from_torchvision(name: str, shape: Shape, n_classes: int) -> nn.Module:

@@ -21,8 +21,8 @@ class Client:
             weights = task.weights | self._recall("personal")
             own = self._recall("control")
             correction = {name: np.asarray(c - own.get(name, 0)) for name, c in task.control.items()}
-            train, validation = self.rows["train"], self.rows["validation"]
-            return Job(weights, train, task.recipe, task.seed, self._recall("optimizer"), validation, correction)
+            train, validation, moments = self.rows["train"], self.rows["validation"], self._recall("optimizer")
+            return Job(weights, train, task.recipe, task.seed, moments, validation, correction, task.offsets)
         return Job(task.weights | self._recall("kept" if task.kept else "personal"), self.rows[task.split])
 
     def reply(self, task: Train | Evaluate, outcome: Outcome | Crash) -> Reply | Failure:

@@ -41,6 +41,8 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
     else:
         model = state.kept | arrays.weighted_mean(kept, sizes)
         row = history[state.watches[0].selected(spec.select)]
+        for own in records[row["round"]]["clients"]:
+            clients[own["client"]] |= {key: v for key, v in own.items() if key.startswith(("validation_", "others_"))}
         scores = _joint_scores(experiment, loop, row, model, pooled(own_test))
     saved = experiment.state_dict(model)
     personal = dict(enumerate(kept)) if len(kept) > 1 else {}

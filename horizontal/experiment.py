@@ -8,7 +8,7 @@ from torch import nn
 
 from ..datasets import images
 from ..datasets.dataset import SPLITS, Dataset
-from ..datasets.partitions import Dealt, partition
+from ..datasets.partitions import SETTLED, Dealt, partition
 from ..shared import modules
 from ..shared.arrays import Array, Weights, sha256
 from ..shared.errors import InputError
@@ -17,7 +17,7 @@ from ..shared.plan import Plan, choose_plan
 from ..shared.records import Json
 from ..shared.training import Samples
 from . import models
-from .architectures import ARCHITECTURES, Factory
+from .architectures import ARCHITECTURES, BY_DATA, Factory, suited
 from .attendance import Attendance
 from .client import Client
 from .spec import Spec
@@ -50,19 +50,17 @@ class Experiment:
     def prepare(cls, spec: Spec, memo: Memo | None = None) -> "Experiment":
         """The runs of a study share a `memo`, and so their data and networks."""
         memo = memo or Memo()
-        if spec.model is not None:
+        if spec.model not in BY_DATA:
             _factory(spec, memo)  # Before any download.
         source = (spec.dataset, spec.split, spec.image_size, spec.sample, spec.data_dir)
         data = memo(("data", *source), lambda: images.load_chosen(spec))
-        if spec.model is None:
-            # Two poolings leave too little of an image as small as the digits.
-            name = "course-cnn" if len(data.shape) == 3 and min(data.shape[1:]) > 8 else "mlp"
-            spec = spec.model_copy(update={"model": name})
+        if spec.model in BY_DATA:
+            spec = spec.model_copy(update={"model": suited(data.shape, len(data.classes), paper=bool(spec.model))})
         samples = Samples(data.x, data.y, len(data.classes), *data.scaling)
         key = ("network", *source, spec.model, spec.seed, min(spec.batch_size, 4), spec.device, spec.precision)
         network = memo(key, lambda: _network(spec, data, samples, memo))
         dealt = _deal(spec, data)
-        spec = spec.model_copy(update={name: getattr(dealt.spec, name) for name in ("alpha", "shards", "clients")})
+        spec = spec.model_copy(update={name: getattr(dealt.spec, name) for name in SETTLED})
         strategy = make_strategy(spec, network.model, data.shape, int(dealt.counts.sum()))
         shared = modules.to_arrays(modules.tensors(network.model))
         personal = {name: shared.pop(name) for name in sorted(strategy.personal)}
@@ -140,12 +138,12 @@ def _network(spec: Spec, data: Dataset, samples: Samples, memo: Memo) -> Network
 
 
 def _deal(spec: Spec, data: Dataset) -> Dealt:
-    if spec.strategy == "centralized" and not spec.counts:
+    if spec.strategy == "centralized" and spec.deals_all:
         return Dealt(spec, data.class_counts("train")[None], [data.rows])
     dealt = partition(data, spec)
     for split in SPLITS:
         if not any(len(rows[split]) for rows in dealt.rows):
-            raise InputError(f"{spec.counts} deals so few rows that no client has any for {split}. Raise its counts.")
+            raise InputError(f"The partition deals so few rows that no client has any for {split}. Deal more.")
     if spec.strategy == "centralized":  # Pooling gives what the clients hold, and no more.
         pooled = {split: np.concatenate([rows[split] for rows in dealt.rows]) for split in SPLITS}
         return Dealt(dealt.spec, dealt.counts.sum(axis=0, keepdims=True), [pooled])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ..shared.arrays import Weights
+from ..shared.arrays import Array, Weights
 from ..shared.errors import FlkitError
 from ..shared.metrics import Tally
 from ..shared.training import Recipe
@@ -19,6 +19,7 @@ class Train:
     recipe: Recipe
     seed: int
     control: Weights = field(default_factory=dict)  # SCAFFOLD's control variate.
+    offsets: Array | None = None  # To add to the logits.
 
 
 @dataclass(frozen=True)

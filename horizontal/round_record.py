@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..shared.arrays import nbytes
-from ..shared.metrics import pooled
+from ..shared.metrics import Tally, pooled
 from ..shared.records import Json
 from .federation import Reply
 from .rounds import Events, State
@@ -45,8 +45,12 @@ def _clients(state: State, events: Events, absent: list[int], observed: list[Rep
         number: {"round": state.round, "client": number, "present": number not in away} | dict.fromkeys(_COSTS, 0)
         for number in sorted({*events.present, *absent})
     }
-    for reply in (*events.scores, *observed):
-        clients[reply.client] |= reply.tally.scores("validation_") if reply.tally.sound else {}
+    scores = [reply for reply in (*events.scores, *observed) if reply.tally.sound]
+    everyone = pooled(reply.tally for reply in scores)
+    for reply in scores:
+        clients[reply.client] |= reply.tally.scores("validation_")
+        if (others := Tally(everyone.confusion - reply.tally.confusion, 0)).rows:
+            clients[reply.client] |= {"others_accuracy": others.accuracy, "others_macro_f1": others.macro_f1}
     for task in events.tasks:
         clients[task.client]["bytes_down"] = nbytes(task.weights) + nbytes(task.control)
     for reply in events.updates:

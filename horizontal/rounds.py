@@ -15,6 +15,7 @@ from ..shared.stopping import Watch
 from .attendance import estimate
 from .federation import Evaluate, Failure, Federation, Keep, Reply, Train, answers
 from .flower_rules import Moments
+from .forgetting import logit_offsets
 from .spec import Spec
 from .strategies import Strategy
 
@@ -59,6 +60,7 @@ class RoundLoop:
     federation: Federation
     teams: list[list[int]]
     score_whole: Callable[[Weights, str], Tally]  # A whole model on a whole split, at the server.
+    counts: Array  # Each client's training rows of each class, which only a remedy reads.
 
     def start(self, weights: Weights) -> tuple[State, Events]:
         """Round 0 scores the untrained model."""
@@ -106,10 +108,13 @@ class RoundLoop:
         seed, recipe = self.spec.seed, self.strategy.recipe
         control = self.strategy.control(state.weights, state.moments)
         cohort = seeds.rng(seed, "cohort", state.round).choice(clients, self.spec.cohort_size(len(clients)), False)
-        return [
+        tasks = [
             Train(client, state.weights, recipe, seeds.derive(seed, "train", state.round, client), control)
             for client in sorted(cohort.tolist())
         ]
+        if self.spec.remedy and len(present) < len(self.counts):
+            return [replace(task, offsets=logit_offsets(self.counts, present, task.client)) for task in tasks]
+        return tasks
 
     def _hopeless(self, failures: list[Failure]) -> bool:
         """One client's trouble is an absence. Everyone's is the run's, as is any in a baseline."""
@@ -148,6 +153,8 @@ class RoundLoop:
         def worth(coalition: frozenset[int]) -> float:
             members = [events.updates[place] for place in sorted(coalition)]
             mean = weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before
+            if self.spec.shapley_rows == "test":
+                return self.score_whole(mean, "test").accuracy
             tally, _ = self._validate(mean, events.present)
             return estimate(tally, state.census).accuracy if tally.rows else 0.0
 

@@ -68,7 +68,7 @@ class Strategy:
 
 def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int) -> Strategy:
     """A baseline is a federation that shares nothing, and whose clients keep their optimizer."""
-    descent = Descent(spec.optimizer, spec.lr, spec.momentum, spec.weight_decay)
+    descent = Descent(spec.optimizer, spec.lr, spec.momentum, spec.weight_decay, spec.adam_eps)
     stopping = Rule(spec.client_patience, spec.client_min_delta, spec.client_threshold)
     recipe = Recipe(descent, spec.batch_size, spec.local_epochs, 0, spec.is_baseline, spec.local_steps, stopping)
     trainable, fingerprint = modules.trainable(model), ""

@@ -17,12 +17,13 @@ from .arrays import Weights
 
 @dataclass(frozen=True)
 class Descent:
-    """An optimizer's settings. Momentum applies to SGD alone."""
+    """An optimizer's settings. Momentum applies to SGD alone, and `eps` to Adam."""
 
     name: Literal["adam", "sgd"]
     lr: float
     momentum: float = 0.0
     weight_decay: float = 0.0
+    eps: float = 1e-8
 
     def reach(self, steps: int) -> float:
         """How far so many steps of SGD go on a constant gradient of 1, as momentum builds up from rest."""
@@ -69,8 +70,8 @@ class Optimizer:
             self._steps.add_(1 if all(used) else self._steps.new_tensor(used))
             second, steps = list(compress(self._second, used)), list(compress(self._own_steps, used))
             torch._fused_adam_(
-                parameters, gradients, first, second, [], steps, lr=descent.lr, beta1=0.9, beta2=0.999, eps=1e-8,
-                weight_decay=descent.weight_decay, amsgrad=False, maximize=False,
+                parameters, gradients, first, second, [], steps, lr=descent.lr, beta1=0.9, beta2=0.999,
+                eps=descent.eps, weight_decay=descent.weight_decay, amsgrad=False, maximize=False,
             )  # fmt: skip
         else:
             torch._fused_sgd_(

@@ -52,6 +52,10 @@ class RunFolder:
         for name in names:
             (self.path / name).unlink(missing_ok=True)
 
+    def read(self, name: str) -> bytes:
+        with self._reading(name) as path:
+            return path.read_bytes()
+
     def write_json(self, name: str, value: Json) -> None:
         self.write(name, json.dumps(value, indent=1, allow_nan=False).encode())
 

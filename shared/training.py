@@ -38,7 +38,10 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Job:
-    """Train from `weights` on `rows`, or only score them if there is no recipe. Every gradient gains `correction`."""
+    """Train from `weights` on `rows`, or only score them if there is no recipe.
+
+    In training, every gradient gains `correction`, and the logits gain `offsets`.
+    """
 
     weights: Weights
     rows: Rows
@@ -47,6 +50,7 @@ class Job:
     optimizer_state: Weights = field(default_factory=dict)
     validation: Rows = field(default_factory=lambda: np.empty(0, np.int64))
     correction: Weights = field(default_factory=dict)
+    offsets: Array | None = None
 
     @property
     def cost(self) -> int:
@@ -130,11 +134,12 @@ class Trainer:
         if job.optimizer_state:
             modules.assign(optimizer.state, job.optimizer_state)
         shuffler, watch, steps, samples = np.random.default_rng(job.seed), Watch(), 0, 0
+        offsets = None if job.offsets is None else torch.from_numpy(job.offsets).to(self.plan.device)
         watched = recipe.stopping.can_stop and len(job.validation) > 0
         for epoch in range(1, recipe.epochs + 1):
             order = torch.from_numpy(shuffler.permutation(job.rows)).to(self.plan.device)
             parts = batches(order, recipe.batch_size)[: recipe.most_steps and recipe.most_steps - steps]
-            logits = self._descend(model, optimizer, parts)
+            logits = self._descend(model, optimizer, parts, offsets)
             steps, samples = steps + len(parts), samples + len(logits)
             if watched:
                 check = self._score(model, job.validation)
@@ -150,7 +155,7 @@ class Trainer:
                 break
         return replace(outcome, samples=samples)
 
-    def _descend(self, model: nn.Module, optimizer: Optimizer, parts: list[Tensor]) -> Tensor:
+    def _descend(self, model: nn.Module, optimizer: Optimizer, parts: list[Tensor], offsets: Tensor | None) -> Tensor:
         """A step on each batch. Returns the logits that were trained on."""
         model.train()
         autocast, outputs = self.plan.autocast(), []
@@ -158,6 +163,8 @@ class Trainer:
             inputs = self._inputs(batch)
             with autocast:
                 logits = model(inputs).float()
+            if offsets is not None:
+                logits = logits + offsets
             cross_entropy(logits, self.y.index_select(0, batch)).backward()
             optimizer.step()
             outputs.append(logits.detach())

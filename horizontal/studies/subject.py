@@ -1,8 +1,8 @@
 """Horizontal runs as the subject of a study."""
 
 import time
-from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 
@@ -13,10 +13,11 @@ from ...shared.memo import Memo
 from ...shared.options import RunOptions, expanded
 from ...shared.records import Json, RunFolder
 from ...shared.stopping import Rule
-from ...shared.study.subject import Effort
+from ...shared.study.subject import SCRATCH, Effort
 from ...shared.training import Job, Trainer
 from ..checkpoints import CHECKPOINT, CannotResumeError
 from ..experiment import Experiment
+from ..prefixes import Prefixes, Scenario
 from ..runner import carry_out
 from ..spec import Spec
 from ..user_code import anchored
@@ -31,10 +32,11 @@ _SECONDS_A_CLIENT, _SECONDS_A_BYTE = 1e-3, 2e-9  # Roughly, to hand out a job an
 class HorizontalRuns:
     kind, can_tune = "horizontal", True
     spec: type[RunOptions] = Spec
-    analyses: tuple[str, ...] = ("course", "stopping")
+    analyses: tuple[str, ...] = ("course", "stopping", "failures")
 
     def __init__(self) -> None:
         self._memo = Memo()
+        self._families: dict[str, dict[Scenario, None]] = {}
 
     def locate(self, options: Json, folder: Path) -> Json:
         text = {name: value for name, value in options.items() if isinstance(value, str) and value}
@@ -46,6 +48,8 @@ class HorizontalRuns:
     def identify(self, spec: Spec) -> tuple[str, Json]:
         experiment = Experiment.prepare(spec, self._memo)
         identity = experiment.identity() | {"rounds": spec.rounds, "param": dict(sorted(spec.param.items()))}
+        scenario = Scenario.of(experiment)
+        self._families.setdefault(scenario.family, {})[scenario] = None
         alpha = f"-alpha-{identity['alpha']:g}" if "alpha" in identity else ""
         return f"{experiment.strategy_name}{alpha}-seed-{spec.seed}", identity
 
@@ -59,14 +63,21 @@ class HorizontalRuns:
         key = ("pace", experiment.data.shape, experiment.network.name, experiment.network.plan, spec.batch_size)
         training, scoring = self._memo(key, lambda: _seconds_a_row(experiment))
         cohort = spec.cohort_size(len(experiment.clients))
-        trained = cohort * fmean(Job({}, client.rows["train"], recipe).cost for client in experiment.clients)
-        passes = 1 + spec.shapley * min(2**cohort, spec.permutations * cohort)
-        handling = cohort * (_SECONDS_A_CLIENT + _SECONDS_A_BYTE * nbytes(experiment.shared_weights))
-        a_round = trained * training + passes * len(rows["validation"]) * scoring + handling
         rounds = min(spec.rounds, _TYPICAL_ROUNDS) if spec.stopping.can_stop else spec.rounds
+        costs = [Job({}, client.rows["train"], recipe).cost for client in experiment.clients]
+        sampled = range(1, rounds + 1, 1 + rounds // _TYPICAL_ROUNDS)
+        trained = cohort / len(costs) * fmean(sum(costs[c] for c in experiment.attendance(r)) for r in sampled)
+        passes = spec.shapley * min(2**cohort, spec.permutations * cohort)
+        handling = cohort * (_SECONDS_A_CLIENT + _SECONDS_A_BYTE * nbytes(experiment.shared_weights))
+        held = sum(len(client.rows["validation"]) for client in experiment.clients)
+        scored = held + passes * (len(rows["test"]) if spec.shapley_rows == "test" else held)
+        a_round = trained * training + scored * scoring + handling
+        scenario = Scenario.of(experiment)
+        earlier = takewhile(lambda other: other != scenario, self._families[scenario.family])
+        own = max(rounds - max(map(scenario.common, earlier), default=0), 0)
         testing = (1 + cohort * (spec.strategy == "local")) * len(rows["test"]) * scoring
         guessed = spec.stopping.can_stop or recipe.stopping.can_stop
-        return Effort(rounds + 1, (rounds * a_round + testing) / (rounds + 1), guessed)
+        return Effort(rounds + 1, (own * a_round + testing) / (rounds + 1), guessed, scenario.family)
 
     def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
         if analysis == "course":
@@ -76,15 +87,15 @@ class HorizontalRuns:
 
     def execute(self, spec: Spec) -> None:
         assert spec.out is not None
-        with suppress(CannotResumeError):
-            self._finish(spec, spec.out)
-            return
-        RunFolder(spec.out).remove(CHECKPOINT)
-        self._finish(spec, spec.out)
-
-    def _finish(self, spec: Spec, folder: Path) -> None:
-        carry_out(Experiment.prepare(spec, self._memo), label="")
-        RunFolder(folder).remove(CHECKPOINT)  # Most of a run's size, and a study never extends one.
+        experiment, folder = Experiment.prepare(spec, self._memo), RunFolder(spec.out)
+        scenario, scratch = Scenario.of(experiment), spec.out.parent.with_name(SCRATCH)
+        forks = {scenario.common(other) for other in self._families[scenario.family] if other != scenario} - {0}
+        try:
+            carry_out(experiment, "", Prefixes({round_: scratch / scenario.name(round_) for round_ in forks}))
+        except CannotResumeError:
+            folder.remove(CHECKPOINT)
+            carry_out(Experiment.prepare(spec, self._memo), "")
+        folder.remove(CHECKPOINT)  # Most of a run's size, and a study never extends one.
 
 
 def _seconds_a_row(experiment: Experiment) -> tuple[float, float]:

@@ -36,6 +36,10 @@ class Cell:
     def trials(self) -> list[str]:
         return [run for choice in self.choices for run in choice.trials]
 
+    @property
+    def runs(self) -> list[str]:
+        return [choice.run for choice in self.choices] + self.trials
+
     @classmethod
     def from_json(cls, saved: Json) -> "Cell":
         return cls(saved["part"], saved["labels"], saved["seed"], [Choice(**choice) for choice in saved["choices"]])
@@ -48,6 +52,29 @@ def cell_name(part: str, labels: Json) -> str:
         for axis, v in labels.items()
     ]
     return ", ".join(filter(None, [part, *words])) or "all"
+
+
+def selected(cells: list[Cell], only: list[str]) -> list[Cell]:
+    """The cells that have one of the values of each key in `only`."""
+    shown = [{key: _spelt(v) for key, v in ({"part": c.part, "seed": c.seed} | c.labels).items()} for c in cells]
+    wanted: dict[str, set[str]] = {}
+    for text in only:
+        key, _, values = (word.strip() for word in text.partition("="))
+        if not (known := list(dict.fromkeys(labels[key] for labels in shown if key in labels))):
+            keys = dict.fromkeys(key for labels in shown for key in labels)
+            raise InputError(f'--only takes KEY=VALUE, and the study has no "{key}". {suggest(key, keys)}')
+        for value in [values] if values in known else map(str.strip, values.split(",")):
+            if _spelt(value) not in known:
+                raise InputError(f'No cell has {key} "{value}", as --only asks. {suggest(value, known)}')
+            wanted.setdefault(key, set()).add(_spelt(value))
+    found = [cell for cell, own in zip(cells, shown, strict=True) if all(own.get(k) in wanted[k] for k in wanted)]
+    if not found:
+        raise InputError(f"No cell has all of {', '.join(only)}. Leave one --only out.")
+    return found
+
+
+def _spelt(value: object) -> str:
+    return str(value).removesuffix(".0")
 
 
 class Planner:

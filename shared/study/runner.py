@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from ..errors import FlkitError, InputError
 from ..records import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_name
-from .cells import Cell, Planner
+from .cells import Cell, Planner, selected
 from .design import Design
 from .ledger import Ledger
 from .options import StudyOptions
 from .result import Study
 from .schedule import Schedule
-from .subject import Subject
+from .subject import SCRATCH, Subject
 
 Outcome = TypeVar("Outcome", bound=Study)
 
@@ -30,6 +30,7 @@ def run_study(subject: Subject, path: Path, given: dict[str, Any], result: type[
     design = Design.read(path, quick=options.quick)
     planner = Planner(subject, design, path.absolute().parent, overrides, options.seed)
     cells = planner.cells()
+    due = selected(cells, options.only)
     details = {
         "title": design.title or path.stem,
         "analysis": design.analysis,
@@ -41,7 +42,7 @@ def run_study(subject: Subject, path: Path, given: dict[str, Any], result: type[
     if options.dry_run:
         if RunFolder(out).has(MANIFEST):
             _require_extension(out, RunFolder(out).manifest(result.kind), runs)
-        Schedule(subject, options, cells, planner.specs, RunFolder(out)).announce()
+        Schedule(subject, options, due, planner.specs, RunFolder(out)).announce()
         return result(out, details)
     with claim(out, kind=result.kind, label=label, identity={"quick": options.quick}, details=details) as folder:
         _require_extension(out, folder.manifest(), runs)
@@ -49,18 +50,21 @@ def run_study(subject: Subject, path: Path, given: dict[str, Any], result: type[
         if not options.out:
             _inherit(folder, runs)
         subject.furnish(next(iter(planner.specs.values())), design.analysis, folder.path)
-        Schedule(subject, options, cells, planner.specs, folder).carry_out()
+        Schedule(subject, options, due, planner.specs, folder).carry_out()
         study = result(folder.path)
         folder.write_json(SUMMARY, study.summary)
+        if study.summary["status"] == "finished":
+            shutil.rmtree(folder.path / SCRATCH, ignore_errors=True)
         if options.report:
             study.write_report()
     if not study.summary["counts"]["finished"]:
-        raise FlkitError(f"No cell of the study in {out} finished. The first: {study.summary['cells'][0]['message']}")
+        first = study.summary["cells"][cells.index(due[0])]
+        raise FlkitError(f"No cell of the study in {out} finished. The first: {first['message']}")
     return study
 
 
 def _runs(cells: Iterable[Cell]) -> set[str]:
-    return {run for cell in cells for choice in cell.choices for run in (choice.run, *choice.trials)}
+    return {run for cell in cells for run in cell.runs}
 
 
 def _require_extension(out: Path, manifest: Json, runs: set[str]) -> None:

@@ -45,7 +45,7 @@ class Schedule:
         return bool(waiting)
 
     def carry_out(self) -> None:
-        for run in self.specs:
+        for run in {run for cell in self.cells for run in cell.runs}:
             self.ledger.files(run).remove(FAILURE)  # A failure may pass, unlike divergence.
         if self.announce():
             self.folder.remove(SUMMARY)
@@ -74,9 +74,11 @@ class Schedule:
                     queue, foreseen = self._ready(started), self._foreseen()
                     left = {run for run in foreseen if self.ledger.status(run) == "unfinished"} | crew.names
                 while queue and len(crew.names) < self.cores:
+                    busy = {self._effort(run).family for run in crew.names} - {""}
+                    queue.remove(run := next((r for r in queue if self._effort(r).family not in busy), queue[0]))
                     # The last few runs share out the cores that would stand idle.
-                    self._start(crew, queue[0], self.cores // last_wave if len(left - started) <= last_wave else 1)
-                    started.add(queue.popleft())
+                    self._start(crew, run, self.cores // last_wave if len(left - started) <= last_wave else 1)
+                    started.add(run)
                 if not crew.names:
                     return
                 ended = crew.wait(seconds=0.5)

@@ -7,14 +7,21 @@ from typing import Any, Protocol
 from ..options import RunOptions
 from ..records import Json
 
+# In a study's folder, for what its runs hand to each other. It goes once all have ended.
+SCRATCH = ".scratch"
+
 
 @dataclass(frozen=True)
 class Effort:
-    """A run writes about `records` records, of `seconds` each on one core. It is a guess if the run can stop early."""
+    """A run writes about `records` records, of `seconds` each on one core. It is a guess if the run can stop early.
+
+    Runs of one `family` can take work from each other, and so had better not go at the same time.
+    """
 
     records: int
     seconds: float
     guessed: bool = False
+    family: str = ""
 
 
 class Subject(Protocol):
