@@ -12,7 +12,7 @@ from ..shared.arrays import Array
 from ..shared.errors import InputError
 from ..shared.records import Json
 from .moments import Kind, Moments, category_codes, commonest, kind_of, moments, numbers
-from .words import MISSING, column_key, folded
+from .words import GAPS, MISSING, column_key, folded
 
 MOST_CATEGORIES = 100  # With an input of their own, in one column.
 _FEWEST = 5  # The rows that a category needs for that; fewer in a table of under 100 rows.
@@ -42,6 +42,8 @@ class Encoding:
     def write(self, series: "pd.Series[Any]", out: Array) -> None:
         """Fill `out`, which is zero. So a missing number stands at the mean."""
         kind = kind_of(series)
+        if kind == "categories" != self.kind and all(folded(str(word)) in GAPS for word in series.dropna().unique()):
+            kind = "nothing"
         if kind not in (self.kind, "nothing"):
             example = series.dropna().iloc[0]
             raise InputError(
@@ -116,6 +118,18 @@ class Features:
             start += encoding.width
         return out
 
+    def unseen(self, frame: pd.DataFrame) -> dict[str, int]:
+        """How many rows of each column hold a category that training is known to have lacked."""
+        spelled, found = {column_key(name): name for name in frame.columns}, {}
+        for encoding in self.encodings:
+            if encoding.categories and not encoding.other:
+                counts, known = (
+                    frame[spelled[column_key(encoding.name)]].value_counts(),
+                    {*encoding.categories, *MISSING},
+                )
+                found[encoding.name] = sum(count for word, count in counts.items() if folded(str(word)) not in known)
+        return {name: count for name, count in found.items() if count}
+
     def to_json(self) -> Json:
         """Plain lists and dictionaries, for `json.dumps`."""
         return {"columns": [asdict(encoding) for encoding in self.encodings], "dropped": dict(self.dropped)}
@@ -160,10 +174,10 @@ def _decide(name: str, column: Moments, most: int) -> Encoding | str:
     plain, logarithmic = column.plain, column.logarithmic
     if not plain.m2:
         return Encoding(name, column.kind, gap) if gap else "it is constant"
-    # Measurements packed this densely would repeat. An even spread spans the root of 12 variances.
-    dense = column.known >= 30 and (12 * plain.m2) ** 0.5 < 3 * column.known
+    # Measurements packed this densely would have repeated about 5 times. An even spread spans √(12 · variance).
+    dense = (12 * plain.m2) ** 0.5 < min(3 * column.known, column.unequal / 5)
     named = _ID.fullmatch(column_key(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name)))
-    if column.serial and (dense or named):
+    if column.unequal and (dense or named):
         return "its whole numbers never repeat, like IDs"
     # A long tail squeezes the usual values together, and a logarithm spreads them out again. The normal's is 3.
     tailed = plain.kurtosis > 6 and 0 < logarithmic.kurtosis < 0.9 * plain.kurtosis

@@ -63,7 +63,7 @@ def read_workbook(path: Path, name: str, header: bool) -> Grid:
     try:
         with CalamineWorkbook.from_path(path) as book:
             shown = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.height]
+            sheets = [one for title in shown if (one := book.get_sheet_by_name(title, load_merged_cells=False)).height]
     except CalamineError as error:
         raise InputError(f"{name} does not open as a workbook ({describe(error)}). Save it again.") from None
     for other in sheets[1:]:

@@ -20,7 +20,7 @@ POINT, COMMA, DAY_FIRST, MONTH_FIRST = "a decimal point", "a decimal comma", "th
 Readings = dict[str, Any]
 
 _USUAL_GAPS = pa.array(sorted({spell(word) for word in GAPS for spell in (str, str.upper, str.title)}))
-_NUMBER = r"^[-+]?((\d+|[1-9]\d{{0,2}}([{0} '’]\d{{3}})+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?$"
+_NUMBER = r"^[-+]?((\d+|[1-9]\d{{0,2}}([{0} ']\d{{3}})+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?$"
 _MARKS = {POINT: (",", "."), COMMA: (".", ",")}
 _DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?\.?[- ]\pL{3,9}\.?[- ]\d\d(\d\d)?"
 _DATE += r"|\pL{3,9}\.? \d\d?,? \d{4})(,?[ t]\d\d?:\d\d.*)?$"
@@ -60,14 +60,16 @@ def readings(column: Column) -> Readings:
     if plain := _plain_numbers(column.cells):
         return plain
     words, codes = _distinct(column.cells)
-    lower = pc.utf8_lower(pc.utf8_normalize(words, "NFKC"))
+    # NFKC mends full-width digits and no-break spaces, but would make 102 of 10².
+    lower = pc.utf8_lower(pc.utf8_normalize(pc.replace_substring_regex(words, r"\p{No}", "^"), "NFKC"))
     gaps = _among(lower, GAPS)
-    if gaps.all() and _among(lower, MISSING).all():
+    if _among(lower, MISSING).all():
         return {"": np.full(len(codes), np.nan)}
     counts = np.bincount(codes, minlength=len(words)) * ~gaps
     for kind, read in (("numbers", _numbers), ("true and false", _booleans), ("dates", _dates)):
         alike, found = read(lower)
-        if not counts.any() or 2 * counts[alike].sum() < counts.sum():
+        # Most cells, or most of many distinct values: a lab's column can be mostly "<0.1".
+        if not (0 < counts.sum() <= 2 * counts[alike].sum() or 2 * alike.sum() >= max(20, len(words))):
             continue
         misfits = {style: (pd.isna(values) & ~gaps)[codes] for style, values in found.items()}
         if fitting := {style: values[codes] for style, values in found.items() if not misfits[style].any()}:
@@ -100,7 +102,7 @@ def _plain_numbers(cells: pa.ChunkedArray) -> Readings:
 
 
 def _numbers(words: pa.Array) -> tuple[Array, Readings]:
-    for spelling, plain in (("−", "-"), (r"^\((.*)\)$", r"-\1"), (r"^([^-]+)-$", r"-\1")):
+    for spelling, plain in (("−", "-"), ("\u2019", "'"), (r"^\((.*)\)$", r"-\1"), (r"^([^-]+)-$", r"-\1")):
         words = pc.replace_substring_regex(words, spelling, plain)
     # One currency sign is a unit. A second one is not removed, and so stands out.
     if signs := pc.struct_field(pc.extract_regex(words, r"(?P<sign>\p{Sc})").drop_null(), 0).slice(0, 1).to_pylist():
@@ -110,7 +112,7 @@ def _numbers(words: pa.Array) -> tuple[Array, Readings]:
     found = {}
     for style, (thousands, mark) in _MARKS.items():
         fits = pc.if_else(pc.match_substring_regex(words, _NUMBER.format(thousands, mark)), words, None)
-        values = _floats(pc.replace_substring(pc.replace_substring_regex(fits, f"[{thousands} '’]", ""), mark, "."))
+        values = _floats(pc.replace_substring(pc.replace_substring_regex(fits, f"[{thousands} ']", ""), mark, "."))
         found[style] = np.where(np.isinf(values), np.nan, values / scale)
     return ~np.isnan(found[POINT]) | ~np.isnan(found[COMMA]), found
 

@@ -1,5 +1,6 @@
 """A table's label column as classes, or as numbers to predict."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -54,14 +55,14 @@ def read_labels(table: Table, column: str, task: Literal["auto", "classification
     return Labels("binary" if len(classes) == 2 else "multiclass", classes, y, y >= 0)
 
 
-def group(series: pd.Series) -> tuple[list[str], Array]:
+def group(series: pd.Series, missing: Collection[str] = MISSING) -> tuple[list[str], Array]:
     """The distinct values whatever their case and spaces, in natural order, and each row's place among them or -1."""
     codes, values = pd.factorize(series)
     words = [str(value).lower() if isinstance(value, bool | np.bool_) else tidy(as_text(value)) for value in values]
     spelled: dict[str, str] = {}
     for _, word in sorted(zip(-np.bincount(codes[codes >= 0], minlength=len(words)), words, strict=True)):
         spelled.setdefault(folded(word), word)  # The commonest spelling.
-    names = in_natural_order(word for key, word in spelled.items() if key not in MISSING)
+    names = in_natural_order(word for key, word in spelled.items() if key not in missing)
     places = {folded(name): place for place, name in enumerate(names)}
     return names, np.array([*(places.get(folded(word), -1) for word in words), -1], np.int64)[codes]
 

@@ -46,14 +46,17 @@ class Spread:
 
 @dataclass(frozen=True)
 class Moments:
-    """One column. `known` rows have a value, and `serial` says that those are whole numbers that never repeat."""
+    """One column. `known` rows have a value.
+
+    Where values are whole numbers that never repeat within a site, `unequal` counts the pairs that were seen to differ.
+    """
 
     kind: Kind
     rows: int
     known: int = 0
     plain: Spread = Spread()
     logarithmic: Spread = Spread()
-    serial: bool = False
+    unequal: int = 0
     counts: dict[str, int] = field(default_factory=dict)
 
     @classmethod
@@ -73,7 +76,8 @@ class Moments:
         values = numbers(series)
         values = values[~np.isnan(values)]
         serial = kind == "numbers" and _serial(values[:2000]) and _serial(values)
-        return cls(kind, len(series), len(values), Spread.of(values), Spread.of(np.arcsinh(values)), serial)
+        unequal = serial * len(values) * (len(values) - 1) // 2
+        return cls(kind, len(series), len(values), Spread.of(values), Spread.of(np.arcsinh(values)), unequal)
 
     @classmethod
     def pool(cls, parts: Sequence["Moments"]) -> "Moments":
@@ -85,7 +89,8 @@ class Moments:
         plain = Spread.pool([part.plain for part in parts], known)
         logarithmic = Spread.pool([part.logarithmic for part in parts], known)
         counts = sum((Counter(part.counts) for part in parts), Counter[str]())
-        return cls(parts[0].kind, rows, sum(known), plain, logarithmic, all(p.serial for p in parts), dict(counts))
+        unequal = all(part.unequal or part.known == 1 for part in parts) * sum(part.unequal for part in parts)
+        return cls(parts[0].kind, rows, sum(known), plain, logarithmic, unequal, dict(counts))
 
 
 def moments(frame: pd.DataFrame) -> dict[str, Moments]:

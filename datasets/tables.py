@@ -43,16 +43,27 @@ class Table:
 
 
 def read_table(
-    source: str | Path | pd.DataFrame, *, name: str | None = None, header: bool = True, text: Collection[str] = ()
+    source: str | Path | pd.DataFrame,
+    *,
+    name: str | None = None,
+    header: bool = True,
+    text: Collection[str] = (),
+    only: Collection[str] | None = None,
 ) -> Table:
     """Read CSV, TSV, a workbook, Parquet or a DataFrame.
 
     Columns named in `text` stay exact, trimmed text, of which only an empty cell is missing. The error for a column
     that mixes numbers and words tells the user to name it in --categorical, so commands pass that option on here.
+    With `only`, all columns but those stay text too, so that a flaw in a column that is not used stops nothing.
     """
     keys = {column_key(column) for column in ([text] if isinstance(text, str) else text)}
+    typed = {column_key(column) for column in only or ()}
+
+    def is_text(column: str) -> bool:
+        return column_key(column) in keys or (only is not None and column_key(column) not in typed)
+
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, name or "the DataFrame", header, keys)
+        return _from_frame(source, name or "the DataFrame", header, is_text)
     if not isinstance(source, str | Path):
         raise InputError(f"A table is a file's path or a DataFrame, not {type(source).__name__}.")
     path = Path(source).expanduser()
@@ -60,9 +71,12 @@ def read_table(
         raise InputError(f"{path} is a folder, not a table." if path.is_dir() else f"There is no file {path}.")
     name = name or path.name
     if path.suffix.lower() in PARQUET:
-        return _from_frame(_read_parquet(path, name), name, header, keys)
+        return _from_frame(_read_parquet(path, name), name, header, is_text)
     read = read_workbook if path.suffix.lower() in WORKBOOKS else read_delimited
-    return _from_grid(read(path, name, header), name, header, keys)
+    table = _from_grid(read(path, name, header), name, header, is_text)
+    if header and not any(key in keys | typed and key[:1].isalpha() for key in map(column_key, table.frame)):
+        _require_header(table)
+    return table
 
 
 def _read_parquet(path: Path, name: str) -> pd.DataFrame:
@@ -76,26 +90,24 @@ def _read_parquet(path: Path, name: str) -> pd.DataFrame:
         raise InputError(f"{name} does not open as Parquet ({describe(error)}). Save it again.") from None
 
 
-def _from_grid(grid: Grid, name: str, header: bool, text: set[str]) -> Table:
+def _from_grid(grid: Grid, name: str, header: bool, is_text: Callable[[str], bool]) -> Table:
     used = [
         place
         for place, cells in enumerate(grid.columns)
         if grid.names[place].strip() or pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py()
     ]
+    used = used if header else list(range(used[-1] + 1))
     names = _names({place: grid.names[place] for place in used}, name, header)
 
     def columns() -> Iterator[tuple[str, Any]]:
         for place, column in names.items():
             cells, grid.columns[place] = grid.columns[place], None  # Text is let go of as soon as it is typed.
-            yield column, kinds.exact(cells) if column_key(column) in text else cells
+            yield column, kinds.exact(cells) if is_text(column) else cells
 
-    table = _typed(columns(), name, lambda row: f"Line {grid.lines[row]} of {name}", grid.separator)
-    if header:
-        _require_header(table)
-    return table
+    return _typed(columns(), name, lambda row: f"Line {grid.lines[row]} of {name}", grid.separator)
 
 
-def _from_frame(frame: pd.DataFrame, name: str, header: bool, text: set[str]) -> Table:
+def _from_frame(frame: pd.DataFrame, name: str, header: bool, is_text: Callable[[str], bool]) -> Table:
     check_size(name, *frame.shape)
     if header and (named := [level for level in frame.index.names if level is not None and level not in frame]):
         frame = frame.reset_index(named)
@@ -108,14 +120,14 @@ def _from_frame(frame: pd.DataFrame, name: str, header: bool, text: set[str]) ->
         return f"Row {rows[row] + 1} of {name}"
 
     def typed(column: str, series: "pd.Series[Any]") -> Any:
-        if column_key(column) in text:
+        if is_text(column):
             return kinds.exact(_cells(series))
         if isinstance(series.dtype, pd.CategoricalDtype):
             return kinds.categories(_cells(series))
         if types.is_bool_dtype(series):
             return series.astype("boolean").array
         if types.is_timedelta64_dtype(series):
-            series = series / pd.Timedelta(days=1)
+            series = pd.to_timedelta(series).dt.total_seconds() / 86_400
         if types.is_datetime64_any_dtype(series):
             return pd.to_datetime(series, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
         if types.is_any_real_numeric_dtype(series):
@@ -186,10 +198,11 @@ def _settle(column: kinds.Column, readings: kinds.Readings, shown: set[str], sep
 
 
 def _require_header(table: Table) -> None:
-    """Refuse a first row that is a record. Years or column numbers, which rise in order, are names."""
+    """Refuse a first row that is a record. Numbers in order, such as years or wavelengths, are names."""
     numeric = [str(column) for column in table.frame.select_dtypes(float) if table.frame[column].notna().any()]
     values = pd.to_numeric(pd.Series([column.replace(",", ".") for column in numeric]), errors="coerce")
-    if numeric and values.notna().all() and not (len(values) > 1 and (values.diff()[1:] > 0).all()):
+    in_order = len(values) > 1 and (values.is_monotonic_increasing or values.is_monotonic_decreasing)
+    if numeric and values.notna().all() and not in_order:
         raise InputError(
             f"The first row of {table.name} looks like data, not names: {', '.join(table.frame.columns[:5])}. "
             "Add a header, or pass --no-header to number the columns from 1."

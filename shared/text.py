@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
@@ -37,6 +37,6 @@ def _encoding(path: Path) -> str | None:
     """A byte-order mark decides, and then three encodings in turn. A statistical guess can garble valid UTF-8."""
     with path.open("rb") as file:
         file.seek(0)  # A pipe cannot be read twice, and is refused here.
-        telling = b"".join(islice(filterfalse(bytes.isascii, file), 1000)) if path.is_file() else b""
+        telling = b"".join(islice((line for line in file if not line.isascii()), 1000)) if path.is_file() else b""
     marked = EncodingDetector.strip_byte_order_mark(telling)[1]
     return marked or UnicodeDammit(telling + b" ", user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
