@@ -1,5 +1,6 @@
 """A horizontal study: what it measures in a run, and which report it gets."""
 
+import json
 from statistics import fmean
 
 import numpy as np
@@ -11,8 +12,13 @@ from ...shared.report import Section
 from ...shared.study import result
 from ..result import Run
 from . import course, stopping
+from .failures import report as failures
+from .failures import risk, verdicts
+from .failures.settings import Setting, settings
 from .figures import colour_of, curves_section
 from .grid import Grid
+
+_BOTH_WAYS = ("accuracy_all", "accuracy_present", "macro_f1_all", "macro_f1_present")
 
 
 class Study(result.Study):
@@ -27,11 +33,14 @@ class Study(result.Study):
         curve = [row["validation_accuracy"] for row in summary["history"][1:]]
         late = np.diff(curve[len(curve) // 2 :])
         failures = sum(len(row.get("failures", [])) for row in summary["history"])
+        reported = summary["history"][summary["best_round"]]
+        absences = self._of_failures or any(row.get("absent") for row in summary["history"])
         return {
             **{f"test_{name}": value for name, value in test.items()},
             **({"personalized_accuracy": summary["test"]["accuracy"]} if personalized else {}),
             "validation_accuracy": summary["validation"]["accuracy"],
             **_lone_clients(summary),
+            **({key: reported[key] for key in _BOTH_WAYS if key in reported} if absences else {}),
             "mean_client_accuracy": fmean(own),
             "worst_client_accuracy": min(own),
             **({"jitter": float(late.std())} if len(late) > 1 else {}),
@@ -50,6 +59,16 @@ class Study(result.Study):
             for step in self.outcome(row).get("history", [])
         )
 
+    @property
+    def findings(self) -> pd.DataFrame:
+        """Of the failures study: a row a finding and setting, with its effect and its verdict."""
+        return pd.DataFrame(self.summary.get("findings", []))
+
+    @property
+    def risk(self) -> pd.DataFrame:
+        """Of the failures and risk studies: a row a participant and setting."""
+        return pd.DataFrame(self.summary.get("risk", []))
+
     def open(self, run: str) -> Run:
         """One of the runs, by its name in `runs["run"]`."""
         return Run(self.ledger.files(run).path)
@@ -64,15 +83,32 @@ class Study(result.Study):
         return super().framed(cells, findings + [warning] * bool(troubled))
 
     def overview(self) -> Overview:
+        if self._of_failures:
+            return failures.overview(self, self._settings)
         if grid := self._course():
             return course.overview(self, grid)
         return stopping.overview(self) if self.manifest["analysis"] == "stopping" else super().overview()
 
     def sections(self) -> list[Section]:
+        if self._of_failures:
+            return failures.sections(self, self._settings)
         if grid := self._course():
             return course.sections(self, grid)
         own = stopping.sections(self) if self.manifest["analysis"] == "stopping" else []
         return [*own, *super().sections(), curves_section(self)]
+
+    @property
+    def _of_failures(self) -> bool:
+        return self.manifest["analysis"] in ("failures", "risk")
+
+    def _read_summary(self) -> Json:
+        summary = super()._read_summary()
+        if self._of_failures:
+            self._settings: list[Setting] = settings(self, summary["cells"])
+            summary["findings"] = verdicts.verdicts(self._settings) if self.manifest["analysis"] == "failures" else []
+            tables = ((s.name, json.loads(risk.table(s).to_json(orient="records"))) for s in self._settings)
+            summary["risk"] = [{"setting": name} | row for name, rows in tables for row in rows]
+        return summary
 
     def _course(self) -> Grid | None:
         return Grid.of(self) if self.manifest["analysis"] == "course" else None

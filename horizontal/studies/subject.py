@@ -1,6 +1,7 @@
 """Horizontal runs as the subject of a study."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -22,6 +23,7 @@ from ..runner import carry_out
 from ..spec import Spec
 from ..user_code import anchored
 from . import EXPLORATION
+from .failures.settings import require_pairs
 from .grid import require_layout
 
 _TYPICAL_ROUNDS = 20  # Of a run that can stop early.
@@ -32,7 +34,7 @@ _SECONDS_A_CLIENT, _SECONDS_A_BYTE = 1e-3, 2e-9  # Roughly, to hand out a job an
 class HorizontalRuns:
     kind, can_tune = "horizontal", True
     spec: type[RunOptions] = Spec
-    analyses: tuple[str, ...] = ("course", "stopping", "failures")
+    analyses: tuple[str, ...] = ("course", "stopping", "failures", "risk")
 
     def __init__(self) -> None:
         self._memo = Memo()
@@ -56,6 +58,16 @@ class HorizontalRuns:
     def check(self, analysis: str, cells: list[tuple[str, Json, Spec]]) -> None:
         if analysis == "course":
             require_layout(cells)
+        elif analysis in ("failures", "risk"):
+            require_pairs(cells)
+
+    def unfold(self, options: Json, build: Callable[[Json], Spec]) -> list[tuple[Json, Json]]:
+        """`available = "each:WINDOW"` stands for a cell a client, however many the data has."""
+        who, _, window = str(options.get("available")).partition(":")
+        if who != "each":
+            return [({}, options)]
+        clients = len(Experiment.prepare(build(options | {"available": None}), self._memo).clients)
+        return [({"participant": n}, options | {"available": f"{n}:{window}"}) for n in range(clients)]
 
     def effort(self, spec: Spec) -> Effort:
         experiment = Experiment.prepare(spec, self._memo)

@@ -1,7 +1,7 @@
 """From a design to checked runs. A run is named by what it computes, so one that stands in two cells is one run."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..errors import InputError, suggest
 from ..options import RunOptions
 from ..records import Json, folder_name
 from .design import MOST_CELLS, Design, Point, Tuning, crossed, flat, listed, nested, overridden
-from .subject import Subject
+from .subject import Subject, Unfold
 
 _MOST_PROBLEMS = 8
 
@@ -87,7 +87,7 @@ class Planner:
         self._names: dict[str, str] = {}
         self.specs: dict[str, RunOptions] = {}
 
-    def cells(self) -> list[Cell]:
+    def cells(self, unfold: Unfold | None = None) -> list[Cell]:
         """Raises one error with all that is wrong."""
         design, subject = self._design, self._subject
         if design.analysis and design.analysis not in subject.analyses:
@@ -96,6 +96,12 @@ class Planner:
         if design.tune and not subject.can_tune:
             raise InputError(f"A {subject.kind} run has only test scores, which must not tune it. Use an axis.")
         points = design.points(self._fixed)
+        if unfold:
+            points = [
+                replace(point, labels=point.labels | labels, options=options)
+                for point in points
+                for labels, options in unfold(point.options, lambda flat: self._spec(nested(flat), self._first_seed))
+            ]
         tunings = [self._tuning(point) for point in points]
         if idle := [t for t in design.tune if t not in tunings and not self._replaced(t)]:
             raise InputError(f"No cell has {listed(idle[0].where)}, as a [[tune]] table asks. Mend its where.")
@@ -150,13 +156,16 @@ class Planner:
                 self._names[key] = ""
         return self._names[key]
 
-    def _check(self, options: dict[str, Any], seed: int) -> str:
+    def _spec(self, options: dict[str, Any], seed: int) -> RunOptions:
         if barred := sorted(options.keys() & RunOptions.model_fields.keys()):
             cure = "List them as seeds = [0, 1], at the top." if barred[0] == "seed" else "Pass it as a flag."
             raise InputError(f"A study file cannot set {barred[0]} among a run's options. {cure}")
         # A flag's path is from the working directory, and a file's from the file.
         located = self._subject.locate(options, self._home) | {k: options[k] for k in self._fixed if k in options}
-        spec = self._subject.spec.build(located | {"seed": seed})
+        return self._subject.spec.build(located | {"seed": seed})
+
+    def _check(self, options: dict[str, Any], seed: int) -> str:
+        spec = self._spec(options, seed)
         label, identity = self._subject.identify(spec)
         # Options that are not set stay out of the name, so that a study outlives the adding of new ones.
         name = folder_name(label, {key: v for key, v in sorted(identity.items()) if v is not None}, digits=12)

@@ -15,12 +15,14 @@ from .ledger import Ledger
 from .options import StudyOptions
 from .result import Study
 from .schedule import Schedule
-from .subject import SCRATCH, Subject
+from .subject import SCRATCH, Subject, Unfold
 
 Outcome = TypeVar("Outcome", bound=Study)
 
 
-def run_study(subject: Subject, path: Path, given: dict[str, Any], result: type[Outcome]) -> Outcome:
+def run_study(
+    subject: Subject, path: Path, given: dict[str, Any], result: type[Outcome], unfold: Unfold | None = None
+) -> Outcome:
     """`given` has the study's own options, and those of a run, which override the file."""
     given = {name: value for name, value in given.items() if value is not None}
     options = StudyOptions.build({name: v for name, v in given.items() if name in StudyOptions.model_fields})
@@ -29,7 +31,7 @@ def run_study(subject: Subject, path: Path, given: dict[str, Any], result: type[
     }
     design = Design.read(path, quick=options.quick)
     planner = Planner(subject, design, path.absolute().parent, overrides, options.seed)
-    cells = planner.cells()
+    cells = planner.cells(unfold)
     due = selected(cells, options.only)
     details = {
         "title": design.title or path.stem,

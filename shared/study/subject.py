@@ -1,5 +1,6 @@
 """What a package tells the study runner about its runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,6 +23,10 @@ class Effort:
     seconds: float
     guessed: bool = False
     family: str = ""
+
+
+# Given a cell's options and a way to make a spec of any, the cells that it stands for: their labels and options.
+Unfold = Callable[[Json, Callable[[Json], Any]], list[tuple[Json, Json]]]
 
 
 class Subject(Protocol):
