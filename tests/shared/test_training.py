@@ -127,6 +127,7 @@ def test_the_proximal_term_is_half_mu_times_the_squared_distance():
         (Descent("adam", 0.01, weight_decay=0.1), lambda p: torch.optim.Adam(p, 0.01, weight_decay=0.1)),
         (Descent("sgd", 0.1, 0.9, 0.1), lambda p: torch.optim.SGD(p, 0.1, 0.9, weight_decay=0.1)),
         (Descent("sgd", 0.1), lambda p: torch.optim.SGD(p, 0.1)),
+        (Descent("adam", 0.01, eps=0.5), lambda p: torch.optim.Adam(p, 0.01, eps=0.5)),
     ],
 )
 def test_the_optimizer_is_torchs_also_for_a_parameter_that_is_not_always_used(descent, reference):

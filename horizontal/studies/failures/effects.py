@@ -107,9 +107,9 @@ def size_table(setting: Setting) -> pd.DataFrame:
             "cover": percent(start.each(cover)),
             "accuracy at 0": percent(start.client(0, "validation_accuracy")),
             "at the others": percent(start.last("accuracy_present")),
-            "0's loss of accuracy": percent(own_loss(setting, size)),
-            "0's loss of macro F1": percent(own_loss(setting, size, "macro_f1")),
-            "loss of test macro F1": percent(server_loss(setting, size)),
+            "0's loss of accuracy": percent(own_loss(setting, size).reindex([*start.by_seed])),
+            "0's loss of macro F1": percent(own_loss(setting, size, "macro_f1").reindex([*start.by_seed])),
+            "loss of test macro F1": percent(server_loss(setting, size).reindex([*start.by_seed])),
         }
         for size, start in by_size(setting).items()
     )

@@ -55,7 +55,7 @@ def sections(study: "Study", settings: list[Setting]) -> list[Section]:
         Section(
             "Risk",
             f"What each participant brings, and the points lost if it leaves after round {risk.EARLY}. Its Shapley "
-            f"value is its share of the accuracy gained until then. A main holder has {risk.MOST:.0%} of a class's rows.",
+            f"value is its share of the accuracy gained until then. A main holder has {risk.MOST:.0%} of a class.",
             _charts("leavers", left, charts.leavers),
             _joined(settings, _risk_table),
         ),
@@ -108,7 +108,7 @@ def _sentences(setting: Setting) -> list[str]:
         worst = table.nlargest(1, "macro_f1_loss").iloc[0]
         said.append(
             f"Participant {worst['participant']}'s leaving costs most: {100 * worst['macro_f1_loss']:.1f} points of "
-            f"macro F1{', in one seed' * (worst['seeds'] == 1)}."
+            f"macro F1{', in one seed' * bool(worst['seeds'] == 1)}."
         )
     if len(errors):
         row = errors.iloc[0]
@@ -134,7 +134,7 @@ def _verdict(row: Json) -> str:
 
 def _verdict_table(rows: list[Json]) -> pd.DataFrame:
     return pd.DataFrame(
-        {key: row[key] for key in ("finding", "setting", "seeds")}
+        {"finding": row["finding"], "setting": _unbroken(row["setting"]), "seeds": row["seeds"]}
         | {"effect": _effect(row), "Holm's p": row["p_holm"], "verdict": _verdict(row), "the effect is": row["measure"]}
         for row in rows
     )
@@ -175,8 +175,12 @@ def _windows(setting: Setting) -> list[str]:
 
 def _joined(settings: list[Setting], table: Callable[[Setting], pd.DataFrame]) -> pd.DataFrame:
     """One table for all settings, which names them where they have names."""
-    rows = [{"setting": s.name} | row for s in settings for row in table(s).to_dict("records")]
+    rows = [{"setting": _unbroken(s.name)} | row for s in settings for row in table(s).to_dict("records")]
     return pd.DataFrame(rows).drop(columns=[] if any(s.name for s in settings) else "setting", errors="ignore")
+
+
+def _unbroken(name: str) -> str:
+    return name.replace(" ", "\u00a0", 1)
 
 
 def _charts(name: str, settings: list[Setting], draw: Callable[[Setting, Axes], Axes]) -> list[Chart]:
