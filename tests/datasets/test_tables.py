@@ -177,7 +177,13 @@ def test_written_text_stays_text_and_no_other_file_is_lost():
     frame = pd.DataFrame({"=a": pd.Categorical(["@x", "-1", "-x", "Köln"]), "b": [-1.5, 2, 3, 4]})
     for _ in range(2):
         write_table(frame, "new/out.csv")
-    assert Path("new/out.csv").read_text("utf-8").split() == "\ufeff'=a,b '@x,-1.5 -1,2.0 '-x,3.0 Köln,4.0".split()
+    assert Path("new/out.csv").read_text("utf-8").split() == [
+        "\ufeff'=a,b",
+        "'@x,-1.5",
+        "-1,2.0",
+        "'-x,3.0",
+        "Köln,4.0",
+    ]
     assert frame["=a"][0] == "@x"
     Path("mine.csv").write_text("x\n1\n")
     for path, message in (("new/out.csv", "one of the inputs"), ("mine.csv", "another table"), ("a.xlsx", "CSV")):
