@@ -49,6 +49,8 @@ def switch(name: str, text: str) -> inspect.Parameter:
 def given(values: dict[str, Any], signature: inspect.Signature) -> dict[str, Any]:
     """The spec's input, with each repeated KEY=VALUE flag as a dictionary."""
     pairs = {name for name, parameter in signature.parameters.items() if parameter.default.metavar == _PAIR}
+    if isinstance(tables := values.get("dataset"), list) and len(tables) == 1:
+        values = values | {"dataset": tables[0]}
     return {name: _pairs(name, value) if name in pairs and value else value for name, value in values.items()}
 
 
@@ -60,7 +62,7 @@ def _parameter(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
         annotation, flags, metavar = bool | None, f"{flags}/--no-{name}" if field.default else flags, None
     elif get_origin(kind) is dict:
         annotation, metavar = list[str] | None, _PAIR
-    elif get_origin(kind) is list:
+    elif get_origin(kind) is list or tuple[str, ...] in get_args(kind):
         annotation, metavar = list[str] | None, "TEXT"
     elif get_origin(kind) is Literal:
         metavar, text = "NAME", f"{text} One of {', '.join(get_args(kind))}."

@@ -1,16 +1,26 @@
 """A labelled data set in memory, split three ways."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ..shared.arrays import Array, Rows, sha256
+from ..shared.records import Json
 
 SPLITS = ("train", "validation", "test")
 MOST_CLASSES = 1000
 MOST_BYTES = 8 * 2**30
 FEWEST_ROWS = 2  # Of a client, since BatchNorm cannot train on one.
+
+
+@dataclass(frozen=True)
+class Tabular:
+    """What a table adds to a data set. `about` goes into the run folder, and `site` indexes `about["sites"]`."""
+
+    about: Json
+    site: Rows
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,17 @@ class Dataset:
     classes: tuple[str, ...]
     rows: dict[str, Rows]
     pooled: bool = False  # The splits are flkit's, and not the source's.
+    table: Tabular | None = None
+
+    @property
+    def sites(self) -> list[str]:
+        """The holders that the data itself names, if any."""
+        return list(self.table.about["sites"]) if self.table else []
+
+    @property
+    def about(self) -> Json:
+        """What a folder's records say of a table."""
+        return {"table": self.table.about} if self.table else {}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -36,7 +57,10 @@ class Dataset:
         """The offset and scale of the training rows: a model sees `(x - offset) / scale`.
 
         Features are standardized one by one. Images are divided by their largest magnitude, as a rule 255.
+        A table's inputs are scaled already.
         """
+        if self.table:
+            return np.array(0, np.float32), np.array(1, np.float32)
         flat, train = self.x.reshape(len(self.x), -1), self.rows["train"]
         if self.x.ndim == 2:
             offset, scale = flat[train].mean(axis=0, dtype=float), flat[train].std(axis=0, dtype=float)
@@ -46,7 +70,8 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        return sha256({"x": self.x, "y": self.y, "classes": np.array(self.classes), **self.rows})[:16]
+        table = {"site": self.table.site, "about": np.array(json.dumps(self.table.about))} if self.table else {}
+        return sha256({"x": self.x, "y": self.y, "classes": np.array(self.classes), **self.rows, **table})[:16]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ..shared.overview import Overview
 from ..shared.records import SUMMARY, claim
 from ..shared.result import Result
 from .dataset import SPLITS, Dataset
+from .notes import table_findings
 from .spec import DataSpec
 
 if TYPE_CHECKING:
@@ -49,12 +50,14 @@ class Exploration(Result):
             cells.append([name, *(f"{count:,} ({part:.1%})" for count, part in zip(row, share, strict=True))])
         cells.append(["all", *(f"{count:,}" for count in counts.sum(axis=0))])
         totals, shape = counts.sum(axis=1), " × ".join(map(str, summary["shape"]))
+        table, how = summary.get("table"), "All rows were pooled and split 60/10/30, stratified by class"
+        if table and table["sites"]:
+            how = "Each site's rows were split 60/10/30, class by class"
         findings = [
-            "All rows were pooled and split 60/10/30, stratified by class, with random_state=42."
-            if summary["pooled"]
-            else "The data's own test split is kept.",
+            f"{how}, with random_state=42." if summary["pooled"] else "The data's own test split is kept.",
             f"A class's share differs between splits by {100 * np.ptp(shares, axis=1).max():.2f} points at most.",
             f"The largest class has {totals.max():,} rows, and the smallest {totals.min():,}.",
+            *table_findings(table, table["sites"] if table else []),
         ]
         return Overview(
             f"{summary['dataset']}: {totals.sum():,} rows of {shape}, {len(totals)} classes", cells, findings
@@ -79,6 +82,7 @@ def record(spec: DataSpec, data: Dataset, out: Path | None, *, report: bool = Fa
             "classes": data.classes,
             "rows": {split: len(data.rows[split]) for split in SPLITS},
             "counts": {split: data.class_counts(split).tolist() for split in SPLITS},
+            **data.about,
         }
         folder.write_json(SUMMARY, summary)
         exploration = Exploration(folder.path)

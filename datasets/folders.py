@@ -11,7 +11,7 @@ from ..shared.errors import InputError, describe
 from .dataset import MOST_BYTES, Source
 
 LARGEST_SIDE = 512
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     "train": "train", "training": "train", "test": "test", "testing": "test",
     "val": "validation", "valid": "validation", "validation": "validation",
 }  # fmt: skip
@@ -23,7 +23,7 @@ def read_folder(root: Path, image_size: int | None) -> Source:
         (split, folder.name.strip(), file)
         for parent, split in _split_folders(root).items()
         for folder in _subfolders(parent)
-        for file in _image_files(folder)
+        for file in image_files(folder)
     ]
     if not found:
         raise InputError(f"{root} has no class folders. Lay it out as {root / 'CLASS' / 'image.png'}.")
@@ -58,21 +58,21 @@ def _split_folders(root: Path) -> dict[Path, str]:
 def _split_named(folder: Path) -> str | None:
     """Around class folders, a name such as seg_train or "Test Set" counts too."""
     words = re.findall("[a-z]+", folder.name.lower()) if _subfolders(folder) else [folder.name.lower()]
-    return next((_SPLIT_NAMES[word] for word in words if word in _SPLIT_NAMES), None)
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
-def _hidden(name: str) -> bool:
+def hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX"))
 
 
 def _subfolders(parent: Path) -> list[Path]:
-    return sorted(path for path in parent.iterdir() if path.is_dir() and not _hidden(path.name))
+    return sorted(path for path in parent.iterdir() if path.is_dir() and not hidden(path.name))
 
 
-def _image_files(folder: Path) -> list[Path]:
+def image_files(folder: Path) -> list[Path]:
     """Everything but known clutter, so that an image in a form that Pillow lacks is refused, not dropped."""
     files = [path for path in sorted(folder.rglob("*")) if not path.is_dir() and path.suffix.lower() not in _CLUTTER]
-    if visible := [path for path in files if not any(map(_hidden, path.relative_to(folder).parts))]:
+    if visible := [path for path in files if not any(map(hidden, path.relative_to(folder).parts))]:
         return visible
     raise InputError(f"{folder} holds no images. Fill it or remove it.")
 
@@ -80,7 +80,7 @@ def _image_files(folder: Path) -> list[Path]:
 def _stack(files: list[Path], image_size: int | None) -> Array:
     images: list[Array] = []
     for file in files:
-        image = _read(file, image_size)
+        image = read_image(file, (image_size, image_size) if image_size else None)
         size, first_size = image.shape[:0:-1], (images[0] if images else image).shape[:0:-1]
         if size != first_size:
             raise InputError(f"{file} is {size} and {files[0]} is {first_size} pixels. Pass --image-size to resize.")
@@ -96,7 +96,7 @@ def _stack(files: list[Path], image_size: int | None) -> Array:
     return np.stack([np.broadcast_to(image, shape) for image in images])
 
 
-def _read(file: Path, image_size: int | None) -> Array:
+def read_image(file: Path, size: tuple[int, int] | None) -> Array:
     """Channels first, and only one if the image has no colour, however it was saved."""
     try:
         with Image.open(file) as opened:
@@ -109,7 +109,7 @@ def _read(file: Path, image_size: int | None) -> Array:
             image = image.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{file} is not a readable image ({describe(error)}). Save it as PNG or remove it.") from None
-    if image_size:
-        image = image.resize((image_size, image_size), Image.Resampling.BILINEAR)
+    if size:
+        image = image.resize(size, Image.Resampling.BILINEAR)
     pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
     return pixels[:1].copy() if (pixels == pixels[0]).all() else pixels

@@ -1,4 +1,4 @@
-"""What `--dataset` names: a built-in set, an .npz file or a folder of class folders."""
+"""What `--dataset` names: a built-in set, an .npz file, a folder of class folders, or tables."""
 
 from pathlib import Path
 
@@ -6,13 +6,20 @@ from ..shared.errors import InputError, suggest
 from ..shared.options import expanded
 from .builtin import BUILT_IN, load_built_in
 from .dataset import Dataset
-from .folders import read_folder
+from .folders import hidden, read_folder
 from .npz import read_npz
 from .spec import DataSpec
 from .splits import for_silos, split_source, thinned
 
+_TABLES = (".csv", ".tsv", ".txt", ".data", ".xlsx", ".xls", ".parquet")
+
 
 def load_chosen(spec: DataSpec) -> Dataset:
+    if spec.label:
+        from .sites import load_tables  # pandas takes a while to import.
+
+        return load_tables(spec)
+    assert isinstance(spec.dataset, str)
     data = load(spec.dataset, split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size)
     return thinned(data, spec.sample) if spec.sample else data
 
@@ -30,7 +37,13 @@ def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, ima
     if not path.exists():
         raise InputError(f'"{dataset}" is not a file, a folder or a built-in data set. {suggest(dataset, BUILT_IN)}')
     try:
+        if all(entry.suffix.lower() in _TABLES for entry in _visible(path)):
+            raise InputError(f"Say which column of {dataset} to predict, with --label COLUMN.")
         source = read_folder(path, image_size) if path.is_dir() else read_npz(path)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     return split_source(path.resolve().name, source, split)
+
+
+def _visible(path: Path) -> list[Path]:
+    return (path.is_dir() and [entry for entry in path.iterdir() if not hidden(entry.name)]) or [path]

@@ -87,6 +87,21 @@ def readings(column: Column) -> Readings:
     return {"": _categories(words, codes, _among(lower, MISSING))}
 
 
+def settle(column: Column, readings: Readings, shown: set[str], separator: str | None) -> str:
+    """Which of two readings holds, given the conventions that the table's other columns have `shown`."""
+    (one, first), (other, second) = readings.items()
+    row = int(np.argmax((first != second) & ~pd.isna(first)))
+    pointed = one == POINT and "." in column.cells[row].as_py()
+    if pointed and separator is None:  # A workbook's or a DataFrame's own number.
+        return one
+    if len(fitting := shown & {one, other}) == 1:
+        return fitting.pop()
+    if pointed and separator != ";":
+        return one
+    cure = "numbers without thousands separators, as 1234 or 1.2340" if one == POINT else "dates as 2024-01-31"
+    raise column.error(row, f"which reads with {one} or with {other}, and nothing else tells which. Write {cure}.")
+
+
 def _plain_numbers(cells: pa.ChunkedArray) -> Readings:
     """The common case, without a look at each distinct value."""
     cells = pc.if_else(pc.is_in(cells, _USUAL_GAPS), None, cells)

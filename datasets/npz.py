@@ -1,6 +1,7 @@
 """A user's .npz file."""
 
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
@@ -17,7 +18,7 @@ _KEYS = {"class_names", *(f"{letter}_{suffix}" for letter in "xy" for suffix in 
 
 def read_npz(path: Path) -> Source:
     """Read x_train, y_train, x_test and y_test, and where they are there x_val, y_val and class_names."""
-    arrays = _load(path)
+    arrays = load_arrays(path, _KEYS)
     suffixes = [suffix for suffix in _SUFFIXES if {f"x_{suffix}", f"y_{suffix}"} & arrays.keys()]
     for key in (*_REQUIRED, *(f"{letter}_{suffix}" for suffix in suffixes for letter in "xy")):
         if key not in arrays:
@@ -25,7 +26,7 @@ def read_npz(path: Path) -> Source:
                 f"{path} has no array {key}. It holds {', '.join(arrays) or 'nothing'}; "
                 f"save it with numpy.savez and the names {', '.join(_REQUIRED)}."
             )
-    inputs = [_inputs(arrays[f"x_{suffix}"], f"x_{suffix} in {path}") for suffix in suffixes]
+    inputs = [as_inputs(arrays[f"x_{suffix}"], f"x_{suffix} in {path}") for suffix in suffixes]
     labels = [_labels(arrays[f"y_{suffix}"], f"y_{suffix} in {path}") for suffix in suffixes]
     for suffix, x, y in zip(suffixes, inputs, labels, strict=True):
         if len(x) != len(y):
@@ -39,8 +40,8 @@ def read_npz(path: Path) -> Source:
     return Source(np.ascontiguousarray(np.concatenate(inputs)), y, classes, given)
 
 
-def _load(path: Path) -> dict[str, Array]:
-    """Arrays that flkit has no use for come back empty."""
+def load_arrays(path: Path, wanted: Collection[str]) -> dict[str, Array]:
+    """Arrays that are not `wanted` come back empty, unless there is only one."""
     if not is_zipfile(path):
         raise InputError(f"{path} is not a whole .npz file. Pass one saved by numpy.savez, or a folder of images.")
     try:
@@ -48,7 +49,8 @@ def _load(path: Path) -> dict[str, Array]:
             size = sum(member.file_size for member in archive.infolist())
         if size <= MOST_BYTES:
             with np.load(path) as file:
-                return {key.lower(): np.asarray(file[key] if key.lower() in _KEYS else ()) for key in file}
+                used = [key for key in file if key.lower() in wanted or len(file) == 1]
+                return {key.lower(): np.asarray(file[key] if key in used else ()) for key in file}
     except (ValueError, EOFError, BadZipFile, zlib.error) as error:
         raise InputError(
             f"Cannot read {path} ({describe(error)}). Save it again with numpy.savez, as arrays of numbers or "
@@ -57,7 +59,7 @@ def _load(path: Path) -> dict[str, Array]:
     raise InputError(f"{path} holds {size / 2**30:.1f} GiB, and the limit is {MOST_BYTES // 2**30}. Use fewer rows.")
 
 
-def _inputs(x: Array, where: str) -> Array:
+def as_inputs(x: Array, where: str) -> Array:
     if x.dtype.kind not in "biuf" or not 2 <= x.ndim <= 4 or not x.size:
         raise InputError(f"{where} is {x.dtype} of shape {x.shape}. It must be numbers: images, or rows of features.")
     if x.dtype != np.uint8:

@@ -11,6 +11,7 @@ from ..shared.records import SUMMARY, claim
 from ..shared.result import Result
 from . import skew
 from .images import load_chosen
+from .notes import site_names, table_findings
 from .partitions import partition
 from .spec import PartitionSpec, dealing
 
@@ -61,6 +62,7 @@ class Partition(Result):
             findings.append(f"--alpha {spec['alpha']:g} gives this partition, with --seed {spec['seed']}.")
         if clients:
             findings.append("A client is compared with the pooled labels; overall HD and JSD compare the clients.")
+        findings += table_findings(table := summary.get("table"), site_names(table, spec))
         return Overview(f"{summary['dataset']}, {dealing(spec)}", cells, findings)
 
     def write_report(self) -> None:
@@ -97,8 +99,9 @@ def record(spec: PartitionSpec) -> Partition:
             {"client": client, "rows": int(row.sum()), **{name: float(distances[name][client]) for name in distances}}
             for client, row in enumerate(counts)
         ],
+        **data.about,
     }
-    identity = dealt.spec.model_dump(exclude={"dataset", *spec.unused()})
+    identity = dealt.spec.model_dump(exclude={"dataset", *dealt.spec.unused()})
     identity |= {"counts": sha256({"counts": counts})[:16], "data fingerprint": data.fingerprint}
     with claim(spec.out, kind=Partition.kind, label=f"{data.name}-partition", identity=identity, details={}) as folder:
         folder.write_json(SUMMARY, summary)

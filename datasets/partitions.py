@@ -36,6 +36,9 @@ def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
         everyone = partition(data, spec.model_copy(update={"clients": spec.population, "population": None}))
         settled = everyone.spec.model_copy(update={"clients": spec.clients, "population": spec.population})
         return Dealt(settled, everyone.counts[: spec.clients], everyone.rows[: spec.clients])
+    chosen = "partition" in spec.model_fields_set
+    if spec.partition == "sites" or (data.sites and spec.partition == "dirichlet" and not chosen):
+        return _by_site(data, spec)
     totals = data.class_counts("train")
     spec, rng = _settled(data, spec), seeds.rng(spec.seed, "partition")
     if spec.partition == "paper-base":
@@ -52,6 +55,31 @@ def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
     if spec.partition == "paper-base":
         counts, rows = counts[: spec.clients], rows[: spec.clients]
     return Dealt(spec.model_copy(update={"clients": len(counts)}), counts, rows)
+
+
+def _by_site(data: Dataset, spec: PartitionSpec) -> Dealt:
+    if not data.table or not (sites := data.sites):
+        raise InputError(f"{data.name} names no sites. Pass --client-column, or give --dataset a table a site.")
+    given = spec.model_fields_set
+    skewed = "partition" not in given and ("alpha" in given or spec.target_hd)
+    if skewed or ("clients" in given and spec.clients != len(sites)):
+        raise InputError(
+            f"The {len(sites)} sites of {data.name} are the clients. Leave out --clients, --alpha and --target-hd, "
+            "or pass --partition dirichlet to pool the rows and deal them anew."
+        )
+    dealt = {}
+    for split, held in data.rows.items():
+        site = data.table.site[held]
+        ends = np.cumsum(np.bincount(site, minlength=len(sites)))
+        dealt[split] = np.split(held[np.argsort(site, kind="stable")], ends[:-1])
+    counts = np.array([np.bincount(data.y[rows], minlength=len(data.classes)) for rows in dealt["train"]])
+    for small in np.flatnonzero(counts.sum(axis=1) < FEWEST_ROWS):
+        raise InputError(
+            f'In {data.name}, the site "{sites[small]}" has under {FEWEST_ROWS} labelled rows for training. '
+            "Check its spelling, or merge it with another."
+        )
+    rows = [{split: dealt[split][client] for split in SPLITS} for client in range(len(sites))]
+    return Dealt(spec.model_copy(update={"partition": "sites", "clients": len(sites)}), counts, rows)
 
 
 def _settled(data: Dataset, spec: PartitionSpec) -> PartitionSpec:

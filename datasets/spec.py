@@ -9,6 +9,7 @@ from ..shared.errors import InputError
 from ..shared.options import FolderOptions, UserPath, flag
 
 MOST_CLIENTS = 10_000
+_TABLE_OPTIONS = ("label", "client_column", "drop", "categorical", "header")
 # The partitions that an option goes with. It implies the first.
 _NEEDS = {"counts": ["counts"], "shards": ["shards"], "quantity_alpha": ["silos"], "target_hd": ["dirichlet", "capped"]}
 
@@ -17,12 +18,23 @@ def _implied(given: dict[str, Any]) -> Any:
     return next((kinds[0] for name, kinds in _NEEDS.items() if given[name]), "dirichlet")
 
 
+def _for_tables(default: Any, description: str) -> Any:
+    """An option that is recorded only where it is given, so that runs on images show none of them."""
+    value: Any = {"default_factory": list} if default == [] else {"default": default}
+    return Field(**value, description=description, exclude_if=lambda given: given == default)
+
+
 class DataSpec(FolderOptions):
-    dataset: str = Field(
+    dataset: str | tuple[str, ...] = Field(
         "fashion-mnist",
-        min_length=1,
-        description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file or a folder of class folders.",
+        description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file, a folder of class folders, or a "
+        "table (CSV, TSV, xlsx, Parquet). For a table a site, give their folder or repeat this.",
     )
+    label: str | None = _for_tables(None, "A table's column to predict.")
+    client_column: str | None = _for_tables(None, "A table's column that says which site holds a row.")
+    drop: list[str] = _for_tables([], "A table's columns to leave out, as COL,COL; repeatable.")
+    categorical: list[str] = _for_tables([], "A table's columns to read as categories, as COL,COL; repeatable.")
+    header: bool = _for_tables(True, "The table has a header. Without one, columns are numbered from 1.")
     split: Literal["auto", "pooled", "official", "silos"] = Field(
         "auto",
         description="Pool all rows and split 60/10/30, or keep the test split. auto pools built-in sets only. "
@@ -39,9 +51,33 @@ class DataSpec(FolderOptions):
     @field_validator("dataset", mode="before")
     @classmethod
     def _name_or_path(cls, value: Any) -> Any:
-        if not isinstance(value, str | os.PathLike):
-            raise InputError("dataset takes a name or a path. Save arrays with numpy.savez, and pass that file.")
-        return os.fspath(value)
+        names = list(value) if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(name, str | os.PathLike) for name in names):
+            raise InputError(
+                "dataset takes a name or a path. Save arrays with numpy.savez or a DataFrame with to_parquet, "
+                "and pass that file."
+            )
+        if not names or "" in names:
+            raise InputError("--dataset is empty. Give it a name or a path.")
+        return os.fspath(names[0]) if len(names) == 1 else tuple(map(os.fspath, names))
+
+    @field_validator("label", "client_column", mode="before")
+    @classmethod
+    def _number_as_name(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, int) else value
+
+    @field_validator("drop", "categorical", mode="before")
+    @classmethod
+    def _one_column_or_many(cls, value: Any) -> Any:
+        return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+    @model_validator(mode="after")
+    def _table_or_not(self) -> Self:
+        if not self.label and (self.model_dump(include=set(_TABLE_OPTIONS)) or isinstance(self.dataset, tuple)):
+            raise InputError("These options are for tables. Say which column to predict, with --label COLUMN.")
+        if self.label and self.image_size:
+            raise InputError("--image-size is for images, and --label for tables. Leave one out.")
+        return self
 
 
 class PartitionSpec(DataSpec):
@@ -55,9 +91,12 @@ class PartitionSpec(DataSpec):
     quantity_alpha: float | None = Field(
         None, gt=0, le=1e9, description="Concentration of the clients' sizes. Default: 2.5 under --partition silos."
     )
-    partition: Literal["dirichlet", "capped", "iid", "quantity", "shards", "counts", "silos", "paper-base"] = Field(
-        default_factory=_implied,
-        description="How rows are dealt. Default: dirichlet, unless --shards, --counts or --quantity-alpha is given.",
+    partition: Literal["dirichlet", "capped", "iid", "quantity", "shards", "counts", "silos", "paper-base", "sites"] = (
+        Field(
+            default_factory=_implied,
+            description="How rows are dealt. Default: the sites of a table that has them; else dirichlet, unless "
+            "--shards, --counts or --quantity-alpha is given.",
+        )
     )
     population: int | None = Field(
         None, ge=1, le=MOST_CLIENTS, description="Deal to this many clients, of whom the first --clients take part."
@@ -73,6 +112,7 @@ class PartitionSpec(DataSpec):
         drawn = self.partition in ("dirichlet", "capped", "quantity", "silos")
         unset = {name for name in ("quantity_alpha", "population") if getattr(self, name) is None}
         # The alpha that was found stands for the target.
+        unset |= set(_TABLE_OPTIONS)  # The data's fingerprint stands for them.
         return unset | ({"target_hd"} if drawn else {"target_hd", "alpha"})
 
     @field_validator("counts", mode="before")
@@ -103,6 +143,7 @@ def dealing(spec: dict[str, Any]) -> str:
         "counts": "given counts",
         "silos": f"alpha {spec['alpha']:g}, quantity alpha {spec.get('quantity_alpha') or 0:g}",
         "paper-base": "Table I",
+        "sites": "a site each",
     }
     among = f" of {spec['population']}" if spec.get("population") else ""
     return f"{spec['clients']}{among} clients, " + how.get(

@@ -9,6 +9,7 @@ from ..shared.errors import InputError
 from .dataset import MOST_CLASSES, SPLITS, Dataset, Source
 
 _RANDOM_STATE = 42
+_TURNS = np.array([0, 0, 2, 0, 1, 2, 0, 0, 2, 0])  # Which of SPLITS each of ten rows in turn goes to.
 
 
 def split_source(name: str, source: Source, how: str) -> Dataset:
@@ -30,6 +31,19 @@ def split_source(name: str, source: Source, how: str) -> Dataset:
         )
     rows = {"train": train, "validation": validation, "test": test}
     return Dataset(name, source.x, source.y, source.classes, rows, pooled)
+
+
+def split_sites(name: str, source: Source, site: Rows) -> Dataset:
+    """60/10/30 within each site, and within each of its classes as nearly as their sizes allow."""
+    order = np.lexsort((np.random.default_rng(_RANDOM_STATE).random(len(site)), source.y, site))
+    place, split = np.arange(len(site)) - np.searchsorted(site[order], site[order]), np.empty_like(site)
+    split[order] = _TURNS[place % len(_TURNS)]
+    for label in np.setdiff1d(source.y, source.y[split == 0]):  # A rare class can miss every turn.
+        split[np.argmax(source.y == label)] = 0
+    rows = {split_name: np.flatnonzero(split == number) for number, split_name in enumerate(SPLITS)}
+    if not all(map(len, rows.values())):
+        raise InputError(f"The sites of {name} are too small to hold rows out. Give them at least 10 labelled rows.")
+    return Dataset(name, source.x, source.y, source.classes, rows, pooled=True)
 
 
 def for_silos(data: Dataset) -> Dataset:

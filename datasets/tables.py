@@ -164,7 +164,6 @@ def _names(labels: dict[int, str], name: str, header: bool) -> dict[int, str]:
 
 
 def _typed(columns: Iterator[tuple[str, Any]], name: str, place: Callable[[int], str], separator: str | None) -> Table:
-    """A column that reads two ways follows the columns that read one way."""
     found, doubtful = {}, {}
     for label, cells in columns:
         if not len(cells):
@@ -178,23 +177,9 @@ def _typed(columns: Iterator[tuple[str, Any]], name: str, place: Callable[[int],
         raise InputError(f"{name} has no rows of data. Give it a header, and a row a record.")
     shown = {style for readings in found.values() if len(readings) == 1 for style in readings}
     for label, column in doubtful.items():
-        style = _settle(column, found[label], shown, separator)
+        style = kinds.settle(column, found[label], shown, separator)
         found[label] = {style: found[label][style]}
     return Table(name, pd.DataFrame({label: next(iter(one.values())) for label, one in found.items()}, copy=False))
-
-
-def _settle(column: kinds.Column, readings: kinds.Readings, shown: set[str], separator: str | None) -> str:
-    (one, first), (other, second) = readings.items()
-    row = int(np.argmax((first != second) & ~pd.isna(first)))
-    pointed = one == kinds.POINT and "." in column.cells[row].as_py()
-    if pointed and separator is None:  # A workbook's or a DataFrame's own number.
-        return one
-    if len(fitting := shown & {one, other}) == 1:
-        return fitting.pop()
-    if pointed and separator != ";":
-        return one
-    cure = "numbers without thousands separators, as 1234 or 1.2340" if one == kinds.POINT else "dates as 2024-01-31"
-    raise column.error(row, f"which reads with {one} or with {other}, and nothing else tells which. Write {cure}.")
 
 
 def _require_header(table: Table) -> None:

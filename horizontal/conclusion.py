@@ -3,6 +3,7 @@
 from statistics import fmean
 
 from ..datasets import skew
+from ..datasets.notes import site_names
 from ..shared import arrays, modules
 from ..shared.arrays import Weights
 from ..shared.errors import FlkitError
@@ -28,11 +29,14 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
         )
     own_test = observer.score_kept(state.kept, "test")
     kept = [client.memory.get("kept", {}) for client in experiment.clients]
+    sites = [] if spec.strategy == "centralized" else site_names(manifest["data"].get("table"), manifest["spec"])
     sizes = [len(client.rows["train"]) for client in experiment.clients]
-    clients = [
+    clients: list[Json] = [
         {"client": number, "train_rows": size, "test_rows": tally.rows, **tally.scores("test_")}
         for number, (size, tally) in enumerate(zip(sizes, own_test, strict=True))
     ]
+    for client, site in zip(clients, sites, strict=False):
+        client["site"] = site
     for client in clients if spec.shapley else []:
         client["shapley"] = sum(row["shapley"][client["client"]] for row in history if "shapley" in row)
     if spec.strategy == "local":

@@ -1,6 +1,7 @@
 """Everything that a spec stands for, loaded and checked before anything trains or is written."""
 
 import copy
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -52,7 +53,8 @@ class Experiment:
         memo = memo or Memo()
         if spec.model not in BY_DATA:
             _factory(spec, memo)  # Before any download.
-        source = (spec.dataset, spec.split, spec.image_size, spec.sample, spec.data_dir)
+        source: tuple[Hashable, ...] = (spec.dataset, spec.split, spec.image_size, spec.sample, spec.data_dir)
+        source += (spec.label, spec.client_column, spec.header, tuple(spec.drop), tuple(spec.categorical))
         data = memo(("data", *source), lambda: images.load_chosen(spec))
         if spec.model in BY_DATA:
             spec = spec.model_copy(update={"model": suited(data.shape, len(data.classes), paper=bool(spec.model))})
@@ -116,6 +118,7 @@ class Experiment:
                 "scale": self.samples.scale.tolist(),
                 "classes": data.classes,
                 "rows": {split: len(rows) for split, rows in data.rows.items()},
+                **data.about,
             },
             "layers": models.layer_table(self.model, data.shape),
             "counts": self.counts.tolist(),

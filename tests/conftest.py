@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 
@@ -36,3 +37,20 @@ def arrays():
     x = rng.integers(0, 128, (120, 12, 12, 3), dtype=np.uint8)
     x[np.arange(120), :, :, y] += 128
     return {"x_train": x[:90], "y_train": y[:90], "x_test": x[90:], "y_test": y[90:]}
+
+
+@pytest.fixture
+def patients():
+    """Three sites of unequal size, where age and ward decide who is ill."""
+    rng = np.random.default_rng(0)
+    age, ward = rng.integers(20, 90, 300), rng.choice(["Süd", "Nord", "Ost"], 300)
+    return pd.DataFrame(
+        {
+            "patient": [f"P{number:04}" for number in range(300)],
+            "site": rng.choice(["west", "east", "NA"], 300, p=[0.5, 0.3, 0.2]),
+            "age": age,
+            "dose": rng.random(300).round(2),
+            "ward": ward,
+            "ill": np.where(age + 30 * (ward == "Süd") > 65, "yes", "no"),
+        }
+    )

@@ -45,6 +45,8 @@ class HorizontalRuns:
         paths = {n: str(folder / expanded(text[n])) for n in ("dataset", "counts", "data_dir") if n in text}
         if "dataset" in paths and (text["dataset"] in BUILT_IN or not Path(paths["dataset"]).exists()):
             del paths["dataset"]
+        if isinstance(tables := options.get("dataset"), list | tuple):
+            options = options | {"dataset": [str(folder / expanded(str(table))) for table in tables]}
         return options | paths | {name: anchored(text[name], folder) for name in ("model", "strategy") if name in text}
 
     def identify(self, spec: Spec) -> tuple[str, Json]:

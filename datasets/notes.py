@@ -1,0 +1,29 @@
+"""What results say of a table, from the `table` entry of their records."""
+
+from ..shared.records import Json
+
+_MOST_NAMED = 12
+
+
+def site_names(table: Json | None, spec: Json) -> list[str]:
+    """The site of each client, unless the rows were dealt anew."""
+    return table["sites"][: spec["clients"]] if table and spec["partition"] == "sites" else []
+
+
+def table_findings(table: Json | None, sites: list[str]) -> list[str]:
+    if not table:
+        return []
+    used, dropped = table["features"]["columns"], table["features"]["dropped"]
+    agreed = ", scaled and coded from the sites' pooled training moments" * bool(table["sites"])
+    findings = [f'"{table["label"]}" is predicted from {len(used):,} column{"s" * (len(used) > 1)}{agreed}.']
+    if sites:
+        findings.append(f"The clients are {_listed([f'{number}: {site}' for number, site in enumerate(sites)])}.")
+    for reason in dict.fromkeys(dropped.values()):
+        findings.append(f"Left out, as {reason}: {_listed([name for name in dropped if dropped[name] == reason])}.")
+    if table["unlabelled"]:
+        findings.append(f"Rows left out for having no label: {table['unlabelled']:,}.")
+    return findings
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
