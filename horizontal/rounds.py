@@ -113,7 +113,7 @@ class RoundLoop:
             for client in sorted(cohort.tolist())
         ]
         if self.spec.remedy and len(present) < len(self.counts):
-            return [replace(task, offsets=logit_offsets(self.counts, present, task.client)) for task in tasks]
+            return [replace(task, offsets=logit_offsets(self.counts, task.client)) for task in tasks]
         return tasks
 
     def _hopeless(self, failures: list[Failure]) -> bool:

@@ -200,3 +200,27 @@ def test_twin_clients_get_the_same_value(run, arrays):
     options = {"dataset": "twins.npz", "counts": "c.csv", "optimizer": "sgd", "lr": 0.1, "rounds": 1}
     first, second, third = run(shapley=True, **options).history["shapley"][1]
     assert first == pytest.approx(second) != third
+
+
+def test_the_remedy_changes_nothing_while_all_are_there(run):
+    assert weights(run(remedy="logit-adjustment")) == weights(run())
+
+
+def test_the_remedy_keeps_classes_that_left_with_a_client(run):
+    Path("c.csv").write_text(HEADER + "40,40,40,40,40,40,40,0,0,0\n" * 2 + "20,20,20,20,20,20,20,100,100,100\n")
+    options = {"counts": "c.csv", "available": "2:1-10", "rounds": 13, "local_epochs": 3, "select": "last"}
+    plain, helped = (np.array(run(**options, remedy=r).summary["confusion"])[7:] for r in (None, "logit-adjustment"))
+    assert plain[:, 7:].trace() / plain.sum() < 0.05
+    assert helped[:, 7:].trace() / helped.sum() > 0.2
+
+
+def test_shapley_values_on_the_server_s_test_rows_sum_to_its_gain_and_steer_nothing(run):
+    first, second = (run(rounds=n, select="last", shapley=True, shapley_rows="test") for n in (1, 2))
+    gain = second.summary["test"]["accuracy"] - first.summary["test"]["accuracy"]
+    assert sum(second.summary["history"][2]["shapley"]) == pytest.approx(gain)
+    assert weights(second) == weights(run(select="last"))
+
+
+def test_the_others_score_is_what_those_present_would_report(run):
+    result = run(available="0:1", select="last", alpha=0.1).summary
+    assert result["clients"][0]["others_macro_f1"] == pytest.approx(result["history"][-1]["macro_f1_present"])
