@@ -110,7 +110,7 @@ class Features:
             more = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
             raise InputError(
                 f'The table lacks column "{lacking[0]}"{more}, which the model was trained on. '
-                "Add it, with empty cells where the value is unknown."
+                "Add it under that name, with empty cells where the value is unknown."
             )
         out, start = np.zeros((len(frame), self.width), np.float32), 0
         for encoding in self.encodings:

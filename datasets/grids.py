@@ -57,7 +57,7 @@ def read_delimited(path: Path, name: str, header: bool) -> Grid:
 
 
 def read_workbook(path: Path, name: str, header: bool) -> Grid:
-    """The first visible sheet that has cells."""
+    """The first visible sheet that has room for a table, since a cover note may come before it."""
     if path.stat().st_size > MOST_WORKBOOK_BYTES:
         raise InputError(f"{name} is over {MOST_WORKBOOK_BYTES // 2**20} MiB. Save it as CSV or Parquet.")
     try:
@@ -66,6 +66,7 @@ def read_workbook(path: Path, name: str, header: bool) -> Grid:
             sheets = [one for title in shown if (one := book.get_sheet_by_name(title, load_merged_cells=False)).height]
     except CalamineError as error:
         raise InputError(f"{name} does not open as a workbook ({describe(error)}). Save it again.") from None
+    sheets = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets
     for other in sheets[1:]:
         if other.to_python(nrows=1) == sheets[0].to_python(nrows=1):
             raise InputError(
@@ -83,7 +84,7 @@ def _separator(lines: list[str]) -> str:
 
 
 def _grid(numbered: Iterable[Row], name: str, header: bool, separator: str | None) -> Grid:
-    rows = (row for row in numbered if any(map(str.strip, row[1])))
+    rows = (row for row in numbered if any(cell.strip().strip("-–—") for cell in row[1]))  # Dashes are rules.
     top = list(islice(rows, _TOP))
     if not top:
         raise InputError(f"{name} is empty. Give it a header, and a row a record.")

@@ -17,6 +17,7 @@ from .site_files import own_splits, read_together, table_files
 from .spec import MOST_CLIENTS, DataSpec
 from .splits import for_silos, split_sites, split_source, thinned
 from .tables import Table
+from .words import column_key
 
 
 def load_tables(spec: DataSpec) -> Dataset:
@@ -37,7 +38,8 @@ def load_tables(spec: DataSpec) -> Dataset:
     kept = np.flatnonzero(labels.known)[np.argsort(site[labels.known], kind="stable")]
     given = np.array(splits or ["train"] * len(files))[file[kept]]
     data = _split(name, Source(np.empty(0), labels.y[kept], labels.classes, given), site[kept], bool(names), spec)
-    frame = table.frame.drop(columns=[label, *filter(None, [column])])
+    # In one order, so that the order of a file's columns changes nothing.
+    frame = table.frame[sorted(set(table.frame.columns) - {label, column}, key=column_key)]
     features = _agree(frame, kept[data.rows["train"]], site, name)
     about = {
         "label": label,

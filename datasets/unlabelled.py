@@ -40,8 +40,6 @@ def table_rows(source: Any, about: Json, ids: Sequence[str], header: bool | None
     frame, typed = table.frame, {column_key(column) for column in features.columns}
     if not about["header"]:
         _require_same_places(frame, about, table.name)
-    if lacking := [column for column in features.columns if column_key(column) not in map(column_key, frame)]:
-        table.column(lacking[0], "the model")
     alike = {column_key(column) for column, why in features.dropped.items() if "IDs" in why}
     columns = [table.column(name, "--id") for name in ids] or [str(c) for c in frame if column_key(c) in alike - typed]
     keys = frame[list(dict.fromkeys(columns))] if columns else pd.DataFrame({"row": np.arange(1, len(frame) + 1)})

@@ -15,12 +15,12 @@ def tidy(text: str) -> str:
 
 def folded(value: str) -> str:
     """What a category or a class is known by."""
-    return tidy(value).casefold()
+    return tidy(unicodedata.normalize("NFKC", value)).casefold()
 
 
 def column_key(name: object) -> str:
     """What a column is known by: "Patient ID" is patient_id."""
-    return folded(str(name).replace("_", " "))
+    return tidy(str(name).replace("_", " ")).casefold()
 
 
 def as_text(value: object) -> str:

@@ -51,7 +51,7 @@ SAVED = {
     "title": "Patients; all wards, 2024\n\n" + GERMAN,
     "padded title": "Patients,,,,,\nExported,today,,,,\n,,,,,\n" + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
-    "empty rows and columns": CLEAN.replace("\n", ",,\n  \n") + ",,,,,,,\n",
+    "empty rows and columns": CLEAN.replace("\n", ",,\n  \n") + ",,,,,,,\n-,-,---\n",
     "words for missing": CLEAN.replace("NA,,", "NA,n/a,").replace(",,2023", ",?,2023"),
     "capitals": CLEAN.replace("true", "TRUE").replace("false", "False"),
     "day first": with_dates("31/01/2024", "01/02/2024", "05/12/2023"),
@@ -160,6 +160,9 @@ def test_other_formats_are_refused_with_their_cause():
     book.save("t.xlsx")
     with pytest.raises(InputError, match="start alike"):
         read_table("t.xlsx")
+    book.active.delete_cols(2)  # Now a mere note.
+    book.save("t.xlsx")
+    assert list(read_table("t.xlsx").frame) == ["a", "b"]
     with pytest.raises(InputError, match="There is no file"):
         read_table("absent.csv")
 

@@ -61,7 +61,7 @@ def test_new_rows_need_only_the_model_s_columns(run, patients):
     assert trained.predict(new, id="note")["NOTE"].tolist() == ["1", "2", "x"]
     assert trained.predict(patients.iloc[[7, 2, 2]]).index.tolist() == [7, 2, 2]
     assert "in 3 of the rows" in trained.predict(new.assign(WARD=7, AGE=None)).attrs["notes"][0]
-    with pytest.raises(InputError, match='no column "age"'):
+    with pytest.raises(InputError, match='lacks column "age"'):
         trained.predict(new.drop(columns="AGE"))
     with pytest.raises(InputError, match="one of the inputs"):
         horizontal.predict(trained, "new.csv", output="new.csv")

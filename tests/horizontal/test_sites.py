@@ -49,7 +49,7 @@ def test_held_out_rows_have_no_say_in_scaling_or_categories(table):
 def test_a_file_a_site_trains_what_a_site_column_does(run, table):
     Path("sites").mkdir()
     east, north, west = (table[table["site"] == name].drop(columns="site") for name in ("east", "NA", "west"))
-    east.to_csv("sites/east.csv", index=False, sep=";", decimal=",", encoding="cp1252")
+    east.iloc[:, ::-1].to_csv("sites/east.csv", index=False, sep=";", decimal=",", encoding="cp1252")
     north.rename(columns=str.upper).iloc[:, ::-1].to_excel("sites/NA.xlsx", index=False)
     west.to_parquet("sites/west.parquet")
     Path("sites/README.txt").write_text("Exports")
