@@ -1,5 +1,12 @@
 """The vertical commands."""
 
+import inspect
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from .. import vertical
@@ -9,6 +16,42 @@ from .printing import as_command
 
 vertical_app = typer.Typer(no_args_is_help=True, help="Parties hold different columns of the same rows.")
 
+_PANELS = {"id": "Tables", "columns": "One table", "folds": "Scoring", "encoder_sizes": "Model", "epochs": "Training"}
+_FILES = "A CSV, TSV, xlsx or Parquet file for each party, as FILE or PARTY=FILE; or a single table."
+_TABLES = inspect.Parameter(
+    "tables", inspect.Parameter.KEYWORD_ONLY, default=typer.Argument(help=_FILES), annotation=list[str]
+)
+
+vertical_app.command(
+    "run",
+    help="Compare split learning on your tables with each party alone and with pooled columns, and save the model. "
+    "The same command again resumes it.",
+    epilog="Example: flkit vertical run clinic.csv lab.csv --id patient --label outcome --out runs/joint",
+)(as_command(vertical.compare, flags.signature(vertical.TableSpec, _PANELS, [_TABLES])))
+
+
+@vertical_app.command(epilog="Example: flkit vertical predict runs/joint clinic.csv lab.csv --output predictions.csv")
+def predict(
+    run: Annotated[Path, typer.Argument(help="The folder of a finished vertical run.")],
+    tables: Annotated[list[str], typer.Argument(help=_FILES)],
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The table to write.")],
+    id_: Annotated[list[str] | None, typer.Option("--id", help="The ID column. Default: as in training.")] = None,
+    header: Annotated[bool | None, typer.Option(help="The tables have a header. Default: as in training.")] = None,
+    encoder: Annotated[str | None, typer.Option(help="Your own encoder, if the run had one.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON, and nothing else.")] = False,
+) -> None:
+    """Write a prediction for each ID that any party has. One that some party lacks is marked."""
+    with redirect_stdout(sys.stderr):  # A user's encoder may print.
+        frame = vertical.predict(run, tables, output=output, id=id_, header=header, encoder=encoder)
+    absences = {str(parties): int(rows) for parties, rows in frame.iloc[:, -1].value_counts().items() if parties}
+    notes = frame.attrs["notes"]
+    if as_json:
+        print(json.dumps({"rows": len(frame), "missing": absences, "notes": notes, "output": str(output)}, indent=1))
+    else:
+        marked = [f"Missing at {parties}, and marked as such: {rows:,}." for parties, rows in absences.items()]
+        print("\n".join([f"Wrote {len(frame):,} rows to {output}.", *marked, *notes]))
+
+
 vertical_app.command(
     "pima",
     help="Compare split learning on the Pima diabetes data with each hospital alone and with pooled columns.",
@@ -16,7 +59,7 @@ vertical_app.command(
 )(
     as_command(
         vertical.pima,
-        flags.signature(vertical.Spec, {"columns": "Hospitals", "protocol": "Scoring", "epochs": "Training"}),
+        flags.signature(vertical.Spec, _PANELS | {"protocol": "Protocol", "columns": "Hospitals"}),
     )
 )
 vertical_app.command(

@@ -1,6 +1,12 @@
 """The Pima diabetes study (NIDDK; Smith et al., 1988), from the `faraway` package. flkit does not ship it."""
 
+import numpy as np
 import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ..shared.arrays import Array, Rows
 
 LABEL = "Outcome"
 _KAGGLE_NAMES = {
@@ -24,3 +30,10 @@ def load_pima() -> pd.DataFrame:
     table: pd.DataFrame = pima.load().rename(columns=_KAGGLE_NAMES)
     table[_NEVER_ZERO] = table[_NEVER_ZERO].mask(table[_NEVER_ZERO] == 0)
     return table
+
+
+def standardized(columns: pd.DataFrame, train: Rows) -> Array:
+    """One input a column, as in the published networks: the training rows' median for a gap, then standard scores."""
+    values = columns.to_numpy(float)
+    steps = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
+    return np.asarray(steps.fit(values[train]).transform(values), np.float32)

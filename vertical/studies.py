@@ -7,10 +7,11 @@ from ..shared.options import RunOptions
 from ..shared.records import Json
 from ..shared.study import result
 from ..shared.study.subject import Effort
-from .findings import METRICS
+from .findings import metrics
 from .folds import make_folds
+from .pima_spec import Spec
 from .runner import compare_on_pima, pima_contest
-from .spec import CENTRALIZED, SPLIT, Spec
+from .spec import CENTRALIZED, SPLIT
 
 
 class Comparisons:
@@ -28,10 +29,11 @@ class Comparisons:
         """It has no analysis of its own."""
 
     def effort(self, spec: Spec) -> Effort:
-        contest, _ = pima_contest(spec.model_copy(update={"epochs": min(spec.epochs, 3)}))
-        folds, began = make_folds(spec, contest.labels), time.perf_counter()
-        contest(folds[0])
-        return Effort(len(folds), (time.perf_counter() - began) * spec.epochs / contest.spec.epochs)
+        epochs = min(spec.epochs, 3)
+        contest, _ = pima_contest(spec.model_copy(update={"epochs": epochs}))
+        folds, began = make_folds(spec, contest.cohort.labels), time.perf_counter()
+        contest((folds[0], contest.models))
+        return Effort(len(folds), (time.perf_counter() - began) * spec.epochs / epochs, guessed=spec.patience > 0)
 
     def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
         """Its report needs only the runs."""
@@ -50,5 +52,5 @@ class Study(result.Study):
         return {
             f"{name}_{metric}": models[model][metric]["mean"]
             for name, model in {SPLIT: SPLIT, "best_party": best, CENTRALIZED: CENTRALIZED}.items()
-            for metric in METRICS
+            for metric in metrics("binary")[0]
         }

@@ -23,7 +23,7 @@ def test_two_hospitals_gain_by_split_learning():
     scores = result.scores.pivot(index="fold", columns="model", values="auc")
     gain, paired = summary["gains"]["hospital_1"]["auc"], scores["split"] - scores["hospital_1"]
     assert gain["high"] == pytest.approx(paired.mean() + 2.093 * paired.std() * (1 / 20 + 1 / 4) ** 0.5, abs=1e-5)
-    assert (result.folder / "report.html").read_text(encoding="utf-8").count("data:image/png") == 5
+    assert (result.folder / "report.html").read_text(encoding="utf-8").count("data:image/png") == 7
     assert result.plot().get_xlabel() == "held-out AUC"
 
 

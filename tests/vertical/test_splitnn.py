@@ -1,70 +1,131 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from sklearn import metrics
 from torch import nn
 
+from flkit.datasets.pima import standardized
 from flkit.shared.isolation import repeatable
 from flkit.shared.optimizer import Descent
 from flkit.vertical import Spec
 from flkit.vertical.folds import make_folds
-from flkit.vertical.head import Head
-from flkit.vertical.party import Party
-from flkit.vertical.splitnn import fit, step
+from flkit.vertical.head import Head, PartyDropout, Top
+from flkit.vertical.party import Party, prepared
+from flkit.vertical.scores import score
+from flkit.vertical.splitnn import Trainer, step
+from flkit.vertical.target import Target
 
-ROWS, UNIT_STEP = np.arange(20), Descent("sgd", 1.0)
+ROWS, UNIT_STEP, BINARY = np.arange(20), Descent("sgd", 1.0), Target("binary", ("0", "1"))
 
 
 @pytest.fixture
 def table():
-    return np.random.default_rng(0).normal(size=(20, 5))
+    return np.random.default_rng(0).normal(size=(20, 5)).astype(np.float32)
 
 
-def test_splitnn_s_gradients_are_those_of_the_joined_network(table):
+@pytest.mark.parametrize(
+    ("fusion", "join"),
+    [("concat", lambda a, b: torch.cat([a, b], 1)), ("sum", torch.add), ("mean", lambda a, b: (a + b) / 2)],
+)
+def test_splitnn_s_gradients_are_those_of_the_joined_network(table, fusion, join):
     with repeatable(0):
-        split = nn.ModuleList([nn.Sequential(nn.Linear(2, 3), nn.Tanh()), nn.Linear(3, 4), nn.Linear(7, 1)])
+        last = nn.Linear(8 if fusion == "concat" else 4, 1)
+        split = nn.ModuleList([nn.Sequential(nn.Linear(2, 4), nn.Tanh()), nn.Linear(3, 4), last])
     joined, labels = copy.deepcopy(split), ROWS % 2
-    parties = [Party(table[:, :2], ROWS, split[0], UNIT_STEP), Party(table[:, 2:], ROWS, split[1], UNIT_STEP)]
-    _, up, down = step(parties, Head(split[2], UNIT_STEP, training_labels=labels, true_labels=labels), torch.arange(20))
+    parties = [Party(table[:, :2], split[0], UNIT_STEP), Party(table[:, 2:], split[1], UNIT_STEP)]
+    head = Head(Top(fusion, split[2]), UNIT_STEP, BINARY, training_labels=labels, true_labels=labels)
+    _, up, down = step(parties, head, torch.arange(20))
 
-    x = torch.tensor((table - table.mean(0)) / table.std(0), dtype=torch.float32)
-    logits = joined[2](torch.cat([joined[0](x[:, :2]), joined[1](x[:, 2:])], 1))
+    x = torch.tensor(table)
+    logits = joined[2](join(joined[0](x[:, :2]), joined[1](x[:, 2:])))
     nn.functional.binary_cross_entropy_with_logits(logits[:, 0], torch.tensor(labels).float()).backward()
     for after, before in zip(split.parameters(), joined.parameters(), strict=True):
         torch.testing.assert_close(before - after, before.grad)
-    assert up == down == 20 * 7 * 4
+    assert up == down == 20 * 8 * 4
 
 
-def test_what_crosses_is_detached_and_blind_to_the_true_labels(table):
+def test_what_crosses_and_what_stops_training_are_blind_to_the_true_labels(table):
     def exchange(true_labels):
         with repeatable(0):
-            party = Party(table, ROWS, nn.Linear(5, 2), UNIT_STEP)
-            head = Head(nn.Linear(2, 1), UNIT_STEP, training_labels=ROWS % 2, true_labels=true_labels)
-        embedding = party.forward(torch.arange(20))
-        return embedding, head.learn(torch.arange(20), [embedding])[1][0]
+            party, top = Party(table, nn.Linear(5, 2), UNIT_STEP), Top("concat", nn.Linear(2, 1))
+        head = Head(top, UNIT_STEP, BINARY, training_labels=ROWS % 2, true_labels=true_labels)
+        rows = torch.arange(20)
+        embedding = party.forward(rows)
+        return embedding, head.learn(rows, [embedding])[1][0], head.validation_loss(rows, [embedding])
 
-    assert not any(tensor.requires_grad for tensor in exchange(ROWS % 2))
-    assert torch.equal(exchange(ROWS % 2)[1], exchange(ROWS > 3)[1])
-
-
-def test_imputation_and_scaling_are_fitted_on_training_rows():
-    column = np.array([[1.0], [3.0], [np.nan], [1000.0], [np.nan]])
-    imputer, scaler = Party(column, np.arange(3), nn.Linear(1, 1), UNIT_STEP).preprocessing
-    assert (imputer.statistics_[0], scaler.mean_[0]) == (2, 2)
+    one, other = exchange(ROWS % 2), exchange(ROWS > 3)
+    assert not any(tensor.requires_grad for tensor in one[:2])
+    assert torch.equal(one[1], other[1])
+    assert one[2] == other[2]
 
 
-def test_held_out_rows_do_not_reach_training(table):
-    spec, labels = Spec(epochs=3, batch_size=4), ROWS % 2
+def test_preprocessing_is_fitted_on_training_rows():
+    column = pd.DataFrame({"x": [1.0, 3.0, np.nan, 4.0, np.nan]})
+    assert standardized(column, np.arange(3))[:, 0] == pytest.approx(np.array([-1, 1, 0, 2, 0]) * 1.5**0.5)
+    assert prepared(column, np.arange(3))[:, 0].tolist() == [-1, 1, 0, 2, 0]
+
+
+@pytest.mark.parametrize("patience", [0, 2])
+def test_held_out_rows_reach_neither_training_nor_the_choice_of_the_epoch(table, patience):
+    spec, labels = Spec(epochs=8, batch_size=4, patience=patience), ROWS % 2
     fold = make_folds(spec, labels)[0]
     other_table, other_labels = table.copy(), labels.copy()
     other_table[fold.test], other_labels[fold.test] = 99, 1 - labels[fold.test]
-    assert fit(spec, [table], labels, fold).train_loss == fit(spec, [other_table], other_labels, fold).train_loss
+    one = Trainer(spec, BINARY, labels, {}).fit({"a": table}, fold)
+    other = Trainer(spec, BINARY, other_labels, {}).fit({"a": other_table}, fold)
+    assert one.epoch == other.epoch
+    assert one.curves | {"test_loss": None} == other.curves | {"test_loss": None}
+
+
+def test_early_stopping_returns_to_the_best_validation_epoch():
+    rng = np.random.default_rng(0)
+    table, labels = rng.normal(size=(100, 20)).astype(np.float32), rng.integers(2, size=100)
+    spec = Spec(epochs=50, batch_size=8, patience=3, lr=0.02, averaging=True)
+    fold = make_folds(spec, labels)[0]
+    fit, rows = Trainer(spec, BINARY, labels, {}).fit({"a": table}, fold), torch.from_numpy(fold.validation)
+    losses = fit.curves["validation_loss"]
+    assert len(losses) == fit.epoch + 3 < 50
+    assert fit.head.validation_loss(rows, [fit.parties[0].embed(rows)]) == pytest.approx(min(losses))
 
 
 def test_folds_come_from_the_seed_alone_and_hold_each_row_out_once_a_repeat():
-    def held_out(labels, seed=0):
-        return [fold.test.tolist() for fold in make_folds(Spec(seed=seed), labels)]
+    def folds(labels, seed=0):
+        made = make_folds(Spec(seed=seed, patience=1), labels)
+        return [(fold.train.tolist(), fold.validation.tolist(), fold.test.tolist()) for fold in made]
 
-    assert held_out(ROWS % 2) == held_out(ROWS > 3) != held_out(ROWS % 2, seed=1)
-    assert np.bincount(np.concatenate(held_out(ROWS % 2))).tolist() == [4] * 20
+    assert folds(ROWS % 2) == folds(ROWS > 3) != folds(ROWS % 2, seed=1)
+    assert all(sorted(train + validation + test) == ROWS.tolist() for train, validation, test in folds(ROWS % 2))
+    assert np.bincount(np.concatenate([test for *_, test in folds(ROWS % 2)])).tolist() == [4] * 20
+
+
+def test_party_dropout_leaves_someone_and_favours_no_one():
+    present = PartyDropout(0.3, np.random.default_rng(0)).present(30_000, 4).numpy()
+    assert np.bincount(present.sum(axis=1).astype(int)) / 30_000 == pytest.approx([0, 0.1, 0.1, 0.1, 0.7], abs=0.01)
+    assert present.mean(axis=0) == pytest.approx([0.85] * 4, abs=0.01)
+
+
+def test_an_absent_party_has_no_say_and_is_left_out_of_the_mean():
+    embeddings = torch.tensor([[[1.0], [3.0], [99.0]]])
+    assert Top("mean", nn.Identity())(embeddings, torch.tensor([[1.0, 1, 0]])).item() == 2
+
+
+def test_scores_are_scikit_learn_s():
+    rng = np.random.default_rng(0)
+    truth, shares = rng.integers(3, size=200), rng.multinomial(10, [0.3, 0.3, 0.4], 200) / 10
+    assert score(Target("multiclass", ("a", "b", "c")), truth, shares) == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(truth, shares.argmax(1)),
+            "auc": metrics.roc_auc_score(truth, shares, multi_class="ovr"),
+            "f1": metrics.f1_score(truth, shares.argmax(1), average="macro"),
+        }
+    )
+    assert score(Target("regression"), truth, shares[:, 0]) == pytest.approx(
+        {
+            "r2": metrics.r2_score(truth, shares[:, 0]),
+            "rmse": metrics.root_mean_squared_error(truth, shares[:, 0]),
+            "mae": metrics.mean_absolute_error(truth, shares[:, 0]),
+        }
+    )

@@ -1,0 +1,120 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from torch import nn
+
+from flkit import vertical
+from flkit.vertical import InputError
+
+ENCODER = """
+from torch import nn
+def make(inputs, embedding):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, embedding))
+"""
+
+
+def at_the_end(result):
+    return pd.read_csv(result.folder / "predictions.csv", dtype={"patient": str}, keep_default_na=False)
+
+
+def test_the_command_predicts_in_a_new_process_what_training_ended_with(tables, compare):
+    Path("own.py").write_text(ENCODER)
+    tables["clinic"].to_csv("clinic.csv", index=False)
+    tables["lab"].sample(frac=1, random_state=0).to_csv("new_lab.csv", index=False)
+    result = compare(tables, encoder="lab=own.py:make", fusion="mean", encoder_sizes="8,4", head_sizes="none")
+    words = f"vertical predict {result.folder.name} clinic.csv new_lab.csv --output p.csv --encoder own.py:make --json"
+    done = subprocess.run([Path(sys.executable).with_name("flkit"), *words.split()], capture_output=True, check=True)
+    assert json.loads(done.stdout)["rows"] == 300
+    assert Path("p.csv").read_bytes() == (result.folder / "predictions.csv").read_bytes()
+    assert list(at_the_end(result)) == ["patient", "prediction", "probability_no", "probability_yes", "missing_parties"]
+    with pytest.raises(InputError, match="Give --encoder again"):
+        result.predict(tables)
+
+
+def test_a_patient_missing_at_a_party_is_predicted_from_the_rest_and_marked(tables, compare):
+    result = compare(tables, epochs=30)
+    frame = result.predict({"clinic": tables["clinic"][:200], "lab": tables["lab"][100:]})
+    assert frame["missing_parties"].tolist() == ["lab"] * 100 + [""] * 100 + ["clinic"] * 100
+    shares = frame["probability_yes"].to_numpy()
+    assert shares[100:200] == pytest.approx(at_the_end(result)["probability_yes"][100:200], abs=1e-6)
+    assert shares[200:] == pytest.approx(result.predict([tables["lab"]])["probability_yes"][200:], abs=1e-6)
+    assert (frame["prediction"] == tables["clinic"]["outcome"])[frame["missing_parties"] != ""].mean() > 0.65
+    tables["clinic"][:200].merge(tables["lab"][100:], how="outer").to_csv("joined.csv", index=False, na_rep="NA")
+    pd.testing.assert_frame_equal(result.predict("joined.csv"), frame)
+
+
+def test_a_few_rows_are_read_as_in_training_and_unseen_categories_pass(tables, compare):
+    result, clinic = compare(tables), tables["clinic"].drop(columns=["outcome", "site"])
+    row = clinic.index[clinic["ward"] == "2"][0]
+    clinic.loc[[row]].to_csv("one.csv", index=False)
+    tables["lab"].loc[[row]].to_csv("other.csv", index=False)
+    alone = result.predict(["other.csv", "one.csv"])["probability_yes"].item()
+    assert alone == pytest.approx(at_the_end(result)["probability_yes"][row], abs=1e-6)
+    assert result.predict(tables | {"clinic": clinic.assign(ward="new")})["probability_yes"].between(0, 1).all()
+
+
+def test_a_dealt_table_without_ids_is_predicted_row_by_row(tables, compare):
+    table = tables["clinic"].merge(tables["lab"]).drop(columns="patient")
+    result = compare(table, id=None)
+    frame = result.predict(table)
+    assert frame["row"].tolist() == at_the_end(result)["row"].tolist() == list(range(1, 301))
+    assert frame["probability_yes"].to_numpy() == pytest.approx(at_the_end(result)["probability_yes"], abs=1e-6)
+    with pytest.raises(InputError, match="lacks iron, which hospital_2 was trained on"):
+        result.predict(table.drop(columns="iron"))
+
+
+def test_parties_with_the_same_column_names_are_never_guessed(tables, compare):
+    lab = tables["lab"]
+    result = compare({"labels": tables["clinic"][["patient", "outcome"]], "a": lab, "b": lab.assign(iron=lab.sugar)})
+    with pytest.raises(InputError, match="fit more than one party"):
+        result.predict([lab])
+    assert set(result.predict({"b": lab})["missing_parties"]) == {"a"}
+
+
+def test_each_folder_holds_one_party_s_things_and_belongs_to_one_model(tables, compare):
+    one, other = compare({"../clinic": tables["clinic"], "lab": tables["lab"]}), compare(tables, seed=1)
+    files = {path.parent.name: path.read_text() for path in (one.folder / "model").rglob("*.json")}
+    holds = {place: [word for word in ("smoker", "sugar", "outcome") if word in text] for place, text in files.items()}
+    assert holds == {"1-_clinic": ["smoker"], "2-lab": ["sugar"], "head": ["outcome"]}
+    assert {json.loads(text)["format"] for text in files.values()} == {1}
+    assert {path.suffix for path in (one.folder / "model").rglob("*.*")} == {".json", ".safetensors"}
+    shutil.copytree(one.folder / "model/parties/2-lab", other.folder / "model/parties/lab", dirs_exist_ok=True)
+    with pytest.raises(InputError, match="not lab's part of this model"):
+        other.predict(tables)
+
+
+def test_predictions_replace_no_input_and_need_a_model(tables, compare):
+    tables["lab"].to_csv("lab.csv", index=False)
+    result = compare(tables)
+    with pytest.raises(InputError, match="one of the inputs"):
+        result.predict("lab.csv", output="lab.csv")
+    with pytest.raises(InputError, match="has no column of clinic and lab"):
+        result.predict(pd.DataFrame({"patient": ["1"], "x": [np.pi]}))
+    with pytest.raises(InputError, match="no saved model"):
+        vertical.predict(".", "lab.csv")
+
+
+@pytest.mark.parametrize(
+    ("encoder", "message"),
+    [
+        (lambda inputs, _: nn.Linear(inputs, 3), r"shape \(2, 3\), not \(2, 16\)"),
+        (lambda _, embedding: nn.Linear(99, embedding), "does not work on"),
+        (nn.Linear(2, 16), "A built network cannot serve"),
+        ({"lap": nn.Linear}, 'Did you mean "lab"'),
+    ],
+)
+def test_an_unfit_encoder_is_refused(tables, compare, encoder, message):
+    with pytest.raises(InputError, match=message):
+        compare(tables, encoder=encoder)
+
+
+def test_an_edited_encoder_is_another_run(tables, compare):
+    compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.ReLU()))
+    with pytest.raises(InputError, match="holds another run: encoder"):
+        compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.Tanh()))

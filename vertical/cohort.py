@@ -1,0 +1,142 @@
+"""The rows that all parties have and that have a label, in an order that their files have no say in."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from ..datasets.columns import deal_as_asked, deal_evenly
+from ..datasets.labels import read_labels
+from ..datasets.tables import Table
+from ..shared.arrays import Array, Rows, sha256
+from ..shared.errors import InputError
+from ..shared.records import Json
+from .alignment import NO_ID, Roster, align
+from .party import prepared
+from .sources import Mentions, Sources, named, read
+from .spec import Settings, TableSpec, require_free
+from .target import Target
+
+FEWEST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """`ids` has row numbers where there is no ID. `id_columns` and `matching` are by table, `frames` by party."""
+
+    name: str
+    frames: dict[str, pd.DataFrame]
+    label: str
+    target: Target
+    labels: Array
+    prepare: Callable[[pd.DataFrame, Rows], Array] = prepared
+    ids: "pd.Index[str] | pd.Index[int] | None" = None
+    id_columns: dict[str, str] = field(default_factory=dict)
+    matching: Json = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        return {party: list(frame.columns) for party, frame in self.frames.items()}
+
+    def fingerprint(self) -> str:
+        hashes = {party: _hashes(frame) for party, frame in self.frames.items()}
+        meaning = _hashes(pd.DataFrame({"words": [str(self.columns), str(self.target), str(self.matching)]}))
+        rest = {"labels": self.labels, "ids": _hashes(pd.DataFrame({"ids": self.ids})), "meaning": meaning}
+        return sha256({f"party {party}": one for party, one in hashes.items()} | rest)[:16]
+
+
+def deal(columns: list[str], spec: Settings, label: str) -> dict[str, list[str]]:
+    if spec.columns:
+        return deal_as_asked(columns, spec.columns, label=label)
+    return deal_evenly(columns, [f"hospital_{number + 1}" for number in range(spec.clients)])
+
+
+def gather(given: Sources, spec: TableSpec) -> Cohort:
+    sources = named(given)
+    if len(sources) > 1 and spec.model_fields_set & {"columns", "clients"}:
+        raise InputError(
+            "--columns and --clients deal out a single table. With several, each is a party: leave both out."
+        )
+    if len(sources) > 1 and not spec.id:
+        raise InputError(NO_ID)
+    options = {"--id": spec.id, "--label": [spec.label], "--categorical": spec.categorical, "--drop": spec.drop}
+    id_, label, categorical, drop = (Mentions.parse(flag, words, sources) for flag, words in options.items())
+    tables = {}
+    for party, source in sources.items():
+        text = [*id_.words(party), *categorical.words(party), *drop.words(party)]
+        only = [*label.words(party), *chain(*spec.columns.values())] if spec.columns else None
+        tables[party] = read(party, source, header=spec.header, text=text, only=only)
+    id_columns = {party: id_.one(party, table) for party, table in tables.items() if spec.id}
+    for mentions in (label, categorical, drop):
+        mentions.require(tables)
+    holder, label_column = _label(label, tables, id_columns)
+    own = {}
+    for party, table in tables.items():
+        unused = {id_columns.get(party), label_column if party == holder else None, *drop.columns(party, table)}
+        own[party] = [column for column in table.frame.columns if column not in unused]
+    holdings = _holdings(own, holder, spec, label_column)
+
+    ids, places, losses, notes = _rows(tables, id_columns, own, label_column, spec.min_overlap)
+    labels = read_labels(
+        Table(tables[holder].name, tables[holder].frame[[label_column]].take(places[holder])), label_column, spec.task
+    )
+    known = labels.known
+    if known.sum() < FEWEST_ROWS:
+        raise InputError(
+            f"Only {known.sum()} matched rows have a label, and a comparison needs {FEWEST_ROWS}. Add rows."
+        )
+    frames = {
+        party: tables[source].frame[columns].take(places[source][known]).reset_index(drop=True)
+        for party, (source, columns) in holdings.items()
+    }
+    matching = {"matched": len(ids), "unlabelled": int((~known).sum()), "tables": losses}
+    name, target = " + ".join(sources), Target(labels.task, labels.classes)
+    ids = ids[known].rename(id_columns.get(holder, "row"))
+    return Cohort(name, frames, label_column, target, labels.y[known], prepared, ids, id_columns, matching, notes)
+
+
+def _label(label: Mentions, tables: Mapping[str, Table], id_columns: Mapping[str, str]) -> tuple[str, str]:
+    """The table that has the label, and its column there."""
+    found = [(party, column) for party, table in tables.items() for column in label.columns(party, table)]
+    (holder, column), holders = found[0], dict(found)
+    if len(holders) > 1:
+        raise InputError(
+            f'{" and ".join(tables[party].name for party in holders)} each have a column "{column}". Keep the label '
+            f"in one file, or write --label {holder}={column}, and --drop PARTY={column} for each copy of it."
+        )
+    if len(found) > 1 or column == id_columns.get(holder):
+        raise InputError(f'--label cannot be "{label.pairs[0][1]}". Give it one column, which is not the ID.')
+    return holder, column
+
+
+def _holdings(own: dict[str, list[str]], holder: str, spec: TableSpec, label: str) -> dict[str, tuple[str, list[str]]]:
+    """Each party's table and columns. A table with the label and nothing else is no party."""
+    if len(own) == 1:
+        return {party: (holder, columns) for party, columns in deal(own[holder], spec, label).items()}
+    for party, columns in own.items():
+        if columns:
+            require_free(party, "Name its table as NAME=FILE.")
+        elif party != holder:
+            raise InputError(f"{party} has no column to learn from, only IDs. Leave that table out.")
+    return {party: (party, columns) for party, columns in own.items() if columns}
+
+
+def _rows(
+    tables: dict[str, Table], id_columns: dict[str, str], own: dict[str, list[str]], label: str, min_overlap: float
+) -> tuple["pd.Index[str] | pd.Index[int]", dict[str, Rows], Json, list[str]]:
+    """The matched IDs, their rows in each table, what each table lost, and notes."""
+    if id_columns:
+        rosters = {party: Roster.of(table, id_columns[party]) for party, table in tables.items()}
+        ids, losses, notes = align(rosters, min_overlap)
+        return ids, {party: roster.find(ids) for party, roster in rosters.items()}, losses, notes
+    ((party, table),) = tables.items()
+    # With no ID to sort by, the content does; the label only orders rows that are otherwise alike.
+    order = np.lexsort([_hashes(table.frame[[label]]), _hashes(table.frame[own[party]])])
+    return pd.Index(order + 1), {party: order}, {party: {"rows": len(order), "lost": 0, "no_id": 0}}, []
+
+
+def _hashes(frame: pd.DataFrame) -> Array:
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()

@@ -1,0 +1,49 @@
+"""The model to keep: split learning on all rows, for as many epochs as the folds' validation rows chose."""
+
+import hashlib
+import json
+from dataclasses import replace
+from statistics import median_high
+
+import numpy as np
+
+from ..datasets.features import Features
+from ..datasets.tables import write_table
+from ..shared.records import Json, RunFolder
+from . import saved
+from .contest import Contest
+from .folds import Fold
+from .party import as_inputs, blank
+from .prediction import table_of
+from .spec import SPLIT, TableSpec
+
+
+def fit_final(contest: Contest, features: dict[str, Features], records: list[Json], folder: RunFolder) -> Json:
+    """Train and save it, with its predictions for the rows that it trained on."""
+    cohort, spec, rows = contest.cohort, contest.spec, len(contest.cohort.labels)
+    assert isinstance(spec, TableSpec)
+    assert cohort.ids is not None
+    epochs = median_high(record["models"][SPLIT]["epoch"] for record in records)
+    trainer = replace(contest.trainer, spec=spec.model_copy(update={"epochs": epochs}))
+    fit = trainer.fit({party: as_inputs(features[party], cohort.frames[party]) for party in features}, Fold.whole(rows))
+    id_column = str(cohort.ids.name) if cohort.id_columns else None
+    members = {
+        party: saved.Member(
+            features[party],
+            learner.predictor,
+            cohort.id_columns.get(party, id_column),
+            blank_rows=bool(blank(cohort.frames[party][features[party].columns]).any()),
+        )
+        for party, learner in zip(features, fit.parties, strict=True)
+    }
+    tables = cohort.matching["tables"]
+    label_table = next((name for name in tables if name not in members and len(tables) > 1), None)
+    model = saved.Model(
+        members, fit.head.predictor, fit.head.target, spec.embedding, spec.header, cohort.label, id_column, label_table
+    )
+    del fit  # With it go the inputs, which predicting makes again.
+    run = hashlib.sha256(json.dumps(folder.manifest()["identity"]).encode()).hexdigest()[:16]
+    saved.save(model, folder, dict(spec), contest.encoders, run)
+    frame = table_of(model, {party: (frame, np.arange(rows)) for party, frame in cohort.frames.items()}, cohort.ids)
+    write_table(frame if id_column else frame.sort_values("row"), folder.path / saved.PREDICTIONS)
+    return {"epochs": epochs, "rows": rows}

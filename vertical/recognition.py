@@ -1,0 +1,85 @@
+"""At prediction: which table has which party's columns, and which of its columns is the ID."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from ..datasets.tables import Table
+from ..datasets.words import column_key
+from ..shared.errors import InputError
+from .alignment import NO_ID, Roster
+from .findings import listed
+from .saved import Model
+from .sources import Mentions, Source, among, read
+
+
+def place_tables(model: Model, sources: dict[str, Source], header: bool) -> tuple[dict[str, Table], dict[str, str]]:
+    """The tables that a party needs, and the name of each party's table."""
+    tables, homes = dict[str, Table](), dict[str, str]()
+    for name, source in sources.items():
+        parties = among(model.members, [name])
+        typed = _typed(model, parties or model.members)
+        table = read(name, source, header=header, only=typed)
+        if not parties:
+            parties = _recognized(model, table)
+            if not _typed(model, parties) <= typed:
+                table = read(name, source, header=header, only=_typed(model, parties))
+        for party in parties:
+            if party in homes:
+                raise InputError(f"{tables[homes[party]].name} and {table.name} both fit {party}. Write PARTY=FILE.")
+            _require_columns(model, party, table)
+            tables[name], homes[party] = table, name
+    if not homes:
+        raise InputError(f"No table has the columns of a party. Give those of {listed(list(model.members))}.")
+    return tables, homes
+
+
+def list_ids(model: Model, tables: dict[str, Table], homes: dict[str, str], given: list[str]) -> dict[str, Roster]:
+    """By the columns `given`, or else those of the training. With neither, a single table's rows are numbered."""
+    trained = [member.id_column for member in model.members.values() if member.id_column]
+    id_, rosters = Mentions.parse("--id", given or trained, [*tables, *model.members]), {}
+    if not id_.pairs and len(tables) > 1:
+        raise InputError(NO_ID)
+    for name, table in tables.items():
+        parties, rows = [party for party, home in homes.items() if home == name], np.arange(len(table.frame))
+        if not id_.pairs:
+            rosters[name] = Roster(table.name, pd.Series(rows, index=rows + 1), len(rows))
+            continue
+        own = among(table.frame.columns, [model.members[party].id_column or "" for party in parties if not given])
+        named = next((owner for owner, _ in id_.pairs if owner in parties), None)
+        rosters[name] = Roster.of(table, own[0] if own else id_.one(named or name, table))
+    return rosters
+
+
+def _typed(model: Model, parties: Iterable[str]) -> set[str]:
+    """The columns that were no categories in training, at any of these parties. All others are read as text."""
+    features = [model.members[party].features for party in parties]
+    return {column_key(name) for one in features for name in one.columns} - {
+        column_key(name) for one in features for name in one.categorical
+    }
+
+
+def _recognized(model: Model, table: Table) -> list[str]:
+    """The parties whose columns a table has, where its name is none of theirs."""
+    has = set(map(column_key, table.frame.columns))
+    needs = {party: set(map(column_key, member.features.columns)) for party, member in model.members.items()}
+    fitting = [party for party, columns in needs.items() if columns and columns <= has]
+    fitting = [party for party in fitting if not any(needs[party] < needs[other] for other in fitting)]
+    claimed = [column for party in fitting for column in needs[party]]
+    if len(set(claimed)) < len(claimed):
+        raise InputError(f"The columns of {table.name} fit more than one party. Give it as PARTY=FILE.")
+    # A party that lacks only some columns is no absent one.
+    partly = [party for party, columns in needs.items() if (columns & has) - set(claimed)]
+    if not fitting + partly and column_key(model.label) not in has:
+        raise InputError(f"{table.name} has no column of {listed(list(needs))}. Leave it out, or check its header.")
+    return fitting + partly
+
+
+def _require_columns(model: Model, party: str, table: Table) -> None:
+    has = set(map(column_key, table.frame.columns))
+    if lacking := [name for name in model.members[party].features.columns if column_key(name) not in has]:
+        raise InputError(
+            f"{table.name} lacks {listed(lacking, 5)}, which {party} was trained on. Add what is lacking, with empty "
+            "cells where the value is unknown. If the table is another party's, give it as PARTY=FILE."
+        )

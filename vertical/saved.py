@@ -1,0 +1,142 @@
+"""The final model on disk: a folder for each party and one for the head, each with nothing of another's."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from ..datasets.features import Features
+from ..shared import modules
+from ..shared.arrays import Array, Rows
+from ..shared.errors import InputError
+from ..shared.isolation import repeatable
+from ..shared.records import Json, RunFolder
+from .head import outputs
+from .networks import OwnEncoder, mlp, own_encoders, top
+from .party import as_inputs, embed
+from .target import Target
+
+FORMAT = 1
+MODEL, PREDICTIONS = "model", "predictions.csv"
+_HEAD, _PARTY, _WEIGHTS = "head.json", "party.json", "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Member:
+    """A party's share of the final model. `blank_rows` says whether it trained on rows with all its cells empty."""
+
+    features: Features
+    encoder: nn.Module
+    id_column: str | None
+    blank_rows: bool
+
+
+@dataclass(frozen=True)
+class Model:
+    """`label_table` is the name of a table that held the labels and no features, and so is no member."""
+
+    members: dict[str, Member]
+    top: nn.Module
+    target: Target
+    embedding: int
+    header: bool
+    label: str
+    id_column: str | None
+    label_table: str | None
+
+    def predict(self, held: Mapping[str, tuple[pd.DataFrame, Rows]], rows: int) -> Array:
+        """`held` has each party's columns, and the place of each of their rows among the `rows` to predict."""
+        embeddings = [torch.zeros(rows, self.embedding) for _ in self.members]
+        present = torch.zeros(rows, len(self.members))
+        with repeatable(0):
+            for number, (party, member) in enumerate(self.members.items()):
+                if party in held and len(held[party][1]):
+                    columns, places = held[party]
+                    inputs = torch.from_numpy(as_inputs(member.features, columns))
+                    embeddings[number][places] = embed(member.encoder, inputs, torch.arange(len(places)))
+                    present[places, number] = 1
+            return self.target.decode(outputs(self.top, embeddings, present))
+
+
+def save(model: Model, folder: RunFolder, spec: Json, own: Mapping[str, OwnEncoder], run: str) -> None:
+    """`run` marks the parts that belong together."""
+    stamp, places = {"format": FORMAT, "run": run}, _places(list(model.members))
+    for party, member in model.members.items():
+        about: Json = {"name": party, "id_column": member.id_column, "blank_rows": member.blank_rows}
+        about |= {"encoder": own[party].name if party in own else None, "embedding": model.embedding}
+        about |= {"sizes": spec["encoder_sizes"], "features": member.features.to_json()}
+        _write(folder, f"{MODEL}/parties/{places[party]}", _PARTY, stamp | about, member.encoder)
+    about = {name: getattr(model, name) for name in ("embedding", "header", "label", "id_column", "label_table")}
+    about |= {"parties": places, "fusion": spec["fusion"], "sizes": spec["head_sizes"], "target": asdict(model.target)}
+    _write(folder, f"{MODEL}/head", _HEAD, stamp | about, model.top)
+
+
+def load(run: Path, encoder: Any) -> Model:
+    """Loading runs no code that the folder names, so a user's own encoder has to be given again."""
+    files = RunFolder(run / MODEL / "head")
+    if not files.has(_HEAD):
+        raise InputError(f"{run} has no saved model. Give the folder of a finished `flkit vertical run`.")
+    head = _read(files, _HEAD)
+    own, members = own_encoders(encoder, head["parties"]), {}
+    with repeatable(0):
+        for party, place in head["parties"].items():
+            folder = RunFolder(run / MODEL / "parties" / place)
+            about = _read(folder, _PARTY)
+            if (about["run"], about["name"]) != (head["run"], party):
+                raise InputError(f"{folder.path} is not {party}'s part of this model. Put back the one that was.")
+            members[party] = _member(folder, about, own.get(party))
+        target = Target(**head["target"] | {"classes": tuple(head["target"]["classes"])})
+        network = top(head["fusion"], len(members), head["embedding"], head["sizes"], target.width)
+    rest = (head[name] for name in ("embedding", "header", "label", "id_column", "label_table"))
+    return Model(members, _filled(network, files), target, *rest)
+
+
+def _member(folder: RunFolder, about: Json, own: OwnEncoder | None) -> Member:
+    features = Features.from_json(about["features"])
+    inputs, embedding = max(features.width, 1), about["embedding"]
+    if about["encoder"] is None:
+        encoder: nn.Module = mlp([inputs, *about["sizes"], embedding])
+    elif own:
+        encoder = own(inputs, embedding)
+    else:
+        raise InputError(
+            f"{about['name']} was trained with your own encoder, {about['encoder']}, and a saved model runs no code by "
+            "itself. Give --encoder again, as in training."
+        )
+    return Member(features, _filled(encoder, folder), about["id_column"], about["blank_rows"])
+
+
+def _places(parties: list[str]) -> dict[str, str]:
+    """Folder names that any file system takes: the parties' own if it does."""
+    safe = [re.sub(r"[^\w-]+", "_", party)[:60] for party in parties]
+    if safe != parties or len({name.lower() for name in safe}) < len(safe):
+        safe = [f"{number}-{name}" for number, name in enumerate(safe, start=1)]
+    return dict(zip(parties, safe, strict=True))
+
+
+def _write(folder: RunFolder, place: str, name: str, about: Json, network: nn.Module) -> None:
+    folder.write_arrays(f"{place}/{_WEIGHTS}", modules.to_arrays(modules.tensors(network)))
+    folder.write_json(f"{place}/{name}", about)
+
+
+def _read(folder: RunFolder, name: str) -> Json:
+    about = folder.read_json(name)
+    if about.get("format") != FORMAT:
+        raise InputError(f"{folder.path / name} has format {about.get('format')}, not {FORMAT}. Upgrade flkit.")
+    return about
+
+
+def _filled(network: nn.Module, folder: RunFolder) -> nn.Module:
+    weights, tensors = folder.read_arrays(_WEIGHTS), modules.tensors(network)
+    if {name: np.shape(w) for name, w in weights.items()} != {name: tuple(t.shape) for name, t in tensors.items()}:
+        raise InputError(
+            f"The weights in {folder.path} do not fit their network. Use the files and --encoder of the run."
+        )
+    modules.assign(tensors, weights)
+    return network.eval()

@@ -1,0 +1,44 @@
+"""Scores of held-out predictions. One that the rows leave undefined is None."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from ..shared.arrays import Array
+from ..shared.metrics import Tally
+from .target import Target, guesses
+
+Scores = dict[str, float | None]
+
+
+def score(target: Target, truth: Array, predictions: Array) -> Scores:
+    if target.task == "regression":
+        errors = predictions - truth
+        rmse, mae = float(np.sqrt(np.mean(errors**2))), float(np.abs(errors).mean())
+        return {"r2": headline(target, truth, predictions), "rmse": rmse, "mae": mae}
+    tally = Tally.count(truth, guesses(predictions), len(target.classes), 0.0)
+    counts, binary = tally.confusion, target.task == "binary"
+    f1 = float(2 * counts[1, 1] / max(counts[1].sum() + counts[:, 1].sum(), 1)) if binary else tally.macro_f1
+    return {"accuracy": tally.accuracy, "auc": headline(target, truth, predictions), "f1": f1}
+
+
+def headline(target: Target, truth: Array, predictions: Array) -> float | None:
+    """R², or AUC: with more than two classes the mean, over those that occur, of each against the rest."""
+    if truth.min() == truth.max():
+        return None
+    if target.task == "regression":
+        return float(1 - np.mean((predictions - truth) ** 2) / truth.var())
+    if target.task == "binary":
+        return _auc(truth == 1, predictions)
+    return float(np.mean([_auc(truth == one, predictions[:, one]) for one in np.unique(truth)]))
+
+
+def chance(target: Target) -> float:
+    """The headline score of a model that knows nothing."""
+    return 0.0 if target.task == "regression" else 0.5
+
+
+def _auc(positive: Array, scores: Array) -> float:
+    """Mann and Whitney's U. scikit-learn's checks would take most of the time of scoring every coalition."""
+    positives = int(positive.sum())
+    rank_sum = rankdata(scores.astype(np.float64))[positive].sum()
+    return float((rank_sum - positives * (positives + 1) / 2) / (positives * (len(scores) - positives)))

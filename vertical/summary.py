@@ -1,0 +1,62 @@
+"""From the folds' records to a comparison's numbers."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from ..shared.arrays import Array
+from ..shared.records import Json
+from ..shared.statistics import corrected_difference, holm
+from .contest import Contest
+from .findings import metrics, verdict
+from .spec import SPLIT
+
+
+def summarize(contest: Contest, records: list[Json]) -> Json:
+    cohort, parties = contest.cohort, list(contest.cohort.frames)
+    names, headline = metrics(cohort.target.task)
+    models = {name: [record["models"][name] for record in records] for name in contest.models}
+    held_out = float(np.mean([record.get("held_out", len(record["test_rows"])) for record in records]))
+    paired = {name: folds[0].get("parts", folds) for name, folds in models.items()}
+    test_to_train = held_out / (len(cohort.labels) - held_out) * len(records) / len(paired[SPLIT])
+    gains: Json = {party: {} for party in parties}
+    for metric in names:
+        differences = [_values(paired[SPLIT], metric) - _values(paired[party], metric) for party in parties]
+        for party, gain in zip(parties, _gains(differences, test_to_train), strict=True):
+            gains[party][metric] = gain
+    shares = [record["contributions"] for record in records if record.get("contributions")]
+    return {
+        "rows": len(cohort.labels),
+        "label": cohort.label,
+        "task": cohort.target.task,
+        "classes": list(cohort.target.classes),
+        "columns": cohort.columns,
+        "folds_run": len(records),
+        "models": {name: {metric: _spread(folds, metric) for metric in names} for name, folds in models.items()},
+        "gains": gains,
+        "contributions": {
+            party: {key: _spread([share[party] for share in shares], key) for key in ("shapley", "absent")}
+            for party in parties
+            if shares
+        },
+        "bytes": {way: round(np.mean([record["bytes"][way] for record in records])) for way in ("up", "down")},
+        "verdict": verdict(gains, headline),
+    }
+
+
+def _values(rows: list[Json], key: str) -> Array:
+    """Held-out rows with a single label give no AUC or R², for any model."""
+    return np.array([row[key] for row in rows if row[key] is not None])
+
+
+def _spread(rows: list[Json], key: str) -> Json:
+    values = _values(rows, key)
+    return {"mean": float(values.mean()), "std": float(values.std(ddof=1)) if len(values) > 1 else 0.0}
+
+
+def _gains(differences: list[Array], test_to_train: float) -> list[Json]:
+    """Split learning's gain over each party, which are one family of comparisons. A single split has no interval."""
+    if len(differences[0]) == 1:
+        return [{"mean": float(one[0])} for one in differences]
+    gains = [corrected_difference(one, test_to_train=test_to_train) for one in differences]
+    return [asdict(gain) | {"p_holm": p} for gain, p in zip(gains, holm([gain.p for gain in gains]), strict=True)]
