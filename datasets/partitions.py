@@ -64,8 +64,8 @@ def _by_site(data: Dataset, spec: PartitionSpec) -> Dealt:
     skewed = "partition" not in given and ("alpha" in given or spec.target_hd)
     if skewed or ("clients" in given and spec.clients != len(sites)):
         raise InputError(
-            f"The {len(sites)} sites of {data.name} are the clients. Leave out --clients, --alpha and --target-hd, "
-            "or pass --partition dirichlet to pool the rows and deal them anew."
+            f"The {len(sites)} sites in {data.name} are the clients. Pass --partition sites --clients {len(sites)} "
+            "to keep them, or --partition dirichlet to pool the rows and deal them anew."
         )
     dealt = {}
     for split, held in data.rows.items():
