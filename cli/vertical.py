@@ -25,7 +25,7 @@ _TABLES = inspect.Parameter(
 vertical_app.command(
     "run",
     help="Compare split learning on your tables with each party alone and with pooled columns, and save the model. "
-    "The same command again resumes it.",
+    f"The same command again resumes it.\n\nTABLES: {_FILES}",
     epilog="Example: flkit vertical run clinic.csv lab.csv --id patient --label outcome --out runs/joint",
 )(as_command(vertical.compare, flags.signature(vertical.TableSpec, _PANELS, [_TABLES])))
 

@@ -1,7 +1,5 @@
 """The outside yardstick: scikit-learn's gradient boosting on the pooled columns."""
 
-from collections.abc import Collection
-
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
@@ -12,12 +10,8 @@ from .folds import Fold
 from .target import Target
 
 
-def boost(inputs: Collection[Array], target: Target, labels: Array, fold: Fold, seed: int) -> Array:
+def boost(pooled: Array, target: Target, labels: Array, fold: Fold, seed: int) -> Array:
     """Predictions for the held-out rows, in the form of `Target.decode`. It stops on the networks' validation rows."""
-
-    def pooled(rows: Rows) -> Array:
-        return np.hstack([values[rows] for values in inputs])
-
     regression, validation = target.task == "regression", fold.validation
     if not regression:  # A rare class may be missing from the training rows.
         seen = np.unique(labels[fold.train])
@@ -29,11 +23,22 @@ def boost(inputs: Collection[Array], target: Target, labels: Array, fold: Fold, 
         l2_regularization=1.0,  # Without it, the leaves of a rare class blow up.
         random_state=seeds.derive(seed, "boosting", fold.number),
     )
-    watched = {"X_val": pooled(validation), "y_val": labels[validation]} if stops else {}
+    watched = {"X_val": pooled[validation], "y_val": labels[validation]} if stops else {}
+    train, test = _as_doubles(pooled, fold.train), pooled[fold.test]
+    del pooled
     with threadpool_limits(1):
-        model.fit(pooled(fold.train), labels[fold.train], **watched)
+        model.fit(train, labels[fold.train], **watched)
+        del train
         if regression:
-            return np.asarray(model.predict(pooled(fold.test)))
-        probabilities = np.zeros((len(fold.test), len(target.classes)))
-        probabilities[:, seen] = model.predict_proba(pooled(fold.test))[:, : len(seen)]
+            return np.asarray(model.predict(test))
+        probabilities = np.zeros((len(test), len(target.classes)))
+        probabilities[:, seen] = model.predict_proba(test)[:, : len(seen)]
     return probabilities[:, 1] if target.task == "binary" else probabilities
+
+
+def _as_doubles(values: Array, rows: Rows) -> Array:
+    """What scikit-learn would convert to, without a whole copy on the way."""
+    doubles = np.empty((len(rows), values.shape[1]))
+    for start in range(0, len(rows), 10_000):
+        doubles[start : start + 10_000] = values[rows[start : start + 10_000]]
+    return doubles

@@ -10,6 +10,7 @@ import pandas as pd
 from ..datasets.columns import deal_as_asked, deal_evenly
 from ..datasets.labels import read_labels
 from ..datasets.tables import Table
+from ..datasets.words import column_key, in_natural_order
 from ..shared.arrays import Array, Rows, sha256
 from ..shared.errors import InputError
 from ..shared.records import Json
@@ -24,7 +25,7 @@ FEWEST_ROWS = 30
 
 @dataclass(frozen=True)
 class Cohort:
-    """`ids` has row numbers where there is no ID. `id_columns` and `matching` are by table, `frames` by party."""
+    """`ids` has row numbers where there is no ID. `id_columns` and `matching` are by table, the others by party."""
 
     name: str
     frames: dict[str, pd.DataFrame]
@@ -36,6 +37,7 @@ class Cohort:
     id_columns: dict[str, str] = field(default_factory=dict)
     matching: Json = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    lengths: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -89,13 +91,25 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
             f"Only {known.sum()} matched rows have a label, and a comparison needs {FEWEST_ROWS}. Add rows."
         )
     frames = {
-        party: tables[source].frame[columns].take(places[source][known]).reset_index(drop=True)
+        party: tables[source].frame[_ordered(columns)].take(places[source][known]).reset_index(drop=True)
         for party, (source, columns) in holdings.items()
     }
     matching = {"matched": len(ids), "unlabelled": int((~known).sum()), "tables": losses}
     name, target = " + ".join(sources), Target(labels.task, labels.classes)
     ids = ids[known].rename(id_columns.get(holder, "row"))
-    return Cohort(name, frames, label_column, target, labels.y[known], prepared, ids, id_columns, matching, notes)
+    lengths = {
+        party: _lengths(tables[source], label_column if source == holder else None)
+        for party, (source, _) in holdings.items()
+        if not spec.header
+    }
+    y = labels.y[known]
+    return Cohort(name, frames, label_column, target, y, prepared, ids, id_columns, matching, notes, lengths)
+
+
+def _lengths(table: Table, label: str | None) -> list[int]:
+    """The numbers of columns at which a table without a header keeps its numbering: only a last label can go."""
+    last = table.frame.columns[-1]
+    return [int(last), int(last) - 1] if last == label else [int(last)]
 
 
 def _label(label: Mentions, tables: Mapping[str, Table], id_columns: Mapping[str, str]) -> tuple[str, str]:
@@ -134,8 +148,14 @@ def _rows(
         return ids, {party: roster.find(ids) for party, roster in rosters.items()}, losses, notes
     ((party, table),) = tables.items()
     # With no ID to sort by, the content does; the label only orders rows that are otherwise alike.
-    order = np.lexsort([_hashes(table.frame[[label]]), _hashes(table.frame[own[party]])])
+    order = np.lexsort([_hashes(table.frame[[label]]), _hashes(table.frame[_ordered(own[party])])])
     return pd.Index(order + 1), {party: order}, {party: {"rows": len(order), "lost": 0, "no_id": 0}}, []
+
+
+def _ordered(columns: list[str]) -> list[str]:
+    """By name, so that neither their order in the file nor their letter case picks their initial weights."""
+    spelled = {column_key(column): column for column in columns}
+    return [spelled[key] for key in in_natural_order(spelled)]
 
 
 def _hashes(frame: pd.DataFrame) -> Array:

@@ -33,6 +33,7 @@ def fit_final(contest: Contest, features: dict[str, Features], records: list[Jso
             learner.predictor,
             cohort.id_columns.get(party, id_column),
             blank_rows=bool(blank(cohort.frames[party][features[party].columns]).any()),
+            lengths=cohort.lengths.get(party, []),
         )
         for party, learner in zip(features, fit.parties, strict=True)
     }

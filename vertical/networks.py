@@ -85,7 +85,7 @@ def _found(reference: Any) -> OwnEncoder:
             "--encoder takes FILE.py:NAME or module:NAME, or in Python a class or function, which is called with "
             "(inputs, embedding). A built network cannot serve, as the number of inputs differs from fold to fold."
         )
-    return OwnEncoder(f"<{getattr(reference, '__name__', type(reference).__name__)}>", reference)
+    return OwnEncoder(getattr(reference, "__name__", type(reference).__name__), reference)
 
 
 def _probe(inputs: int) -> Tensor:

@@ -77,7 +77,16 @@ def _recognized(model: Model, table: Table) -> list[str]:
 
 
 def _require_columns(model: Model, party: str, table: Table) -> None:
-    has = set(map(column_key, table.frame.columns))
+    has, last, lengths = (
+        set(map(column_key, table.frame.columns)),
+        table.frame.columns[-1],
+        model.members[party].lengths,
+    )
+    if lengths and last.isdecimal() and int(last) not in lengths:
+        raise InputError(
+            f"{table.name} has {last} columns, and had {lengths[0]} in training. Without a header they count by "
+            "position, so keep every one in its place, also the label's, which may be empty."
+        )
     if lacking := [name for name in model.members[party].features.columns if column_key(name) not in has]:
         raise InputError(
             f"{table.name} lacks {listed(lacking, 5)}, which {party} was trained on. Add what is lacking, with empty "

@@ -29,12 +29,17 @@ _HEAD, _PARTY, _WEIGHTS = "head.json", "party.json", "weights.safetensors"
 
 @dataclass(frozen=True)
 class Member:
-    """A party's share of the final model. `blank_rows` says whether it trained on rows with all its cells empty."""
+    """A party's share of the final model.
+
+    `blank_rows` says whether it trained on rows with all its cells empty, and `lengths` how many columns its table
+    may have, if that had no header.
+    """
 
     features: Features
     encoder: nn.Module
     id_column: str | None
     blank_rows: bool
+    lengths: list[int]
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def save(model: Model, folder: RunFolder, spec: Json, own: Mapping[str, OwnEncod
     for party, member in model.members.items():
         about: Json = {"name": party, "id_column": member.id_column, "blank_rows": member.blank_rows}
         about |= {"encoder": own[party].name if party in own else None, "embedding": model.embedding}
-        about |= {"sizes": spec["encoder_sizes"], "features": member.features.to_json()}
+        about |= {"lengths": member.lengths, "sizes": spec["encoder_sizes"], "features": member.features.to_json()}
         _write(folder, f"{MODEL}/parties/{places[party]}", _PARTY, stamp | about, member.encoder)
     about = {name: getattr(model, name) for name in ("embedding", "header", "label", "id_column", "label_table")}
     about |= {"parties": places, "fusion": spec["fusion"], "sizes": spec["head_sizes"], "target": asdict(model.target)}
@@ -109,7 +114,7 @@ def _member(folder: RunFolder, about: Json, own: OwnEncoder | None) -> Member:
             f"{about['name']} was trained with your own encoder, {about['encoder']}, and a saved model runs no code by "
             "itself. Give --encoder again, as in training."
         )
-    return Member(features, _filled(encoder, folder), about["id_column"], about["blank_rows"])
+    return Member(features, _filled(encoder, folder), about["id_column"], about["blank_rows"], about["lengths"])
 
 
 def _places(parties: list[str]) -> dict[str, str]:

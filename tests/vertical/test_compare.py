@@ -25,7 +25,7 @@ def test_only_together_do_parties_see_an_interaction(interaction, compare):
 def test_shuffled_labels_leave_every_model_at_chance(interaction, compare):
     interaction["outcome"] = np.random.default_rng(1).permutation(interaction["outcome"])
     result = compare(interaction, id=None, **TRAINED)
-    assert list(result.table.index) == ["hospital_1", "hospital_2", "split", "centralized", "gradient_boosting"]
+    assert list(result.table.index) == ["hospital_1", "hospital_2", "split", "centralized", "boosting"]
     assert result.table["auc"].tolist() == pytest.approx([0.5] * 5, abs=0.05)
     assert "beats" not in result.verdict
 
@@ -52,7 +52,7 @@ def test_regression_is_scored_and_predicted_in_the_label_s_units(tables, compare
     tables["clinic"]["outcome"] = 1e6 + 100 * tables["clinic"]["age"] + 1000 * tables["lab"]["sugar"]
     result = compare(tables, **TRAINED | {"epochs": 30, "report": True})
     assert result.table["r2"]["split"] > 0.9 > 0.6 > result.table["r2"]["clinic"]
-    assert result.table["r2"]["gradient_boosting"] > 0.7
+    assert result.table["r2"]["boosting"] > 0.7
     assert result.verdict.startswith("In R²")
     assert (result.predict(tables)["prediction"] - tables["clinic"]["outcome"]).abs().mean() < 200
 
@@ -60,7 +60,7 @@ def test_regression_is_scored_and_predicted_in_the_label_s_units(tables, compare
 def test_many_classes_one_of_them_with_a_single_row(tables, compare):
     tables["clinic"]["outcome"] = ["=rare", *pd.qcut(tables["lab"]["sugar"], 3, ["low", "mid", "<b>high"])[1:]]
     result = compare(tables, **TRAINED | {"epochs": 30, "report": True})
-    assert result.table["accuracy"][["split", "gradient_boosting"]].min() > 0.8
+    assert result.table["accuracy"][["split", "boosting"]].min() > 0.8
     assert '"=rare" (1)' in result.summary["notes"][-1]
     assert result.predict(tables).filter(like="probability_").sum(axis=1).tolist() == pytest.approx([1] * 300)
     assert "<b>" not in (result.folder / "report.html").read_text(encoding="utf-8")

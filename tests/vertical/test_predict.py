@@ -118,3 +118,14 @@ def test_an_edited_encoder_is_another_run(tables, compare):
     compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.ReLU()))
     with pytest.raises(InputError, match="holds another run: encoder"):
         compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.Tanh()))
+
+
+def test_without_a_header_no_column_may_move(tables, compare):
+    table = tables["clinic"].merge(tables["lab"])[["outcome", "age", "sugar", "iron"]]
+    table.to_csv("all.csv", index=False, header=False)
+    table.assign(outcome=None).to_csv("new.csv", index=False, header=False)
+    table.drop(columns="outcome").to_csv("moved.csv", index=False, header=False)
+    result = compare("all.csv", id=None, header=False, label=1, columns={"a": [2], "b": [3]})
+    assert result.predict("new.csv").equals(result.predict("all.csv"))
+    with pytest.raises(InputError, match="has 3 columns, and had 4 in training"):
+        result.predict("moved.csv")

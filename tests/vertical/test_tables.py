@@ -25,7 +25,7 @@ def test_rows_match_by_id_and_every_loss_is_counted(tables, compare):
 
 def test_neither_row_order_nor_the_form_of_the_tables_changes_the_result(tables, compare):
     tables["clinic"].sample(frac=1, random_state=1).to_csv("clinic.csv", index=False)
-    tables["lab"].iloc[::-1].rename(columns={"patient": "PID"}).to_csv("x.csv", index=False, sep=";", decimal=",")
+    tables["lab"].iloc[::-1, ::-1].rename(columns={"patient": "PID"}).to_csv("x.csv", index=False, sep=";", decimal=",")
     models = compare(tables).summary["models"]
     for id_ in (["patient", "pid"], "patient,pid", {"clinic": "patient", "lab": "PID"}):
         assert compare(["clinic.csv", "lab=x.csv"], id=id_).summary["models"] == models
@@ -35,9 +35,9 @@ def test_one_table_is_dealt_out_whatever_its_order_and_needs_no_id(tables, compa
     table = tables["clinic"].merge(tables["lab"]).drop(columns="patient")
     one, other = (compare(rows, id=None, clients=3).summary for rows in (table, table.iloc[::-1]))
     assert one["models"] == other["models"]
-    assert list(one["columns"].values()) == [["age", "ward", "smoker"], ["seen", "site"], ["sugar", "iron"]]
+    assert list(one["columns"].values()) == [["age", "smoker", "ward"], ["seen", "site"], ["iron", "sugar"]]
     asked = compare(table, id=None, columns={"a": "AGE", "b": ["sugar", "site"]})
-    assert asked.summary["columns"] == {"a": ["age"], "b": ["sugar", "site"]}
+    assert asked.summary["columns"] == {"a": ["age"], "b": ["site", "sugar"]}
 
 
 def test_labels_may_have_a_table_of_their_own(tables, compare):

@@ -1,0 +1,13 @@
+"""Handing freed memory back, which matters before a fork and between large tasks."""
+
+import ctypes
+import platform
+
+import pyarrow as pa
+
+
+def release_memory() -> None:
+    """It changes no setting, so it is safe in a user's interpreter."""
+    pa.default_memory_pool().release_unused()
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
