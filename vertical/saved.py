@@ -19,7 +19,7 @@ from ..shared.isolation import repeatable
 from ..shared.records import Json, RunFolder
 from .head import outputs
 from .networks import OwnEncoder, mlp, own_encoders, top
-from .party import as_inputs, embed
+from .party import CHUNK, as_inputs, embed
 from .target import Target
 
 FORMAT = 1
@@ -57,16 +57,21 @@ class Model:
 
     def predict(self, held: Mapping[str, tuple[pd.DataFrame, Rows]], rows: int) -> Array:
         """`held` has each party's columns, and the place of each of their rows among the `rows` to predict."""
-        embeddings = [torch.zeros(rows, self.embedding) for _ in self.members]
-        present = torch.zeros(rows, len(self.members))
+        embeddings = [torch.zeros(_padded(rows), self.embedding) for _ in self.members]
+        present = torch.zeros(_padded(rows), len(self.members))
         with repeatable(0):
             for number, (party, member) in enumerate(self.members.items()):
                 if party in held and len(held[party][1]):
                     columns, places = held[party]
-                    inputs = torch.from_numpy(as_inputs(member.features, columns))
-                    embeddings[number][places] = embed(member.encoder, inputs, torch.arange(len(places)))
+                    inputs, own = torch.from_numpy(as_inputs(member.features, columns)), len(places)
+                    embeddings[number][places] = embed(member.encoder, inputs, torch.arange(_padded(own)) % own)[:own]
                     present[places, number] = 1
-            return self.target.decode(outputs(self.top, embeddings, present))
+            return self.target.decode(outputs(self.top, embeddings, present))[:rows]
+
+
+def _padded(rows: int) -> int:
+    """Whole chunks, as kernels round the rows of a short one differently, and no row may depend on its company."""
+    return -(-rows // CHUNK) * CHUNK
 
 
 def save(model: Model, folder: RunFolder, spec: Json, own: Mapping[str, OwnEncoder], run: str) -> None:

@@ -20,7 +20,8 @@ def make(inputs, embedding):
 
 
 def at_the_end(result):
-    return pd.read_csv(result.folder / "predictions.csv", dtype={"patient": str}, keep_default_na=False)
+    kinds = {"patient": str, "probability_yes": np.float32}
+    return pd.read_csv(result.folder / "predictions.csv", dtype=kinds, keep_default_na=False)
 
 
 def test_the_command_predicts_in_a_new_process_what_training_ended_with(tables, compare):
@@ -42,8 +43,8 @@ def test_a_patient_missing_at_a_party_is_predicted_from_the_rest_and_marked(tabl
     frame = result.predict({"clinic": tables["clinic"][:200], "lab": tables["lab"][100:]})
     assert frame["missing_parties"].tolist() == ["lab"] * 100 + [""] * 100 + ["clinic"] * 100
     shares = frame["probability_yes"].to_numpy()
-    assert shares[100:200] == pytest.approx(at_the_end(result)["probability_yes"][100:200], abs=1e-6)
-    assert shares[200:] == pytest.approx(result.predict([tables["lab"]])["probability_yes"][200:], abs=1e-6)
+    assert np.array_equal(shares[100:200], at_the_end(result)["probability_yes"][100:200])
+    assert np.array_equal(shares[200:], result.predict([tables["lab"]])["probability_yes"][200:])
     assert (frame["prediction"] == tables["clinic"]["outcome"])[frame["missing_parties"] != ""].mean() > 0.65
     tables["clinic"][:200].merge(tables["lab"][100:], how="outer").to_csv("joined.csv", index=False, na_rep="NA")
     pd.testing.assert_frame_equal(result.predict("joined.csv"), frame)
@@ -55,7 +56,7 @@ def test_a_few_rows_are_read_as_in_training_and_unseen_categories_pass(tables, c
     clinic.loc[[row]].to_csv("one.csv", index=False)
     tables["lab"].loc[[row]].to_csv("other.csv", index=False)
     alone = result.predict(["other.csv", "one.csv"])["probability_yes"].item()
-    assert alone == pytest.approx(at_the_end(result)["probability_yes"][row], abs=1e-6)
+    assert alone == at_the_end(result)["probability_yes"][row]
     assert result.predict(tables | {"clinic": clinic.assign(ward="new")})["probability_yes"].between(0, 1).all()
 
 
@@ -64,7 +65,7 @@ def test_a_dealt_table_without_ids_is_predicted_row_by_row(tables, compare):
     result = compare(table, id=None)
     frame = result.predict(table)
     assert frame["row"].tolist() == at_the_end(result)["row"].tolist() == list(range(1, 301))
-    assert frame["probability_yes"].to_numpy() == pytest.approx(at_the_end(result)["probability_yes"], abs=1e-6)
+    assert frame["probability_yes"].equals(at_the_end(result)["probability_yes"])
     with pytest.raises(InputError, match="lacks iron, which hospital_2 was trained on"):
         result.predict(table.drop(columns="iron"))
 
