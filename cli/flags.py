@@ -66,7 +66,7 @@ def _parameter(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
         annotation, metavar = list[str] | None, "TEXT"
     elif get_origin(kind) is Literal:
         metavar, text = "NAME", f"{text} One of {', '.join(get_args(kind))}."
-    if not field.default_factory and field.default is not None and kind is not bool:
+    if not field.is_required() and not field.default_factory and field.default is not None and kind is not bool:
         text += f" Default: {field.default}."
     option = typer.Option(None, flags, help=text, metavar=metavar, show_default=False, rich_help_panel=panel)
     return _keyword(name, annotation, option)

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..shared.errors import InputError, suggest
 from ..shared.options import expanded
 from .builtin import BUILT_IN, load_built_in
-from .dataset import Dataset
+from .dataset import Dataset, Source
 from .folders import hidden, read_folder
 from .npz import read_npz
 from .spec import DataSpec
@@ -29,20 +29,29 @@ def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, ima
     if split == "silos":
         kept = "official" if dataset in BUILT_IN and dataset != "digits" else "auto"
         return for_silos(load(dataset, split=kept, data_dir=data_dir, image_size=image_size))
+    if dataset in BUILT_IN and not image_size:
+        return load_built_in(dataset, split="official" if split == "official" else "pooled", data_dir=data_dir)
+    return split_source(expanded(dataset).resolve().name, read_source(dataset, image_size), split)
+
+
+def read_source(dataset: str, image_size: int | None) -> Source:
     path = expanded(dataset)
     if image_size and (dataset in BUILT_IN or not path.is_dir()):
         raise InputError(f"--image-size resizes a folder of images, and {dataset} is not one. Leave it out.")
     if dataset in BUILT_IN:
-        return load_built_in(dataset, split="official" if split == "official" else "pooled", data_dir=data_dir)
+        raise InputError(f"{dataset} is a built-in set, and a site brings a file or folder of its own. Pass that.")
     if not path.exists():
         raise InputError(f'"{dataset}" is not a file, a folder or a built-in data set. {suggest(dataset, BUILT_IN)}')
     try:
-        if all(entry.suffix.lower() in _TABLES for entry in _visible(path)):
+        if holds_tables(path):
             raise InputError(f"Say which column of {dataset} to predict, with --label COLUMN.")
-        source = read_folder(path, image_size) if path.is_dir() else read_npz(path)
+        return read_folder(path, image_size) if path.is_dir() else read_npz(path)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
-    return split_source(path.resolve().name, source, split)
+
+
+def holds_tables(path: Path) -> bool:
+    return path.exists() and all(entry.suffix.lower() in _TABLES for entry in _visible(path))
 
 
 def _visible(path: Path) -> list[Path]:

@@ -7,6 +7,8 @@ _MOST_NAMED = 12
 
 def site_names(table: Json | None, spec: Json) -> list[str]:
     """The site of each client, unless the rows were dealt anew."""
+    if "sites" in spec:
+        return list(spec["sites"])
     return table["sites"][: spec["clients"]] if table and spec["partition"] == "sites" else []
 
 

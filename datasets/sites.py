@@ -27,7 +27,7 @@ def load_tables(spec: DataSpec) -> Dataset:
     name = expanded(spec.dataset).resolve().name if isinstance(spec.dataset, str) else f"{len(files)} tables"
     table, file, width = read_together(list(files.values()), spec, name)
     label, splits = table.column(spec.label or "", "--label"), own_splits(files)
-    labels = _classes(table, label)
+    labels = read_classes(table, label)
     column = spec.client_column and table.column(spec.client_column, "--client-column")
     if column == label:
         raise InputError(f'"{label}" is given to --label and to --client-column. Each needs a column of its own.')
@@ -53,7 +53,7 @@ def load_tables(spec: DataSpec) -> Dataset:
     return replace(data, x=x if np.array_equal(kept, np.arange(len(x))) else x[kept], table=Tabular(about, site[kept]))
 
 
-def _classes(table: Table, label: str) -> Labels:
+def read_classes(table: Table, label: str) -> Labels:
     labels = read_labels(table, label)
     if labels.task == "regression":
         raise InputError(

@@ -1,7 +1,7 @@
 """The options that choose a data set, and those that deal it to clients."""
 
 import os
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -25,6 +25,7 @@ def _for_tables(default: Any, description: str) -> Any:
 
 
 class DataSpec(FolderOptions):
+    label_elsewhere: ClassVar[bool] = False  # Another party may name it.
     dataset: str | tuple[str, ...] = Field(
         "fashion-mnist",
         description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file, a folder of class folders, or a "
@@ -73,7 +74,8 @@ class DataSpec(FolderOptions):
 
     @model_validator(mode="after")
     def _table_or_not(self) -> Self:
-        if not self.label and (self.model_dump(include=set(_TABLE_OPTIONS)) or isinstance(self.dataset, tuple)):
+        for_tables = self.model_dump(include=set(_TABLE_OPTIONS)) or isinstance(self.dataset, tuple)
+        if for_tables and not self.label and not self.label_elsewhere:
             raise InputError("These options are for tables. Say which column to predict, with --label COLUMN.")
         if self.label and self.image_size:
             raise InputError("--image-size is for images, and --label for tables. Leave one out.")

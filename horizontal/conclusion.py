@@ -28,9 +28,10 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
             f"None of the {state.round} rounds had its quorum of {spec.fewest_updates}, so there is no model.{why}"
         )
     own_test = observer.score_kept(state.kept, "test")
-    kept = [client.memory.get("kept", {}) for client in experiment.clients]
+    # Real sites keep their personal layers to themselves.
+    kept = [{} if observer.reachable else client.memory.get("kept", {}) for client in experiment.clients]
     sites = [] if spec.strategy == "centralized" else site_names(manifest["data"].get("table"), manifest["spec"])
-    sizes = [len(client.rows["train"]) for client in experiment.clients]
+    sizes = experiment.counts.sum(axis=1).tolist()
     clients: list[Json] = [
         {"client": number, "train_rows": size, "test_rows": tally.rows, **tally.scores("test_")}
         for number, (size, tally) in enumerate(zip(sizes, own_test, strict=True))
@@ -48,7 +49,7 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
         for own in records[row["round"]]["clients"]:
             clients[own["client"]] |= {key: v for key, v in own.items() if key.startswith(("validation_", "others_"))}
         scores = _joint_scores(experiment, loop, row, model, pooled(own_test))
-    saved = experiment.state_dict(model)
+    saved = modules.state_dict(experiment.model, model)
     personal = dict(enumerate(kept)) if len(kept) > 1 else {}
     summary = {
         "status": "finished",
@@ -66,6 +67,7 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
         "skew": skew.overall(experiment.counts),
         "history": history,
         "clients": clients,
+        **({"untested": [c["site"] for c in clients if not c["test_rows"]]} if observer.reachable else {}),
     }
     _publish(folder, summary, saved, personal)
 
@@ -74,13 +76,13 @@ def _joint_scores(experiment: Experiment, loop: RoundLoop, row: Json, model: Wei
     """The clients' test rows add up to the whole split, unless a table of counts left some out."""
     personalized = bool(experiment.strategy.personal) and not experiment.spec.is_baseline
     scored = own_test.rows == len(experiment.data.rows["test"]) and not personalized
-    whole = own_test if scored else loop.score_whole(model, "test")
+    whole = loop.score_whole(model, "test") if loop.score_whole and not scored else own_test
     test = own_test if personalized else whole
     return {
         "best_round": row["round"],
         "validation": {name: row[f"validation_{name}"] for name in test.scores()},
         "test": test.scores(),
-        **({"global_test": whole.scores()} if personalized else {}),
+        **({"global_test": whole.scores()} if personalized and loop.score_whole else {}),
         **_diagnostics(test),
     }
 

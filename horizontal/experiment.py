@@ -1,8 +1,8 @@
 """Everything that a spec stands for, loaded and checked before anything trains or is written."""
 
-import copy
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 from torch import nn
@@ -11,19 +11,19 @@ from ..datasets import images
 from ..datasets.dataset import SPLITS, Dataset
 from ..datasets.partitions import SETTLED, Dealt, partition
 from ..shared import modules
-from ..shared.arrays import Array, Weights, sha256
+from ..shared.arrays import Array, Rows, Weights, sha256
 from ..shared.errors import InputError
 from ..shared.memo import Memo
 from ..shared.plan import Plan, choose_plan
 from ..shared.records import Json
 from ..shared.training import Samples
+from ..shared.user_code import anchored
 from . import models
-from .architectures import ARCHITECTURES, BY_DATA, Factory, suited
+from .architectures import BY_DATA, Factory, suited
 from .attendance import Attendance
 from .client import Client
 from .spec import Spec
 from .strategies import Strategy, make_strategy
-from .user_code import anchored
 
 
 @dataclass(frozen=True)
@@ -56,21 +56,36 @@ class Experiment:
         source: tuple[Hashable, ...] = (spec.dataset, spec.split, spec.image_size, spec.sample, spec.data_dir)
         source += (spec.label, spec.client_column, spec.header, tuple(spec.drop), tuple(spec.categorical))
         data = memo(("data", *source), lambda: images.load_chosen(spec))
-        if spec.model in BY_DATA:
-            spec = spec.model_copy(update={"model": suited(data.shape, len(data.classes), paper=bool(spec.model))})
+        spec = with_model(spec, data)
         samples = Samples(data.x, data.y, len(data.classes), *data.scaling)
         key = ("network", *source, spec.model, spec.seed, min(spec.batch_size, 4), spec.device, spec.precision)
         network = memo(key, lambda: _network(spec, data, samples, memo))
-        dealt = _deal(spec, data)
+        # A table of counts is a file, which the machines of a cluster lack.
+        key = ("dealt", *source, spec.counts, spec.seed, spec.clients, spec.population, spec.strategy == "centralized")
+        dealt = memo.anew(key, lambda: _deal(spec, data)) if spec.counts else _deal(spec, data)
         spec = spec.model_copy(update={name: getattr(dealt.spec, name) for name in SETTLED})
-        strategy = make_strategy(spec, network.model, data.shape, int(dealt.counts.sum()))
-        shared = modules.to_arrays(modules.tensors(network.model))
-        personal = {name: shared.pop(name) for name in sorted(strategy.personal)}
         # Only a simulation can score one client's model on everyone's rows.
         common = {f"common {split}": data.rows[split] for split in ("validation", "test")}
-        clients = [Client(rows | common, {"personal": personal}) for rows in dealt.rows]
-        return cls(
-            spec, data, samples, dealt.counts, network, shared, strategy, clients, Attendance.of(spec, len(clients))
+        return cls.assemble(spec, data, samples, dealt.counts, network, [rows | common for rows in dealt.rows], memo)
+
+    @staticmethod
+    def assemble(
+        spec: Spec,
+        data: Dataset,
+        samples: Samples,
+        counts: Array,
+        network: Network,
+        rows: list[dict[str, Rows]],
+        memo: Memo,
+    ) -> "Experiment":
+        strategy = make_strategy(spec, network.model, data.shape, int(counts.sum()), memo)
+        shared = modules.to_arrays(modules.tensors(network.model))
+        personal = {name: shared.pop(name) for name in sorted(strategy.personal)}
+        clients = [Client(own, {"personal": personal}) for own in rows]
+        files = {name: text for name in ("model", "strategy") if isinstance(text := getattr(spec, name), str)}
+        spec = spec.model_copy(update={n: memo(("place", t), partial(anchored, t)) for n, t in files.items()})
+        return Experiment(
+            spec, data, samples, counts, network, shared, strategy, clients, Attendance.of(spec, len(rows))
         )
 
     @property
@@ -85,12 +100,6 @@ class Experiment:
         numbers = list(range(len(self.clients)))
         return [[number] for number in numbers] if self.spec.strategy == "local" else [numbers]
 
-    def state_dict(self, weights: Weights) -> Weights:
-        """The weights as `load_state_dict` wants them, with a tied tensor under each of its names."""
-        model = copy.deepcopy(self.model)
-        modules.assign(modules.tensors(model), weights)
-        return modules.to_arrays(model.state_dict())
-
     def identity(self) -> Json:
         """What makes two runs the same. Data and a user's files count by content, and rounds can be added."""
         options = self.spec.model_dump(exclude={"rounds", "dataset", *self.spec.unused()})
@@ -101,15 +110,11 @@ class Experiment:
             options["strategy"] = f"{self.strategy_name} ({self.strategy.fingerprint[:16]})"
         return options
 
-    def recorded_spec(self) -> Json:
-        options = self.spec.model_dump()
-        return options | {name: anchored(options[name]) for name in ("model", "strategy")}
-
     def details(self) -> Json:
         """The rest of the folder's manifest."""
         data = self.data
         return {
-            "spec": self.recorded_spec(),
+            "spec": self.spec.model_dump(),
             "plan": asdict(self.network.plan),
             "data": {
                 "name": data.name,
@@ -125,19 +130,22 @@ class Experiment:
         }
 
 
+def with_model(spec: Spec, data: Dataset) -> Spec:
+    if spec.model not in BY_DATA:
+        return spec
+    return spec.model_copy(update={"model": suited(data.shape, len(data.classes), paper=bool(spec.model))})
+
+
 def _factory(spec: Spec, memo: Memo) -> Factory:
     return memo(("factory", spec.model), lambda: models.find_factory(spec.model or ""))
 
 
 def _network(spec: Spec, data: Dataset, samples: Samples, memo: Memo) -> Network:
     model = models.build(_factory(spec, memo), data.shape, len(data.classes), spec.seed)
-    name = spec.model_dump()["model"]
     batch = samples.inputs(data.rows["train"][: min(spec.batch_size, 4)])
     with models.blamed_on_model(data.shape, len(data.classes)):
         plan = choose_plan(model, batch, device=spec.device, precision=spec.precision)
-    if name not in ARCHITECTURES:
-        name = f"{name.rpartition(':')[2]} ({models.fingerprint(model, data.shape)[:16]})"
-    return Network(name, model, plan)
+    return Network(models.identified(spec.model_dump()["model"], model, data.shape), model, plan)
 
 
 def _deal(spec: Spec, data: Dataset) -> Dealt:

@@ -16,8 +16,8 @@ from ..shared.errors import InputError, describe, suggest
 from ..shared.isolation import repeatable
 from ..shared.records import Json
 from ..shared.trial import jolted, trial
+from ..shared.user_code import load_named
 from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
-from .user_code import load_named
 
 
 def find_factory(model: str | Factory) -> Factory:
@@ -71,6 +71,15 @@ def build(factory: Factory, shape: Shape, n_classes: int, seed: int) -> nn.Modul
     if not modules.trainable(model):
         raise InputError("The model has no trainable parameters. Give it some.")
     return model
+
+
+def is_built_in(name: str) -> bool:
+    return ":" not in name and not name.startswith("<")
+
+
+def identified(name: str, model: nn.Module, shape: Shape) -> str:
+    """A name that tells any model but flkit's own by its content."""
+    return name if name in ARCHITECTURES else f"{name.rpartition(':')[2]} ({fingerprint(model, shape)[:16]})"
 
 
 def fingerprint(model: nn.Module, shape: Shape) -> str:

@@ -12,9 +12,9 @@ from .spec import Spec
 _COSTS = ("bytes_up", "bytes_down", "samples")
 
 
-def record(spec: Spec, state: State, events: Events, absent: list[int], observed: list[Reply]) -> Json:
+def record(spec: Spec, state: State, events: Events, absent: list[int], observed: list[Reply] | None) -> Json:
     """`observed` is what the absent would have scored, which only a simulation knows."""
-    clients = _clients(state, events, absent, observed)
+    clients = _clients(state, events, absent, observed or [])
     row = {
         "round": state.round,
         **{f"validation_{name}": value for name, value in state.score.items()},
@@ -59,8 +59,9 @@ def _clients(state: State, events: Events, absent: list[int], observed: list[Rep
     return clients
 
 
-def _both_ways(state: State, events: Events, observed: list[Reply]) -> Json:
-    seen, everyone = (pooled(reply.tally for reply in replies) for replies in (events.scores, events.scores + observed))
+def _both_ways(state: State, events: Events, observed: list[Reply] | None) -> Json:
+    seen = pooled(reply.tally for reply in events.scores)
+    everyone = pooled([] if observed is None else (reply.tally for reply in events.scores + observed))
     row: Json = {
         f"{name}_{who}": getattr(tally, name)
         for who, tally in (("present", seen), ("all", everyone))

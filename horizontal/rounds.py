@@ -59,7 +59,7 @@ class RoundLoop:
     strategy: Strategy
     federation: Federation
     teams: list[list[int]]
-    score_whole: Callable[[Weights, str], Tally]  # A whole model on a whole split, at the server.
+    score_whole: Callable[[Weights, str], Tally] | None  # A whole model on a whole split, where the server has it.
     counts: Array  # Each client's training rows of each class, which only a remedy reads.
 
     def start(self, weights: Weights) -> tuple[State, Events]:
@@ -140,7 +140,7 @@ class RoundLoop:
         return replace(state, watches=tuple(watch.skipping() for watch in state.watches))
 
     def _validate(self, weights: Weights, clients: list[int]) -> tuple[Tally, Events]:
-        if self.spec.server_validates:
+        if self.score_whole and self.spec.server_validates:
             return self.score_whole(weights, "validation"), Events(clients, [], [])
         scores, failures = answers(self.federation, [Evaluate(client, weights, "validation") for client in clients])
         if self._hopeless(failures):
@@ -153,7 +153,7 @@ class RoundLoop:
         def worth(coalition: frozenset[int]) -> float:
             members = [events.updates[place] for place in sorted(coalition)]
             mean = weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before
-            if self.spec.shapley_rows == "test":
+            if self.score_whole and self.spec.shapley_rows == "test":
                 return self.score_whole(mean, "test").accuracy
             tally, _ = self._validate(mean, events.present)
             return estimate(tally, state.census).accuracy if tally.rows else 0.0
@@ -174,7 +174,7 @@ class RoundLoop:
         watches, keepers = [], []
         for team, watch in zip(self.teams, state.watches, strict=True):
             if not watch.reason(self.spec.stopping):
-                score, loss = state.score["accuracy"], math.inf
+                score, loss, tie = state.score["accuracy"], math.inf, state.score["loss"]
                 if self.spec.strategy == "local":
                     # On a lone client's few rows, accuracy stands still for epochs while the model is learning.
                     score, loss = tallies[team[0]].accuracy, tallies[team[0]].loss
@@ -182,6 +182,8 @@ class RoundLoop:
                 watch = (
                     watch.after(rule, state.round, score, loss) if sure else watch.at_least(rule, state.round, score)
                 )
+                if self.spec.strategy != "local" and sure:
+                    watch = watch.untied(score, tie)
                 keepers += team if watch.selected(self.spec.select) == state.round else []
             watches.append(watch)
         if self.strategy.personal:

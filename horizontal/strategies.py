@@ -1,6 +1,7 @@
 """What a strategy comes to: what stays personal, how clients train, and the server's rule."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -9,16 +10,17 @@ from torch import nn
 from ..shared import modules
 from ..shared.arrays import Weights, weighted_mean
 from ..shared.errors import InputError, suggest
+from ..shared.memo import Memo
 from ..shared.optimizer import Descent
 from ..shared.stopping import Rule
 from ..shared.training import Recipe
+from ..shared.user_code import load_named
 from .architectures import Shape
 from .corrections import FedNova, Scaffold
 from .federation import Reply
 from .flower_rules import Moments, ServerRule, flower_rule
 from .models import layers_in_order
 from .spec import Spec
-from .user_code import load_named
 from .user_rule import UserRule
 
 _MARKER, _FAINT = "", 1e-100
@@ -66,7 +68,7 @@ class Strategy:
         return {name: weights[name] for name in self.trainable if name in weights}
 
 
-def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int) -> Strategy:
+def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int, memo: Memo | None = None) -> Strategy:
     """A baseline is a federation that shares nothing, and whose clients keep their optimizer."""
     descent = Descent(spec.optimizer, spec.lr, spec.momentum, spec.weight_decay, spec.adam_eps)
     stopping = Rule(spec.client_patience, spec.client_min_delta, spec.client_threshold)
@@ -74,10 +76,13 @@ def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int) -> 
     trainable, fingerprint = modules.trainable(model), ""
     rule: ServerRule
     if callable(spec.strategy) or ":" in spec.strategy:
-        factory = spec.strategy if callable(spec.strategy) else load_named(spec.strategy, "--strategy")
+        given, memo = spec.strategy, memo or Memo()
+        factory = given if callable(given) else memo.anew(("strategy", given), partial(load_named, given, "--strategy"))
         rule = UserRule(factory, spec.param, modules.to_arrays(trainable), spec.seed)
         rule.check(spec.cohort_size(spec.clients))
-        recipe, fingerprint = replace(recipe, mu=rule.mu), rule.fingerprint
+        # Code that has travelled to another machine can hash differently.
+        recipe, own = replace(recipe, mu=rule.mu), rule.fingerprint
+        fingerprint = memo(("strategy's fingerprint", given, repr(spec.param)), lambda: own)
     else:
         rule, recipe = _built_in(spec, descent, all_rows), replace(recipe, mu=spec.param.get("mu", 0))
     personal = frozenset(_personal(spec, model, shape))

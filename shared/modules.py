@@ -29,3 +29,10 @@ def to_arrays(source: Mapping[str, Tensor]) -> Weights:
 def assign(target: Mapping[str, Tensor], weights: Weights) -> None:
     for name, tensor in target.items():
         tensor.copy_(torch.from_numpy(weights[name]))
+
+
+def state_dict(model: nn.Module, weights: Weights) -> Weights:
+    """The weights as `load_state_dict` wants them, with a tied tensor under each of its names."""
+    names = {id(tensor): name for name, tensor in tensors(model).items()}
+    stored = ((key, names.get(id(tensor))) for key, tensor in model.state_dict(keep_vars=True).items())
+    return {key: weights[name] for key, name in stored if name and name in weights}

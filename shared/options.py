@@ -56,6 +56,8 @@ class Options(BaseModel):
         name, given = str(problem["loc"][0]) if problem["loc"] else "", problem["input"]
         if problem["type"] == "value_error":
             return str(problem["ctx"]["error"])
+        if problem["type"] == "missing":
+            return f"{cls.spelling(name)} is missing. {cls.model_fields[name].description}"
         if problem["type"] == "extra_forbidden":
             return f'Unknown option "{name}". {suggest(name, cls.model_fields)}'
         if problem["type"] == "literal_error":

@@ -41,6 +41,14 @@ class Watch:
             watch = replace(watch, best_score=score, best_round=round_)
         return watch
 
+    def untied(self, score: float, loss: float) -> "Watch":
+        """Of rounds with the best score, take that of the lowest loss. With a rare class, accuracy stands for long.
+
+        It follows an `after` that was given no loss, and gives no patience back.
+        """
+        better = self.best_round == self.last_round or (score == self.best_score and loss < self.progress_loss)
+        return replace(self, best_round=self.last_round, progress_loss=loss) if better else self
+
     def at_least(self, rule: Rule, round_: int, score: float) -> "Watch":
         """A score that is only a lower bound can show progress, but never its lack."""
         return replace(self.skipping().after(rule, round_, score), fall=0.0)

@@ -10,18 +10,19 @@ from statistics import fmean
 from ...datasets.builtin import BUILT_IN
 from ...shared import modules
 from ...shared.arrays import nbytes
+from ...shared.errors import InputError
 from ...shared.memo import Memo
 from ...shared.options import RunOptions, expanded
 from ...shared.records import Json, RunFolder
 from ...shared.stopping import Rule
 from ...shared.study.subject import SCRATCH, Effort
 from ...shared.training import Job, Trainer
+from ...shared.user_code import anchored
 from ..checkpoints import CHECKPOINT, CannotResumeError
 from ..experiment import Experiment
 from ..prefixes import Prefixes, Scenario
 from ..runner import carry_out
 from ..spec import Spec
-from ..user_code import anchored
 from . import EXPLORATION
 from .failures.settings import require_pairs
 from .grid import require_layout
@@ -50,6 +51,8 @@ class HorizontalRuns:
         return options | paths | {name: anchored(text[name], folder) for name in ("model", "strategy") if name in text}
 
     def identify(self, spec: Spec) -> tuple[str, Json]:
+        if spec.engine != "local":
+            raise InputError("A study runs on the local engine. Leave out --engine; --ray spreads it over a cluster.")
         experiment = Experiment.prepare(spec, self._memo)
         identity = experiment.identity() | {"rounds": spec.rounds, "param": dict(sorted(spec.param.items()))}
         scenario = Scenario.of(experiment)

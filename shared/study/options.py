@@ -15,6 +15,9 @@ class StudyOptions(RunOptions):
         exclude=True,
         description="Run only these cells for now, as part=NAME, seed=0 or AXIS=LABEL,LABEL; repeatable.",
     )
+    ray: str | None = Field(
+        None, min_length=1, exclude=True, description="Spread the runs over the Ray cluster at this HOST:PORT."
+    )
     dry_run: bool = Field(False, exclude=True, description="Check every cell and estimate the time, but train nothing.")
 
     @field_validator("only", mode="before")

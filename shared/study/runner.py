@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..cluster import require_cluster
 from ..errors import FlkitError, InputError
 from ..records import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_name
 from .cells import Cell, Planner, selected
@@ -29,6 +30,8 @@ def run_study(
     overrides = {
         name: subject.spec.typed(name, v) for name, v in given.items() if name not in StudyOptions.model_fields
     }
+    if options.ray:
+        require_cluster(options.ray)
     design = Design.read(path, quick=options.quick)
     planner = Planner(subject, design, path.absolute().parent, overrides, options.seed)
     cells = planner.cells(unfold)

@@ -5,14 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
-from ..errors import DivergedError, FlkitError, describe
 from ..options import RunOptions
 from ..progress import Display, clock
 from ..records import SUMMARY, RunFolder
-from ..workers import Crew, available_cores
+from ..workers import available_cores
 from .cells import Cell
+from .crews import Here, OnRay, fail, hired
 from .ledger import FAILURE, TIMING, Ledger
 from .options import StudyOptions
 from .subject import Effort, Subject
@@ -33,8 +32,8 @@ class Schedule:
         self.display, self.efforts = Display(self.options.progress), dict[str, Effort]()
         self.trials = dict.fromkeys(run for cell in self.cells for run in cell.trials)
 
-    def announce(self) -> bool:
-        """Say how long the work will take, and return whether there is any."""
+    def announce(self) -> None:
+        """Say how long the work will take, if there is any."""
         foreseen = self._foreseen()
         waiting = [run for run in foreseen if self.ledger.status(run) in ("unfinished", "failed")]
         seconds = sum(self._remaining(run, self._spent(run)) for run in waiting) / self.cores
@@ -42,14 +41,16 @@ class Schedule:
         if waiting:
             count = f"{len(waiting)} of {len(foreseen)}"
             self.display.say(f"Runs to do: {count}, about {clock(seconds)} with --workers {self.cores}.{guess}")
-        return bool(waiting)
 
     def carry_out(self) -> None:
         for run in {run for cell in self.cells for run in cell.runs}:
             self.ledger.files(run).remove(FAILURE)  # A failure may pass, unlike divergence.
-        if self.announce():
-            self.folder.remove(SUMMARY)
-            self._drive()
+        if any(self.ledger.status(run) == "unfinished" for run in self._foreseen()):
+            with hired(self.subject, self.options.ray) as crew:
+                self.cores = self.options.workers or crew.cores
+                self.announce()
+                self.folder.remove(SUMMARY)
+                self._drive(crew)
 
     def _foreseen(self) -> list[str]:
         """The trials and each cell's run. Until a cell is tuned, its first choice stands in."""
@@ -62,13 +63,13 @@ class Schedule:
         ready = [run for run in runs if run not in started and self.ledger.status(run) == "unfinished"]
         return deque(sorted(ready, key=lambda r: (r not in self.trials, -self._remaining(r, 0))))
 
-    def _drive(self) -> None:
+    def _drive(self, crew: Here | OnRay) -> None:
         started: set[str] = set()
         queue, foreseen = deque[str](), self._foreseen()
         left = {run for run in foreseen if self.ledger.status(run) == "unfinished"}
         last_wave, resumed = len(left) % self.cores, {run: self._spent(run) for run in left}
         display, done = self.display, 0.0
-        with Crew() as crew, display.drawn(), self._timed() as note_time:
+        with display.drawn(), self._timed() as note_time:
             while True:
                 if not queue:
                     queue, foreseen = self._ready(started), self._foreseen()
@@ -84,7 +85,7 @@ class Schedule:
                 ended = crew.wait(seconds=0.5)
                 for run in ended:
                     if self.ledger.status(run) == "unfinished":
-                        _fail(self.ledger.files(run), _DIED)
+                        fail(self.ledger.files(run), _DIED)
                     done, left = done + self._spent(run) - resumed.get(run, 0), left - {run}
                     note_time()
                 going = {run: self._spent(run) for run in crew.names}
@@ -96,10 +97,10 @@ class Schedule:
                     if message := self.ledger.outcome(run).get("message"):
                         display.say(f"{run}: {message}")
 
-    def _start(self, crew: Crew, run: str, workers: int) -> None:
+    def _start(self, crew: Here | OnRay, run: str, workers: int) -> None:
         files = self.ledger.files(run)
         quiet = {"out": files.path, "workers": workers, "report": False, "progress": False}
-        crew.start(run, partial(_attempt, self.subject, self.specs[run].model_copy(update=quiet), files))
+        crew.take(run, self.specs[run].model_copy(update=quiet), files)
 
     def _effort(self, run: str) -> Effort:
         if run not in self.efforts:
@@ -126,17 +127,3 @@ class Schedule:
             yield note_time
         finally:
             note_time()
-
-
-def _attempt(subject: Subject, spec: RunOptions, files: RunFolder) -> None:
-    """In a process of its own, which leaves its outcome in the run's folder."""
-    try:
-        subject.execute(spec)
-    except DivergedError as error:
-        files.write_json(SUMMARY, {"status": "diverged", "message": str(error)})
-    except Exception as error:
-        _fail(files, str(error) if isinstance(error, FlkitError) else describe(error))
-
-
-def _fail(files: RunFolder, message: str) -> None:
-    files.write_json(FAILURE, {"status": "failed", "message": message})

@@ -1,0 +1,63 @@
+"""`--engine flower`: the ServerApp and the ClientApp on Flower's simulation engine."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any
+
+from flwr.serverapp import Grid
+from flwr.simulation import run_simulation
+
+from ...shared.arrays import Rows
+from ...shared.cluster import own_cluster
+from ...shared.plan import Plan
+from ...shared.process import keep_freed_memory
+from ...shared.training import Trainer
+from ...shared.workers import available_cores
+from ..client import Client
+from ..experiment import Experiment
+from ..federation import Federation
+from .client_app import answer, client_app
+from .grid import GridFederation, Post, server_app
+from .hush import hushed
+from .wire import Parcel
+
+
+def run_on_flower(experiment: Experiment, plan: Plan, work: Callable[[Federation], None]) -> None:
+    clients, gpus, stopped = experiment.clients, int(plan.device == "cuda"), threading.Event()
+    cores = 1 if gpus else min(experiment.spec.workers or available_cores(), len(clients))
+
+    def serve(grid: Grid) -> None:
+        while len(nodes := sorted(grid.get_node_ids())) < len(clients) and not stopped.wait(0.05):
+            pass
+        work(GridFederation(clients, Post(grid, dict(enumerate(nodes)), stopped=stopped), experiment.attendance))
+
+    # In a thread, so that an interrupt comes here and can stop the ServerApp, which Flower would leave running.
+    with hushed(), own_cluster(cores, gpus) as ray, ThreadPoolExecutor(1) as thread:
+        held = ray.put((experiment.model, experiment.samples, plan, [client.rows for client in clients]))
+        apps = server_app(serve), client_app(partial(_respond, held))
+        resources: Any = {"client_resources": {"num_cpus": 1, "num_gpus": gpus}}
+        try:
+            thread.submit(run_simulation, *apps, len(clients), backend_config=resources).result()
+        finally:
+            stopped.set()
+
+
+def _respond(held: Any, parcel: Parcel) -> Parcel:
+    trainer, rows = _workshop(held)
+    client = Client(rows[parcel.head["client"]], parcel.arrays.get("memory", {}))
+    reply = answer(client, trainer, parcel)
+    return Parcel(reply.head, reply.arrays | ({"memory": client.memory} if parcel.head["ask"] == "train" else {}))
+
+
+@lru_cache(1)
+def _workshop(held: Any) -> tuple[Trainer, list[dict[str, Rows]]]:
+    """Made once in each of Ray's workers, since Flower sends the ClientApp anew with every message."""
+    import ray
+
+    keep_freed_memory()
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    model, samples, plan, rows = ray.get(held)
+    return Trainer(model, samples, plan), rows

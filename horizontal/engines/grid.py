@@ -1,0 +1,99 @@
+"""A federation over Flower's `Grid`, in a simulation or across a network."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from flwr.app import Message, MessageType
+from flwr.serverapp import Grid, ServerApp
+
+from ...shared.errors import describe
+from ..client import Client
+from ..federation import Evaluate, Failure, Keep, Reply, Task, Train
+from . import wire
+from .wire import Parcel
+
+_PAUSE, _YEAR = 0.05, 365 * 86400
+
+
+def server_app(work: Callable[[Grid], None]) -> ServerApp:
+    app = ServerApp()
+    app.main()(lambda grid, _: work(grid))
+    return app
+
+
+@dataclass(frozen=True)
+class Post:
+    """A parcel to each of some clients, and one back from each: its answer, or why there is none."""
+
+    grid: Grid
+    nodes: Mapping[int, int]
+    deadline: float = math.inf
+    stopped: threading.Event = field(default_factory=threading.Event)
+
+    def __call__(self, parcels: Mapping[int, Parcel]) -> dict[int, Parcel]:
+        kinds = {"train": MessageType.TRAIN, "evaluate": MessageType.EVALUATE}
+        messages = {
+            client: Message(
+                parcel.pack(), self.nodes[client], kinds.get(parcel.head["ask"], MessageType.QUERY), ttl=_YEAR
+            )
+            for client, parcel in parcels.items()
+        }
+        self.grid.push_messages(list(messages.values()))
+        waiting = {message.metadata.message_id: client for client, message in messages.items()}
+        answers, end = {}, time.monotonic() + self.deadline
+        while waiting and time.monotonic() < end:
+            if self.stopped.wait(_PAUSE):
+                raise InterruptedError
+            for reply in self.grid.pull_messages(list(waiting)):
+                answers[waiting.pop(reply.metadata.reply_to_message_id)] = _opened(reply)
+        return answers | dict.fromkeys(waiting.values(), Parcel.refusal(f"It sent no reply in {self.deadline:g} s."))
+
+
+@dataclass(frozen=True)
+class GridFederation:
+    """Each client's `memory` goes out with its task and comes back with its update, so a checkpoint can hold it."""
+
+    clients: list[Client]
+    post: Callable[[Mapping[int, Parcel]], dict[int, Parcel]]
+    attendance: Callable[[int], list[int]]
+
+    def present(self, round_: int) -> list[int]:
+        return self.attendance(round_)
+
+    def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
+        for task in tasks:
+            if isinstance(task, Keep):
+                self.clients[task.client].keep()
+        work = {task.client: task for task in tasks if not isinstance(task, Keep)}
+        parcels = {client: wire.from_task(task) for client, task in work.items()}
+        for client, parcel in parcels.items():
+            parcel.arrays["memory"] = self.clients[client].memory
+        return [self._read(work[client], answer) for client, answer in self.post(parcels).items()]
+
+    def check(self, task: Train | Evaluate, reply: Reply, answer: Parcel) -> None:
+        """Raise if the reply cannot be the task's. A simulation's always is."""
+
+    def _read(self, task: Train | Evaluate, answer: Parcel) -> Reply | Failure:
+        if failure := answer.failure(task.client):
+            return failure
+        try:
+            self.check(task, reply := wire.to_reply(answer, task), answer)
+        except Exception as error:  # It is another party's data, and may be anything.
+            return Failure(task.client, _malformed(error))
+        if isinstance(task, Train):
+            self.clients[task.client].memory = answer.arrays.get("memory", {})
+        return reply
+
+
+def _opened(reply: Message) -> Parcel:
+    try:
+        return Parcel.refusal(reply.error.reason or "") if reply.has_error() else Parcel.unpack(reply.content)
+    except Exception as error:
+        return Parcel.refusal(_malformed(error))
+
+
+def _malformed(error: Exception) -> str:
+    return wire.printable(f"Its reply was malformed. {describe(error)}")

@@ -1,0 +1,52 @@
+"""The experiment at a server that has no data, only what the sites agreed on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...datasets.dataset import SPLITS, Dataset
+from ...shared.memo import Memo
+from ...shared.plan import Plan
+from ...shared.records import Json
+from ...shared.training import Samples
+from .. import models
+from ..experiment import Experiment, Network, with_model
+from .spec import READING, ServeSpec
+
+
+@dataclass(frozen=True)
+class Served(Experiment):
+    agreement: Json
+
+    @classmethod
+    def of(cls, given: ServeSpec, agreement: Json) -> "Served":
+        about, counts = agreement["data"], np.array(agreement["counts"])[:, 0]
+        none = np.empty(0, np.int64)
+        data = Dataset(
+            about["name"], np.empty((0, *about["shape"])), none, about["classes"], dict.fromkeys(SPLITS, none)
+        )
+        dealt = {"dataset": about["name"], "partition": "sites", "clients": len(counts)}
+        spec = with_model(given.model_copy(update=dealt), data)
+        model = models.build(models.find_factory(spec.model or ""), data.shape, len(data.classes), spec.seed)
+        network = Network(models.identified(spec.model_dump()["model"], model, data.shape), model, Plan("the sites"))
+        samples = Samples(data.x, data.y, len(data.classes), np.array(about["offset"]), np.array(about["scale"]))
+        whole = Experiment.assemble(spec, data, samples, counts, network, [{} for _ in counts], Memo())
+        return cls(**vars(whole), agreement=agreement)
+
+    def identity(self) -> Json:
+        return super().identity() | {"data fingerprint": self.agreement["fingerprints"], "reading": self._reading()}
+
+    def details(self) -> Json:
+        return super().details() | {"data": self.agreement["data"], "agreement": self.agreement}
+
+    def setups(self) -> list[Json]:
+        """Each site is told its own counts, and no other's."""
+        details = {key: self.details()[key] for key in ("spec", "data", "layers")}
+        common = {"token": self.agreement["token"], "reading": self.agreement["reading"], "model": self.network.name}
+        return [
+            common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}
+            for fingerprint, counts in zip(self.agreement["fingerprints"], self.counts.tolist(), strict=True)
+        ]
+
+    def _reading(self) -> Json:
+        return self.spec.model_dump(include=set(READING))

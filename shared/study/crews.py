@@ -1,0 +1,110 @@
+"""Where a study's runs go: to processes here, or to a Ray cluster that need share no disk with this machine."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..cluster import joined_cluster
+from ..errors import DivergedError, FlkitError, describe
+from ..memo import Memo
+from ..options import RunOptions
+from ..process import keep_freed_memory
+from ..records import MANIFEST, SUMMARY, RunFolder
+from ..workers import Crew, available_cores
+from .ledger import FAILURE
+from .subject import Subject
+
+_RETRIES = 3
+
+
+class Here(Crew):
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self._subject, self.cores = subject, available_cores()
+
+    def take(self, run: str, spec: RunOptions, files: RunFolder) -> None:
+        self.start(run, partial(_attempt, self._subject, spec, files))
+
+
+class OnRay:
+    """The subject goes once to each node, with the data that it has loaded. A run's folder goes there and back."""
+
+    def __init__(self, ray: Any, subject: Subject) -> None:
+        ray.util.register_serializer(Memo, serializer=Memo.contents, deserializer=Memo)
+        self._ray, self._subject = ray, ray.put(subject)
+        self._task, self._going = ray.remote(max_retries=_RETRIES)(_attempt_there), dict[str, tuple[Any, RunFolder]]()
+
+    @property
+    def cores(self) -> int:
+        return max(int(self._ray.cluster_resources().get("CPU", 0)), 1)
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._going)
+
+    def take(self, run: str, spec: RunOptions, files: RunFolder) -> None:
+        gpus = int(torch.cuda.is_available() and getattr(spec, "device", "cpu") != "cpu")
+        self._going[run] = self._task.options(num_gpus=gpus).remote(self._subject, spec, _packed(files)), files
+
+    def wait(self, seconds: float) -> list[str]:
+        ready = self._ray.wait([future for future, _ in self._going.values()], timeout=seconds)[0]
+        ended = [run for run, (future, _) in self._going.items() if future in ready]
+        for future, files in map(self._going.pop, ended):
+            try:
+                _unpack(self._ray.get(future), files)
+            except self._ray.exceptions.RayError as error:
+                cause = describe(getattr(error, "cause", error))
+                fail(files, f"Ray could not run it. Every node needs this flkit, and enough memory. {cause}")
+        return ended
+
+
+@contextmanager
+def hired(subject: Subject, ray_address: str | None) -> Iterator[Here | OnRay]:
+    if ray_address:
+        with joined_cluster(ray_address) as ray:
+            yield OnRay(ray, subject)
+    else:
+        with Here(subject) as crew:
+            yield crew
+
+
+def fail(files: RunFolder, message: str) -> None:
+    files.write_json(FAILURE, {"status": "failed", "message": message})
+
+
+def _attempt(subject: Subject, spec: RunOptions, files: RunFolder) -> None:
+    """In a process of its own, which leaves its outcome in the run's folder."""
+    try:
+        subject.execute(spec)
+    except DivergedError as error:
+        files.write_json(SUMMARY, {"status": "diverged", "message": str(error)})
+    except Exception as error:
+        fail(files, str(error) if isinstance(error, FlkitError) else describe(error))
+
+
+def _attempt_there(subject: Subject, spec: RunOptions, begun: dict[str, bytes]) -> dict[str, bytes]:
+    keep_freed_memory()
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    with tempfile.TemporaryDirectory() as scratch:
+        files = RunFolder(Path(scratch, "runs", "run"))
+        _unpack(begun, files)
+        _attempt(subject, spec.model_copy(update={"out": files.path, "workers": 1}), files)
+        return _packed(files)
+
+
+def _packed(files: RunFolder) -> dict[str, bytes]:
+    names = (path.relative_to(files.path).as_posix() for path in files.path.rglob("[!.]*") if path.is_file())
+    return {name: files.read(name) for name in names}
+
+
+def _unpack(packed: dict[str, bytes], files: RunFolder) -> None:
+    """In an order that leaves a sound folder wherever it is cut off."""
+    for name in sorted(packed, key=lambda name: (name != MANIFEST, name == SUMMARY, "/" not in name)):
+        files.write(name, packed[name])
+    files.remove(*_packed(files).keys() - packed.keys())
