@@ -32,7 +32,7 @@ def run_on_flower(experiment: Experiment, plan: Plan, work: Callable[[Federation
     def serve(grid: Grid) -> None:
         while len(nodes := sorted(grid.get_node_ids())) < len(clients) and not stopped.wait(0.05):
             pass
-        work(GridFederation(clients, Post(grid, dict(enumerate(nodes)), stopped=stopped), experiment.attendance))
+        work(GridFederation(clients, experiment.attendance, Post(grid, dict(enumerate(nodes)), stopped=stopped)))
 
     # In a thread, so that an interrupt comes here and can stop the ServerApp, which Flower would leave running.
     with hushed(), own_cluster(cores, gpus) as ray, ThreadPoolExecutor(1) as thread:

@@ -3,16 +3,16 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid, ServerApp
 
 from ...shared.errors import describe
-from ..client import Client
-from ..federation import Evaluate, Failure, Keep, Reply, Task, Train
+from ..federation import Evaluate, Failure, Reply, Train
 from . import wire
+from .local import Roster
 from .wire import Parcel
 
 _PAUSE, _YEAR = 0.05, 365 * 86400
@@ -53,21 +53,13 @@ class Post:
 
 
 @dataclass(frozen=True)
-class GridFederation:
+class GridFederation(Roster):
     """Each client's `memory` goes out with its task and comes back with its update, so a checkpoint can hold it."""
 
-    clients: list[Client]
     post: Callable[[Mapping[int, Parcel]], dict[int, Parcel]]
-    attendance: Callable[[int], list[int]]
 
-    def present(self, round_: int) -> list[int]:
-        return self.attendance(round_)
-
-    def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
-        for task in tasks:
-            if isinstance(task, Keep):
-                self.clients[task.client].keep()
-        work = {task.client: task for task in tasks if not isinstance(task, Keep)}
+    def answer(self, tasks: list[Train | Evaluate]) -> list[Reply | Failure]:
+        work = {task.client: task for task in tasks}
         parcels = {client: wire.from_task(task) for client, task in work.items()}
         for client, parcel in parcels.items():
             parcel.arrays["memory"] = self.clients[client].memory

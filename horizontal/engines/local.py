@@ -1,17 +1,19 @@
 """A federation simulated on this machine."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...shared.training import Execute
 from ..client import Client
-from ..federation import Failure, Keep, Reply, Task
+from ..federation import Evaluate, Failure, Keep, Reply, Task, Train
 
 
 @dataclass(frozen=True)
-class LocalFederation:
+class Roster(ABC):
+    """A federation whose clients' memory is at hand, so that `Keep` reaches the absent too."""
+
     clients: list[Client]
-    execute: Execute
     attendance: Callable[[int], list[int]]
 
     def present(self, round_: int) -> list[int]:
@@ -21,6 +23,16 @@ class LocalFederation:
         for task in tasks:
             if isinstance(task, Keep):
                 self.clients[task.client].keep()
-        work = [task for task in tasks if not isinstance(task, Keep)]
-        outcomes = self.execute([self.clients[task.client].job(task) for task in work])
-        return [self.clients[task.client].reply(task, outcome) for task, outcome in zip(work, outcomes, strict=True)]
+        return self.answer([task for task in tasks if not isinstance(task, Keep)])
+
+    @abstractmethod
+    def answer(self, tasks: list[Train | Evaluate]) -> list[Reply | Failure]: ...
+
+
+@dataclass(frozen=True)
+class LocalFederation(Roster):
+    execute: Execute
+
+    def answer(self, tasks: list[Train | Evaluate]) -> list[Reply | Failure]:
+        outcomes = self.execute([self.clients[task.client].job(task) for task in tasks])
+        return [self.clients[task.client].reply(task, outcome) for task, outcome in zip(tasks, outcomes, strict=True)]

@@ -19,7 +19,7 @@ def simulate(experiment: Experiment, plan: Plan, work: Work) -> None:
     clients, on_flower = experiment.clients, experiment.spec.engine == "flower"
     trainer = Trainer(experiment.model, experiment.samples, plan)
     with spread(trainer, workers=1 if on_flower else experiment.spec.workers, most_jobs=len(clients)) as run_jobs:
-        local = LocalFederation(clients, run_jobs, experiment.attendance)
+        local = LocalFederation(clients, experiment.attendance, run_jobs)
         observer, score_whole = Observer(local, len(clients)), partial(_score_whole, experiment, run_jobs)
         if on_flower:
             from .flower import run_on_flower

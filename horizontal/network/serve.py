@@ -122,7 +122,7 @@ class _Server:
 
         # After a restart they all need a moment, and none should miss a round for that.
         sites.gather(everyone, fewest, self.spec.deadline)
-        federation = Checked(served.clients, sites, present, np.array(served.agreement["counts"]))
+        federation = Checked(served.clients, present, sites, np.array(served.agreement["counts"]))
         work(federation, Observer(federation, len(everyone), lambda: sites.gather(everyone, 1)), None)
 
     def _deliver(self, served: Served, sites: Sites) -> None:
