@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from itertools import permutations
 
 import numpy as np
 
 from ..shared.arrays import Array
 from ..shared.errors import InputError
 from ..shared.records import Json
+from .classes import common_classes
+from .conventions import pooled
 from .dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS
 from .features import Features
 from .holdings import Description
 from .moments import Moments
-from .words import column_key, in_natural_order
+from .words import column_key
 
 Sites = Mapping[str, Description]
 
@@ -57,34 +58,11 @@ def _held(site: Description) -> dict[str, Array]:
 
 
 def _classes(sites: Sites, given: list[str]) -> list[str]:
-    """A site may lack classes. One that only it has may be another's spelt differently, so someone must list all."""
-    keys = {name: {column_key(label): label for label in site.classes} for name, site in sites.items()}
-    fullest = max(
-        keys, key=lambda name: (len(keys[name]), sum(own.keys() <= keys[name].keys() for own in keys.values()))
-    )
-    classes, source = (given, "--classes") if given else (sites[fullest].classes, f"site {fullest}")
-    if not given and all(label.isdecimal() for own in keys.values() for label in own):
-        _require_one_origin({name: sorted(map(int, own)) for name, own in keys.items()})
-        classes = in_natural_order({label for own in keys.values() for label in own})
-    known = set(map(column_key, classes))
-    for name, site in sites.items():
-        for label in (label for label in _held(site) if column_key(label) not in known):
-            raise InputError(
-                f'Site {name} has the class "{label}", and {source} does not. Spell the classes alike at all sites, '
-                "or list them all in --classes."
-            )
-    if not 2 <= len(known) == len(classes) <= MOST_CLASSES:
+    named, held = {name: site.classes for name, site in sites.items()}, {n: list(_held(s)) for n, s in sites.items()}
+    classes = common_classes(named, held, given, "list them all in --classes")
+    if not 2 <= len(set(map(column_key, classes))) == len(classes) <= MOST_CLASSES:
         raise InputError(f"The sites' classes are {', '.join(classes[:9])}. It takes 2 to {MOST_CLASSES}, each once.")
-    return list(classes)
-
-
-def _require_one_origin(numbers: dict[str, list[int]]) -> None:
-    for (first, low), (second, high) in permutations(numbers.items(), 2):
-        if len(low) > 1 and low == list(range(len(low))) and high == [number + 1 for number in low]:
-            raise InputError(
-                f"Site {second} numbers its classes from 1, and site {first} from 0. Number them alike, or list them "
-                "all in --classes."
-            )
+    return classes
 
 
 def _inputs(sites: Sites) -> Json:
@@ -117,6 +95,14 @@ def _table(sites: Sites, about: Json) -> Json:
     )
     if not features.width:
         raise InputError("The sites' tables have no column to learn from. Add some beside the label.")
-    unlabelled = sum(int((site.table or {})["unlabelled"]) for site in sites.values())
-    table = about | {"sites": list(sites), "unlabelled": unlabelled, "features": features.to_json()}
+    told = {f"site {name}": site.table or {} for name, site in sites.items()}
+    giveaways = {names[column_key(c)]: auc for own in told.values() for c, auc in own.get("giveaways", {}).items()}
+    table = about | {
+        "sites": list(sites),
+        "unlabelled": sum(int(own["unlabelled"]) for own in told.values()),
+        "features": features.to_json(),
+        "conventions": pooled({name: own.get("conventions", {}) for name, own in told.items()}),
+        "together": next(filter(None, (own.get("together") for own in told.values())), None),
+        "giveaways": {column: auc for column, auc in giveaways.items() if column in features.columns},
+    }
     return {"shape": [features.width], "offset": 0.0, "scale": 1.0, "table": table}

@@ -1,6 +1,5 @@
 """A table's columns as a network's inputs, decided from the moments of training rows alone."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 from ..shared.arrays import Array
 from ..shared.errors import InputError
 from ..shared.records import Json
+from .identifiers import named_like_id
 from .moments import Kind, Moments, category_codes, commonest, kind_of, moments, numbers
 from .words import GAPS, MISSING, column_key, folded
 
@@ -18,7 +18,6 @@ MOST_CATEGORIES = 100  # With an input of their own, in one column.
 _FEWEST = 5  # The rows that a category needs for that; fewer in a table of under 100 rows.
 _ROOM = 100_000_000  # Rows times inputs for all categories, which bounds the memory of a long table.
 _FARTHEST = 6.0  # Standard deviations.
-_ID = re.compile(r"(.*[ .-])?(id|nr|no|number|index|key|mrn|unnamed.*)|id .*")
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Encoding:
         elif kind == "categories":
             words, codes = category_codes(series)
             gap, other = self.width - 1 if self.gap else -1, len(self.categories) if self.other else -1
-            own = {word: place for place, word in enumerate(self.categories)} | dict.fromkeys(MISSING, gap)
+            own = {folded(word): place for place, word in enumerate(self.categories)} | dict.fromkeys(MISSING, gap)
             places = np.array([*(own.get(folded(str(word)), other) for word in words.tolist()), gap])[codes]
             rows = np.flatnonzero(places >= 0)
             out[rows, places[rows]] = 1
@@ -118,6 +117,15 @@ class Features:
             start += encoding.width
         return out
 
+    def blank(self, frame: pd.DataFrame) -> Array:
+        """The rows that have no value in any column that is used."""
+        spelled, empty = {column_key(name): name for name in frame.columns}, np.ones(len(frame), bool)
+        for encoding in self.encodings:
+            series, gaps = frame[spelled[column_key(encoding.name)]], MISSING if encoding.categories else GAPS
+            words = category_codes(series)[0] if kind_of(series) == "categories" else ()
+            empty &= (series.isna() | series.isin([word for word in words if folded(str(word)) in gaps])).to_numpy()
+        return empty
+
     def unseen(self, frame: pd.DataFrame) -> dict[str, int]:
         """How many rows of each column hold a category that training is known to have lacked."""
         spelled, found = {column_key(name): name for name in frame.columns}, {}
@@ -125,7 +133,7 @@ class Features:
             if encoding.categories and not encoding.other:
                 counts, known = (
                     frame[spelled[column_key(encoding.name)]].value_counts(),
-                    {*encoding.categories, *MISSING},
+                    {*map(folded, encoding.categories), *MISSING},
                 )
                 found[encoding.name] = sum(count for word, count in counts.items() if folded(str(word)) not in known)
         return {name: count for name, count in found.items() if count}
@@ -141,7 +149,7 @@ class Features:
 
 def _pool(name: str, sites: Mapping[str, Mapping[str, Moments]]) -> Moments:
     kinds = {columns[name].kind: site for site, columns in sites.items() if columns[name].known}
-    if len(kinds) > 1:
+    if len(kinds) > 1 and not any(columns[name].ids for columns in sites.values()):
         found = " and ".join(f"{kind} at {site}" for kind, site in kinds.items())
         raise InputError(f'Column "{name}" holds {found}. Write it one way, or name it in --categorical.')
     return Moments.pool([columns[name] for columns in sites.values()])
@@ -163,6 +171,8 @@ def _decide(name: str, column: Moments, most: int) -> Encoding | str:
     gap = column.known < column.rows
     if not column.known:
         return "it has no values"
+    if column.ids:
+        return "it seems to hold IDs"
     if column.kind == "categories":
         if len(column.counts) == 1 and not gap:
             return "it is constant"
@@ -174,11 +184,10 @@ def _decide(name: str, column: Moments, most: int) -> Encoding | str:
     plain, logarithmic = column.plain, column.logarithmic
     if not plain.m2:
         return Encoding(name, column.kind, gap) if gap else "it is constant"
-    # Measurements packed this densely would have repeated about 5 times. An even spread spans √(12 · variance).
+    # Measurements packed this densely would have repeated 5 times as often. An even spread spans √(12 · variance).
     dense = (12 * plain.m2) ** 0.5 < min(3 * column.known, column.unequal / 5)
-    named = _ID.fullmatch(column_key(re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name)))
-    if column.unequal and (dense or named):
-        return "its whole numbers never repeat, like IDs"
+    if column.unequal and (dense or named_like_id(name)):
+        return "its whole numbers hardly repeat, like IDs"
     # A long tail squeezes the usual values together, and a logarithm spreads them out again. The normal's is 3.
     tailed = plain.kurtosis > 6 and 0 < logarithmic.kurtosis < 0.9 * plain.kurtosis
     spreads = [plain, logarithmic] if tailed else [plain]

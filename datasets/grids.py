@@ -1,9 +1,8 @@
 """A text file or a workbook as named columns of text: where the table starts, and what is no part of it."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
@@ -11,26 +10,29 @@ from statistics import mode
 import numpy as np
 import pyarrow as pa
 from clevercsv.detect import Detector
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from ..shared.errors import InputError, describe
 from ..shared.text import open_text
-from .words import as_text
+from .words import as_text, column_key
 
 MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 10_000_000, 25_000, 250_000_000
 MOST_BYTES, MOST_WORKBOOK_BYTES = 2**32, 2**28
 _TOP = 100  # The rows in which the header is looked for.
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # With its line in the file.
 
 
 @dataclass(frozen=True)
 class Grid:
+    """`positions` counts rows from the header on, empty ones too. `native` columns hold a workbook's own fractions."""
+
     names: list[str]
     columns: list[pa.ChunkedArray]
     lines: np.ndarray
+    positions: np.ndarray
     separator: str | None
+    native: set[int] = field(default_factory=set)
 
 
 def check_size(name: str, rows: int, columns: int) -> None:
@@ -50,6 +52,11 @@ def read_delimited(path: Path, name: str, header: bool) -> Grid:
         try:
             return _grid(((reader.line_num, row) for row in reader), name, header, separator)
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise InputError(
+                    f"{name} has a cell of over {csv.field_size_limit():,} characters, which is the limit, at line "
+                    f"{reader.line_num}. Shorten it, or close a quotation mark that was left open before it."
+                ) from None
             raise InputError(
                 f"{name} has a quotation mark out of place, at or before line {reader.line_num} ({error}). "
                 "Close it, or save the file again from a spreadsheet."
@@ -67,14 +74,33 @@ def read_workbook(path: Path, name: str, header: bool) -> Grid:
     except CalamineError as error:
         raise InputError(f"{name} does not open as a workbook ({describe(error)}). Save it again.") from None
     sheets = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets
-    for other in sheets[1:]:
-        if other.to_python(nrows=1) == sheets[0].to_python(nrows=1):
+    first, *others = [_heading(sheet, header) for sheet in sheets] or [set()]
+    for other, heading in zip(sheets[1:], others, strict=True):
+        if 2 * len(first & heading) > len(first):
             raise InputError(
                 f'In {name}, the sheets "{sheets[0].name}" and "{other.name}" start alike, so either may be the '
-                "table. Keep one, or save the one that you mean as CSV."
+                "table. Put all rows on one sheet, or save each as a file of its own."
             )
-    rows = (list(map(as_text, row)) for sheet in sheets[:1] for row in sheet.iter_rows())
-    return _grid(enumerate(rows, 1), name, header, None)
+    native = set[int]()
+
+    def rows() -> Iterator[list[str]]:
+        for row in sheets[0].iter_rows() if sheets else ():
+            native.update(place for place, cell in enumerate(row) if isinstance(cell, float) and cell % 1)
+            yield list(map(as_text, row))
+
+    return replace(_grid(enumerate(rows(), 1), name, header, None), native=native)
+
+
+def _heading(sheet: CalamineSheet, header: bool) -> set[str]:
+    """The names of a sheet's columns. Without a header, only their number tells."""
+    top = [(0, cells) for row in sheet.to_python(nrows=2 * _TOP) if _filled(cells := list(map(as_text, row)))]
+    if not header or not top:
+        return {str(sheet.width)}
+    return set(map(column_key, top[_header_place(top[:_TOP], len(top[0][1]))][1])) - {""}
+
+
+def _filled(cells: list[str]) -> bool:
+    return any(cell.strip().strip("-–—") for cell in cells)  # Dashes are rules.
 
 
 def _separator(lines: list[str]) -> str:
@@ -84,7 +110,16 @@ def _separator(lines: list[str]) -> str:
 
 
 def _grid(numbered: Iterable[Row], name: str, header: bool, separator: str | None) -> Grid:
-    rows = (row for row in numbered if any(cell.strip().strip("-–—") for cell in row[1]))  # Dashes are rules.
+    empty: list[int] = []
+
+    def records() -> Iterator[Row]:
+        for row in numbered:
+            if _filled(row[1]):
+                yield row
+            elif row[1]:  # A line with no cell at all is no row, as in pandas.
+                empty.append(row[0])
+
+    rows = records()
     top = list(islice(rows, _TOP))
     if not top:
         raise InputError(f"{name} is empty. Give it a header, and a row a record.")
@@ -94,7 +129,7 @@ def _grid(numbered: Iterable[Row], name: str, header: bool, separator: str | Non
     names = [*names, *[""] * (width - len(names))]
     parts: list[list[pa.Array]] = [[] for _ in names]
     lines: list[int] = []
-    body, last = chain(top[start + header :], rows), top[start]
+    body = chain(top[start + header :], rows)
     check_size(name, 0, len(names))
     while batch := list(islice(body, max(200, 500_000 // len(names)))):
         lines += (line for line, _ in batch)
@@ -102,16 +137,8 @@ def _grid(numbered: Iterable[Row], name: str, header: bool, separator: str | Non
         cells = pa.array(list(_even(batch, names, name)), pa.list_(pa.string())).flatten()
         for place, part in enumerate(parts):
             part.append(cells.take(np.arange(place, len(cells), len(names))))
-        last = batch[-1]
-    if lines and _TOTAL.fullmatch(next(filter(None, map(str.strip, last[1])))) and not _is_common(last, top):
-        raise InputError(f"Line {last[0]} of {name} is a row of totals. Remove it, since every row is a record.")
-    return Grid(names, [pa.chunked_array(part, pa.string()) for part in parts], np.array(lines), separator)
-
-
-def _is_common(last: Row, top: list[Row]) -> bool:
-    """Whether the word that starts the last row is an ordinary value of its column."""
-    place = next(place for place, cell in enumerate(last[1]) if cell.strip())
-    return any(cells[place : place + 1] == [last[1][place]] for line, cells in top if line != last[0])
+    positions = np.arange(len(lines)) + np.searchsorted(empty, lines) - np.searchsorted(empty, top[start][0] * header)
+    return Grid(names, [pa.chunked_array(part, pa.string()) for part in parts], np.array(lines), positions, separator)
 
 
 def _header_place(top: list[Row], width: int) -> int:

@@ -13,7 +13,7 @@ from .dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS, Dataset, Source
 from .images import read_source
 from .moments import Moments, moments
 from .spec import DataSpec
-from .splits import split_sites
+from .splits import keeping_together, split_sites
 from .words import column_key
 
 if TYPE_CHECKING:
@@ -80,20 +80,28 @@ class Holding:
 
 
 def _table(spec: DataSpec) -> Holding:
-    from .labels import group
+    from .giveaways import giving_away
+    from .labels import label_classes
     from .site_files import own_splits, read_together, table_files
     from .sites import read_classes
 
     files, name = table_files(spec.dataset), str(spec.dataset)
-    table, file, width = read_together(list(files.values()), spec, name)
+    read = read_together(files, spec, name)
+    table, splits = read.table, own_splits(files)
     label = table.column(spec.label or "", "--label")
-    classes, y = group(table.frame[label])
+    classes, y = label_classes(table.frame[label])
     if len(classes) != 1:  # A site may have one class, but must not tell amounts or names as its classes.
         read_classes(table, label)
-    given = np.array(own_splits(files) or ["train"] * len(files))[file[y >= 0]]
-    data = _split(name, Source(np.empty((len(given), 0)), y[y >= 0], tuple(classes), given))
-    about = {"label": label, "header": spec.header, "width": width, "unlabelled": int((y < 0).sum())}
-    return Holding(data, table.frame.drop(columns=label)[y >= 0], about)
+    if not splits:
+        read.require_one_coding(classes, y)
+    kept = np.flatnonzero(y >= 0)
+    given, groups = np.array(splits or ["train"] * len(files))[read.file[kept]], read.groups(kept, [label])
+    given[:] = "train" if spec.split == "pooled" else given
+    source = Source(np.empty((len(kept), 0)), y[kept], tuple(classes), given)
+    data = keeping_together(groups, source, spec.split, lambda part, _: _split(name, part))
+    frame, train = table.frame.drop(columns=label).take(kept), data.rows["train"]
+    about = {"label": label, "header": spec.header, "unlabelled": len(y) - len(kept), **read.about(groups)}
+    return Holding(data, frame, about | {"giveaways": giving_away(frame, data.y[train], train)})
 
 
 def _split(name: str, source: Source) -> Dataset:

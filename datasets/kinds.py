@@ -1,7 +1,7 @@
 """What a column of text holds: numbers, booleans, dates or categories."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,32 +13,28 @@ import pyarrow.compute as pc
 
 from ..shared.arrays import Array
 from ..shared.errors import InputError
+from .dates import read_dates
+from .summaries import SUMMARY, summary_error
 from .words import GAPS, MISSING
 
-POINT, COMMA, DAY_FIRST, MONTH_FIRST = "a decimal point", "a decimal comma", "the day first", "the month first"
+POINT, COMMA = "a decimal point", "a decimal comma"
 # A column's values under each convention that fits all of it, or under "" where conventions make no difference.
 Readings = dict[str, Any]
 
 _USUAL_GAPS = pa.array(sorted({spell(word) for word in GAPS for spell in (str, str.upper, str.title)}))
 _NUMBER = r"^[-+]?((\d+|[1-9]\d{{0,2}}([{0} ']\d{{3}})+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?$"
 _MARKS = {POINT: (",", "."), COMMA: (".", ",")}
-_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?\.?[- ]\pL{3,9}\.?[- ]\d\d(\d\d)?"
-_DATE += r"|\pL{3,9}\.? \d\d?,? \d{4})(,?[ t]\d\d?:\d\d.*)?$"
-_DAYS = {
-    "": ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
-    DAY_FIRST: ("%d %m %Y",),
-    MONTH_FIRST: ("%m %d %Y",),
-}
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_UNIT = r"^[^\pL]*\d(?P<unit> ?%| [\pL°][^ ]*|\pL{2,}(?:/\pL+)?)\)?$"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Column:
-    """`place` says where a row stands, for messages."""
+    """`place` says where a row stands, for messages. `readings` fills in the `unit`."""
 
     name: str
     cells: pa.ChunkedArray
     place: Callable[[int], str]
+    unit: str = ""
 
     def error(self, row: int, problem: str) -> InputError:
         value = str(self.cells[int(row)].as_py()).strip()[:60]
@@ -66,18 +62,28 @@ def readings(column: Column) -> Readings:
     if _among(lower, MISSING).all():
         return {"": np.full(len(codes), np.nan)}
     counts = np.bincount(codes, minlength=len(words)) * ~gaps
-    for kind, read in (("numbers", _numbers), ("true and false", _booleans), ("dates", _dates)):
+    unit = _unit(lower)
+    kinds = {"numbers": lambda words: _numbers(words, unit), "true and false": _booleans, "dates": read_dates}
+    for kind, read in kinds.items():
         alike, found = read(lower)
-        # Most cells, or most of many distinct values: a lab's column can be mostly "<0.1".
-        if not (0 < counts.sum() <= 2 * counts[alike].sum() or 2 * alike.sum() >= max(20, len(words))):
+        # Most cells, or most distinct values: a lab's column can be mostly "negative".
+        if not (0 < counts.sum() <= 2 * counts[alike].sum() or 2 * alike.sum() > max(2, (~gaps).sum())):
             continue
         misfits = {style: (pd.isna(values) & ~gaps)[codes] for style, values in found.items()}
         if fitting := {style: values[codes] for style, values in found.items() if not misfits[style].any()}:
             first, *others = fitting.values()
+            column.unit = unit if kind == "numbers" else ""
+            if column.unit == "%":
+                _require_percent(column, first, np.asarray(pc.match_substring(lower, "%"))[codes])
             return {"": first} if others and pd.Series(first).equals(pd.Series(others[0])) else fitting
         rows = np.flatnonzero(min(misfits.values(), key=np.sum))
+        if re.fullmatch(SUMMARY, words[codes[rows[0]]].as_py()):
+            raise summary_error(column.place(rows[0]))
         if kind == "dates" and alike[codes[rows[0]]]:
-            raise column.error(rows[0], "which is not a date like the others, or lacks its century. Write 2024-01-31.")
+            raise column.error(
+                rows[0],
+                "which is not a date like the others, or lacks its century. Write dates as 2024-01-31.",
+            )
         more = f" ({len(rows) - 1:,} more cells do not fit)" if len(rows) > 1 else ""
         raise column.error(
             rows[0],
@@ -87,15 +93,14 @@ def readings(column: Column) -> Readings:
     return {"": _categories(words, codes, _among(lower, MISSING))}
 
 
-def settle(column: Column, readings: Readings, shown: set[str], separator: str | None) -> str:
-    """Which of two readings holds, given the conventions that the table's other columns have `shown`."""
+def settle(column: Column, readings: Readings, shown: Iterable[Collection[str]], separator: str | None) -> str:
+    """Which of two readings holds, by the first of the sets of conventions `shown` that tells."""
     (one, first), (other, second) = readings.items()
     row = int(np.argmax((first != second) & ~pd.isna(first)))
     pointed = one == POINT and "." in column.cells[row].as_py()
-    if pointed and separator is None:  # A workbook's or a DataFrame's own number.
-        return one
-    if len(fitting := shown & {one, other}) == 1:
-        return fitting.pop()
+    for styles in shown:
+        if len(fitting := {one, other}.intersection(styles)) == 1:
+            return fitting.pop()
     if pointed and separator != ";":
         return one
     cure = "numbers without thousands separators, as 1234 or 1.2340" if one == POINT else "dates as 2024-01-31"
@@ -116,49 +121,41 @@ def _plain_numbers(cells: pa.ChunkedArray) -> Readings:
     return {}
 
 
-def _numbers(words: pa.Array) -> tuple[Array, Readings]:
+def _unit(words: pa.Array) -> str:
+    """The commonest word after a number, as in "12 mg" but not in "3rd"."""
+    units = pc.utf8_trim_whitespace(pc.struct_field(pc.extract_regex(words, _UNIT).drop_null(), 0)).to_pandas()
+    return str(next(iter(units[~units.isin(["st", "nd", "rd", "th"])].mode()), ""))
+
+
+def _require_percent(column: Column, values: Array, signed: Array) -> None:
+    for row in np.flatnonzero(~signed & (np.nan_to_num(values) != 0)).tolist():
+        other = column.cells[int(signed.argmax())].as_py().strip()
+        raise column.error(
+            row, f'which also has "{other}", so the scales may differ. Write % in every cell or in none.'
+        )
+
+
+def _numbers(words: pa.Array, unit: str) -> tuple[Array, Readings]:
     for spelling, plain in (("−", "-"), ("\u2019", "'"), (r"^\((.*)\)$", r"-\1"), (r"^([^-]+)-$", r"-\1")):
         words = pc.replace_substring_regex(words, spelling, plain)
     # One currency sign is a unit. A second one is not removed, and so stands out.
     if signs := pc.struct_field(pc.extract_regex(words, r"(?P<sign>\p{Sc})").drop_null(), 0).slice(0, 1).to_pylist():
         words = pc.replace_substring_regex(words, rf" ?{re.escape(signs[0])} ?", "")
-    scale = np.where(np.asarray(pc.ends_with(words, "%")), 100.0, 1.0)
-    words = pc.replace_substring_regex(words, " ?%$", "")
+    if unit:
+        words = pc.replace_substring_regex(words, rf"(\d) ?\Q{unit}\E$", r"\1")
     found = {}
     for style, (thousands, mark) in _MARKS.items():
         fits = pc.if_else(pc.match_substring_regex(words, _NUMBER.format(thousands, mark)), words, None)
         values = _floats(pc.replace_substring(pc.replace_substring_regex(fits, f"[{thousands} ']", ""), mark, "."))
-        found[style] = np.where(np.isinf(values), np.nan, values / scale)
-    return ~np.isnan(found[POINT]) | ~np.isnan(found[COMMA]), found
+        found[style] = np.where(np.isinf(values), np.nan, values / (100 if unit == "%" else 1))
+    alike = ~np.isnan(found[POINT]) | ~np.isnan(found[COMMA])
+    # Beside numbers, "<5" is a measurement too, and no sign of categories.
+    return alike | (alike.any() & np.asarray(pc.match_substring_regex(words, r"^[<>≤≥]=? ?[-\d.,]+$"))), found
 
 
 def _booleans(words: pa.Array) -> tuple[Array, Readings]:
     alike = _among(words, {"true", "false"})
     return alike, {"": pd.arrays.BooleanArray(_among(words, {"true"}), ~alike)}
-
-
-def _dates(words: pa.Array) -> tuple[Array, Readings]:
-    alike = np.asarray(pc.match_substring_regex(words, _DATE))
-    if not alike.any():
-        return alike, {}
-    text = pd.Series(pc.utf8_upper(words).to_pandas()).where(alike)
-    iso = _parse(text, "ISO8601")
-    spaced = text.where(iso.isna()).str.replace(r"[-/., ]+", " ", regex=True)
-
-    def fill(dates: "pd.Series[Any]", style: str) -> "pd.Series[Any]":
-        for layout in (day + time for time in _TIMES for day in _DAYS[style]):
-            if len(left := spaced[dates.isna()].dropna()):
-                dates = dates.fillna(_parse(left, layout))
-        return dates
-
-    plain = fill(iso, "")
-    # Nobody writes the month first between points.
-    styles = [DAY_FIRST] if text.str.match(r"\d\d?\.\d").any() else [DAY_FIRST, MONTH_FIRST]
-    return alike, {style: fill(plain, style).to_numpy() for style in styles}
-
-
-def _parse(text: "pd.Series[Any]", layout: str) -> "pd.Series[Any]":
-    return pd.to_datetime(text, format=layout, errors="coerce", utc=True).dt.tz_localize(None).dt.as_unit("us")
 
 
 def _distinct(cells: pa.ChunkedArray) -> tuple[pa.Array, Array]:

@@ -11,7 +11,7 @@ import pandas as pd
 from ..shared.arrays import Array
 from ..shared.errors import InputError
 from .tables import Table
-from .words import MISSING, as_text, folded, in_natural_order, tidy
+from .words import GAPS, MISSING, as_code, as_text, folded, in_natural_order, tidy
 
 MOST_CLASSES = 1000
 _MOST_CODES = 20  # More distinct whole numbers than this are amounts, unless classes are asked for.
@@ -41,6 +41,9 @@ def read_labels(table: Table, column: str, task: Literal["auto", "classification
     if task == "regression" and not numeric:
         raise InputError(f"{where} holds no numbers, which regression needs. Ask for classification.")
     amounts = numeric and len(values) > 2 and (len(values) > _MOST_CODES or bool((values % 1).any()))
+    if task == "auto" and amounts and len(values) == 3 and series.count() > _MOST_CODES:
+        for stray in (value for value in values if value % 1 and (series == value).sum() == 1):
+            raise InputError(f"{where} holds two classes, and in one row {stray:g}. Correct it or remove the row.")
     if len(values) > 1 and (task == "regression" or (task == "auto" and amounts)):
         return Labels("regression", (), series.to_numpy(np.float64, copy=True), series.notna().to_numpy(copy=True))
     classes, y = _classes(series)
@@ -58,7 +61,9 @@ def read_labels(table: Table, column: str, task: Literal["auto", "classification
 def group(series: pd.Series, missing: Collection[str] = MISSING) -> tuple[list[str], Array]:
     """The distinct values whatever their case and spaces, in natural order, and each row's place among them or -1."""
     codes, values = pd.factorize(series)
-    words = [str(value).lower() if isinstance(value, bool | np.bool_) else tidy(as_text(value)) for value in values]
+    words = [
+        str(value).lower() if isinstance(value, bool | np.bool_) else as_code(tidy(as_text(value))) for value in values
+    ]
     spelled: dict[str, str] = {}
     for _, word in sorted(zip(-np.bincount(codes[codes >= 0], minlength=len(words)), words, strict=True)):
         spelled.setdefault(folded(word), word)  # The commonest spelling.
@@ -67,8 +72,15 @@ def group(series: pd.Series, missing: Collection[str] = MISSING) -> tuple[list[s
     return names, np.array([*(places.get(folded(word), -1) for word in words), -1], np.int64)[codes]
 
 
-def _classes(series: pd.Series) -> tuple[tuple[str, ...], Array]:
+def label_classes(series: pd.Series) -> tuple[list[str], Array]:
+    """Beside two classes, "unknown" or a dash is no label. But "none" is an answer, and so is "-" beside "+"."""
     names, y = group(series)
+    gaps = GAPS - {"none", "-" if "+" in names else ""}
+    return group(series, gaps) if len(names) > 2 == sum(folded(name) not in gaps for name in names) else (names, y)
+
+
+def _classes(series: pd.Series) -> tuple[tuple[str, ...], Array]:
+    names, y = label_classes(series)
     negative = [folded(name) in _NEGATIVE or folded(name).startswith(("no ", "not ", "non-")) for name in names]
     if negative == [False, True]:
         return (names[1], names[0]), np.where(y < 0, y, 1 - y)

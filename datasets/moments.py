@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..shared.arrays import Array
+from .identifiers import holds_ids
 from .words import MISSING, folded
 
 Kind = Literal["numbers", "dates", "categories", "nothing"]
@@ -48,7 +49,8 @@ class Spread:
 class Moments:
     """One column. `known` rows have a value.
 
-    Where values are whole numbers that never repeat within a site, `unequal` counts the pairs that were seen to differ.
+    Where values are whole numbers that hardly repeat within a site, `unequal` is the number of pairs for each repeat.
+    `ids` counts the values at sites where the column holds IDs by its name. Nothing else is told of those.
     """
 
     kind: Kind
@@ -58,10 +60,13 @@ class Moments:
     logarithmic: Spread = Spread()
     unequal: int = 0
     counts: dict[str, int] = field(default_factory=dict)
+    ids: int = 0
 
     @classmethod
     def of(cls, series: "pd.Series[Any]") -> "Moments":
         kind = kind_of(series)
+        if holds_ids(series):
+            return cls(kind, len(series), int(series.count()), ids=int(series.count()))
         if kind == "categories":
             words, codes = category_codes(series)
             counts: Counter[str] = Counter()
@@ -75,8 +80,7 @@ class Moments:
             return cls(kind, len(series))
         values = numbers(series)
         values = values[~np.isnan(values)]
-        serial = kind == "numbers" and _serial(values[:2000]) and _serial(values)
-        unequal = serial * len(values) * (len(values) - 1) // 2
+        unequal = _unequal(values) if kind == "numbers" and _unequal(values[:2000]) else 0
         return cls(kind, len(series), len(values), Spread.of(values), Spread.of(np.arcsinh(values)), unequal)
 
     @classmethod
@@ -90,7 +94,9 @@ class Moments:
         logarithmic = Spread.pool([part.logarithmic for part in parts], known)
         counts = sum((Counter(part.counts) for part in parts), Counter[str]())
         unequal = all(part.unequal or part.known == 1 for part in parts) * sum(part.unequal for part in parts)
-        return cls(parts[0].kind, rows, sum(known), plain, logarithmic, unequal, dict(counts))
+        return cls(
+            parts[0].kind, rows, sum(known), plain, logarithmic, unequal, dict(counts), sum(p.ids for p in parts)
+        )
 
 
 def moments(frame: pd.DataFrame) -> dict[str, Moments]:
@@ -119,5 +125,7 @@ def commonest(counts: dict[str, int]) -> list[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
-def _serial(values: Array) -> bool:
-    return not (values % 1).any() and len(pd.unique(values)) == len(values)
+def _unequal(values: Array) -> int:
+    size = len(values)
+    repeats = size if (values % 1).any() else size - len(pd.unique(values))
+    return size * (size - 1) // 2 // (1 + repeats) if 20 * repeats <= size else 0

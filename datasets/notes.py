@@ -3,6 +3,8 @@
 from ..shared.records import Json
 
 _MOST_NAMED = 12
+GIVES_AWAY = 0.9  # Of the way from chance to a perfect score, by one column alone.
+LEAK_CURE = "If it is not known before the outcome, leave it out with --drop."
 
 
 def site_names(table: Json | None, spec: Json) -> list[str]:
@@ -22,6 +24,10 @@ def table_findings(table: Json | None, sites: list[str]) -> list[str]:
         findings.append(f"The clients are {_listed([f'{number}: {site}' for number, site in enumerate(sites)])}.")
     for reason in dict.fromkeys(dropped.values()):
         findings.append(f"Left out, as {reason}: {_listed([name for name in dropped if dropped[name] == reason])}.")
+    for name, auc in list(table.get("giveaways", {}).items())[:5]:
+        findings.append(f'Column "{name}" (AUC {auc:.3f} alone) gives the label away. {LEAK_CURE}')
+    if table.get("together"):
+        findings.append(f"Rows {table['together']} are kept in one split.")
     if table["unlabelled"]:
         findings.append(f"Rows left out for having no label: {table['unlabelled']:,}.")
     return findings

@@ -1,20 +1,60 @@
 """The files that `--dataset` names as tables, read into one frame."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ..shared.arrays import Array
+from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError
 from ..shared.options import expanded
+from ..shared.records import Json
+from .classes import common_classes
+from .conventions import pooled
 from .folders import SPLIT_NAMES, hidden
 from .grids import check_size
+from .identifiers import Groups, named_like_id, row_groups
 from .spec import DataSpec
 from .tables import PARQUET, WORKBOOKS, Table, read_table
-from .words import column_key, in_natural_order
+from .words import column_key, in_natural_order, split_names
+
+_PLAIN = (".txt", ".data")
+_NOTE = re.compile(r"read.?me|\bnotes?\b|licen[cs]e|codebook|dictionary|description|\bsources?\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Together:
+    """All files' rows. `file` says where each came from, and `spare` has the dropped columns that all files have."""
+
+    table: Table
+    spare: pd.DataFrame
+    names: list[str]
+    file: Array
+    width: int  # Of the first file, as it was.
+
+    def groups(self, rows: Rows, unused: list[str]) -> Groups | None:
+        """A patient's rows belong together even if the ID is dropped."""
+        frame = pd.concat([self.table.frame.drop(columns=unused), self.spare], axis=1)
+        return row_groups(frame if np.array_equal(rows, np.arange(len(frame))) else frame.take(rows))
+
+    def about(self, groups: Groups | None) -> Json:
+        """What the records keep of the reading."""
+        return {
+            "width": self.width,
+            "conventions": self.table.conventions,
+            "ids": [column for column in self.spare.columns if named_like_id(column)],
+            "together": groups and groups.what,
+        }
+
+    def require_one_coding(self, classes: Sequence[str], y: Array) -> None:
+        """Files that code two classes differently have more than two between them."""
+        if len(self.names) > 1 and len(classes) > 2:
+            found = pd.Series(y[y >= 0]).groupby(self.file[y >= 0]).unique()
+            held = {self.names[at]: [classes[n] for n in sorted(found[at])] for at in found.index}
+            common_classes(held, held, (), "if the classes do differ, give one table and --client-column")
 
 
 def table_files(dataset: str | Sequence[str]) -> dict[str, Path]:
@@ -22,9 +62,8 @@ def table_files(dataset: str | Sequence[str]) -> dict[str, Path]:
     paths = [expanded(name) for name in ([dataset] if isinstance(dataset, str) else dataset)]
     if len(paths) == 1 and paths[0].is_dir():
         files = [path for path in paths[0].iterdir() if not hidden(path.name) and not path.name.startswith("~$")]
-        # Beside other tables, a .txt file is a note.
-        kinds = ((".csv", ".tsv", *WORKBOOKS, *PARQUET), (".txt", ".data"))
-        found = next(filter(None, ([path for path in files if path.suffix.lower() in kind] for kind in kinds)), None)
+        found = [path for path in files if path.suffix.lower() in (".csv", ".tsv", *WORKBOOKS, *PARQUET)]
+        found += [path for path in files if path.suffix.lower() in _PLAIN and not _NOTE.search(path.stem)]
         if not found:
             raise InputError(f"{paths[0]} holds no tables. For a folder of images, leave out --label.")
         paths = found
@@ -43,7 +82,8 @@ def own_splits(files: dict[str, Path]) -> list[str] | None:
     """Each file's split, where the files are a train.csv and a test.csv and not sites."""
     words = ([SPLIT_NAMES[w] for w in re.findall("[a-z]+", name.lower()) if w in SPLIT_NAMES] for name in files)
     splits = [found[-1] for found in words if found]
-    if len(files) == 1 or not splits:
+    # With nothing to train or test on, the "Val" of "Val d Hebron" is part of a name.
+    if len(files) == 1 or not ({"train", "test"} & set(splits) or SPLIT_NAMES.keys() & set(map(str.lower, files))):
         return None
     if len(set(splits)) < len(files) or "train" not in splits:
         raise InputError(
@@ -53,12 +93,16 @@ def own_splits(files: dict[str, Path]) -> list[str] | None:
     return splits if "test" in splits else ["test" if split == "validation" else split for split in splits]
 
 
-def read_together(files: Sequence[Path], spec: DataSpec, name: str) -> tuple[Table, Array, int]:
-    """All rows without the dropped columns, the file that each came from, and the first file's own width."""
-    text = [*_spellings(spec.categorical), *_spellings(spec.drop), *filter(None, [spec.client_column])]
+def read_together(files: Mapping[str, Path], spec: DataSpec, name: str) -> Together:
+    text = [*spec.categorical, *spec.drop, *filter(None, [spec.client_column])]
     tables, rows = [], 0
-    for path in files:
-        tables.append(table := read_table(path, name=str(path), header=spec.header, text=text))
+    for path in files.values():
+        try:
+            tables.append(table := read_table(path, name=str(path), header=spec.header, text=text))
+            table.column(spec.label or "", "--label")
+        except InputError as error:
+            note = len(files) > 1 and path.suffix.lower() in _PLAIN
+            raise InputError(f"{error}{' If the file is only a note, move it elsewhere.' * note}") from None
         rows += len(table.frame)
         check_size(name, rows, table.frame.shape[1])
     _named(tables, spec.categorical, "--categorical")
@@ -66,29 +110,28 @@ def read_together(files: Sequence[Path], spec: DataSpec, name: str) -> tuple[Tab
     for flag, column in (("--label", spec.label), ("--client-column", spec.client_column)):
         if column and {column_key(table.column(column, flag)) for table in tables} & dropped:
             raise InputError(f'"{column}" is given to {flag} and to --drop. Leave one out.')
-    columns = [{key: t.frame[c] for c in t.frame if (key := column_key(c)) not in dropped} for t in tables]
+    columns = [{column_key(c): t.frame[c] for c in t.frame} for t in tables]
     for table, own in zip(tables, columns, strict=True):
-        for key in sorted(own.keys() ^ columns[0].keys()):
+        for key in sorted((own.keys() ^ columns[0].keys()) - dropped):
             has, lacks = (table, tables[0]) if key in own else (tables[0], table)
             raise InputError(
                 f'{has.name} has the column "{has.column(key, "")}", and {lacks.name} does not. '
                 "Give all files the same columns, or name it in --drop."
             )
-    sizes = [len(table.frame) for table in tables]
-    joined = {str(first.name): _joined([own[key] for own in columns], tables) for key, first in columns[0].items()}
-    together = Table(name, pd.DataFrame(joined, copy=False))
-    return together, np.repeat(np.arange(len(tables)), sizes), tables[0].frame.shape[1]
-
-
-def _spellings(given: list[str]) -> list[str]:
-    return [*given, *(part for entry in given for part in entry.split(","))]
+    shared = [key for key in columns[0] if all(key in own for own in columns)]
+    joined = pd.DataFrame(
+        {columns[0][key].name: _joined([own[key] for own in columns], tables) for key in shared}, copy=False
+    )
+    spare = [column for column in joined.columns if column_key(column) in dropped]
+    whole = Table(name, joined.drop(columns=spare), conventions=pooled({t.name: t.conventions for t in tables}))
+    file = np.repeat(np.arange(len(tables)), [len(table.frame) for table in tables])
+    return Together(whole, joined[spare], list(files), file, tables[0].frame.shape[1])
 
 
 def _named(tables: list[Table], given: list[str], flag: str) -> set[str]:
-    """The columns of COL,COL, where a comma may also be part of a name. Some table must have each."""
+    """The columns of COL,COL. Some table must have each."""
     known = {column_key(column) for table in tables for column in table.frame}
-    names = [name for entry in given for name in ([entry] if column_key(entry) in known else entry.split(","))]
-    return {key if (key := column_key(name)) in known else tables[0].column(name, flag) for name in names}
+    return {key if (key := column_key(n)) in known else tables[0].column(n, flag) for n in split_names(given, known)}
 
 
 def _joined(parts: list[pd.Series], tables: list[Table]) -> pd.Series:

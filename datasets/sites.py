@@ -11,11 +11,12 @@ from ..shared.options import expanded
 from .builtin import BUILT_IN
 from .dataset import MOST_BYTES, Dataset, Source, Tabular
 from .features import Features
+from .giveaways import giving_away
 from .labels import Labels, group, read_labels
 from .moments import moments
 from .site_files import own_splits, read_together, table_files
 from .spec import MOST_CLIENTS, DataSpec
-from .splits import for_silos, split_sites, split_source, thinned
+from .splits import for_silos, keeping_together, split_sites, split_source, thinned
 from .tables import Table
 from .words import column_key
 
@@ -25,9 +26,12 @@ def load_tables(spec: DataSpec) -> Dataset:
         raise InputError(f"--label names a table's column, and {spec.dataset} is no table. Give --dataset one.")
     files = table_files(spec.dataset)
     name = expanded(spec.dataset).resolve().name if isinstance(spec.dataset, str) else f"{len(files)} tables"
-    table, file, width = read_together(list(files.values()), spec, name)
+    read = read_together(files, spec, name)
+    table, file = read.table, read.file
     label, splits = table.column(spec.label or "", "--label"), own_splits(files)
     labels = read_classes(table, label)
+    if not splits:
+        read.require_one_coding(labels.classes, labels.y)
     column = spec.client_column and table.column(spec.client_column, "--client-column")
     if column == label:
         raise InputError(f'"{label}" is given to --label and to --client-column. Each needs a column of its own.')
@@ -37,17 +41,24 @@ def load_tables(spec: DataSpec) -> Dataset:
     # Site by site, so that a file a site and one table with a site column are the same data.
     kept = np.flatnonzero(labels.known)[np.argsort(site[labels.known], kind="stable")]
     given = np.array(splits or ["train"] * len(files))[file[kept]]
-    data = _split(name, Source(np.empty(0), labels.y[kept], labels.classes, given), site[kept], bool(names), spec)
+    source, unused = Source(np.empty(0), labels.y[kept], labels.classes, given), [label, *filter(None, [column])]
+    groups = read.groups(kept, unused)
+    data = keeping_together(
+        groups, source, spec.split, lambda part, at: _split(name, part, site[kept[at]], bool(names), spec)
+    )
+    data = thinned(data, spec.sample) if spec.sample else data
     # In one order, so that the order of a file's columns changes nothing.
-    frame = table.frame[sorted(set(table.frame.columns) - {label, column}, key=column_key)]
-    features = _agree(frame, kept[data.rows["train"]], site, name)
+    frame = table.frame[sorted(set(table.frame.columns) - set(unused), key=column_key)]
+    train = kept[data.rows["train"]]
+    features = _agree(frame, train, site, name)
     about = {
         "label": label,
         "header": spec.header,
-        "width": width,
+        **read.about(groups),
         "sites": names,
         "unlabelled": len(file) - len(kept),
         "features": features.to_json(),
+        "giveaways": giving_away(frame[features.columns], labels.y[train], train),
     }
     x = features.transform(frame)
     return replace(data, x=x if np.array_equal(kept, np.arange(len(x))) else x[kept], table=Tabular(about, site[kept]))
@@ -85,8 +96,7 @@ def _split(name: str, source: Source, site: Rows, has_sites: bool, spec: DataSpe
         data = split_sites(name, source, site)
     else:
         data = split_source(name, source, how)
-    data = for_silos(data) if spec.split == "silos" else data
-    return thinned(data, spec.sample) if spec.sample else data
+    return for_silos(data) if spec.split == "silos" else data
 
 
 def _agree(frame: pd.DataFrame, train: Rows, site: Rows, name: str) -> Features:

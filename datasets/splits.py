@@ -1,12 +1,17 @@
 """Training, validation and test rows. They depend on the data alone, never on a run's seed."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..shared.arrays import Rows
 from ..shared.errors import InputError
 from .dataset import MOST_CLASSES, SPLITS, Dataset, Source
+
+if TYPE_CHECKING:
+    from .identifiers import Groups
 
 _RANDOM_STATE = 42
 _TURNS = np.array([0, 0, 2, 0, 1, 2, 0, 0, 2, 0])  # Which of SPLITS each of ten rows in turn goes to.
@@ -44,6 +49,31 @@ def split_sites(name: str, source: Source, site: Rows) -> Dataset:
     if not all(map(len, rows.values())):
         raise InputError(f"The sites of {name} are too small to hold rows out. Give them at least 10 labelled rows.")
     return Dataset(name, source.x, source.y, source.classes, rows, pooled=True)
+
+
+def keeping_together(
+    groups: "Groups | None", source: Source, how: str, split: Callable[[Source, Rows], Dataset]
+) -> Dataset:
+    """`split` sees one row of each group, that of its rarest class, and its place in `source`. The others follow."""
+    if not groups:
+        return split(source, np.arange(len(source.y)))
+    # A source's own splits stand, but under auto only if they part no group.
+    pooled = how == "pooled" or "test" not in source.given
+    given = np.zeros_like(source.y) if pooled else np.unique(source.given, return_inverse=True)[1]
+    codes = groups.codes * len(SPLITS) + given
+    if how != "official" and (parted := len(np.unique(codes)) - len(np.unique(groups.codes))):
+        raise InputError(
+            f"Rows {groups.what} are in more than one of the given splits ({parted:,} times), so scores would be too "
+            "high. Keep them in one file. To split anew pass --split pooled, or to keep yours --split official."
+        )
+    order = np.argsort(np.bincount(source.y)[source.y], kind="stable")
+    heads = np.sort(order[np.unique(codes[order], return_index=True)[1]])
+    try:
+        data = split(replace(source, y=source.y[heads], given=source.given[heads]), heads)
+    except InputError as error:
+        raise InputError(f"{error} Rows {groups.what} count as one.") from None
+    rows = {name: np.flatnonzero(np.isin(codes, codes[heads[part]])) for name, part in data.rows.items()}
+    return replace(data, y=source.y, rows=rows)
 
 
 def for_silos(data: Dataset) -> Dataset:

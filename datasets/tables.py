@@ -1,7 +1,7 @@
 """One reader for a user's table, however it was saved, and the writer for tables that a spreadsheet will open."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pandas.api import types
 
-from ..shared.errors import InputError, describe, suggest
+from ..shared.errors import InputError, describe
+from ..shared.records import Json
 from ..shared.spreadsheets import write_table
 from . import kinds
 from .grids import Grid, check_size, read_delimited, read_workbook
-from .words import as_text, column_key, tidy
+from .typed import Table, typed_table
+from .words import as_text, column_key, split_names, tidy
 
 __all__ = ["Table", "read_table", "write_table"]
 
@@ -24,22 +26,17 @@ WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
 
 
 @dataclass(frozen=True)
-class Table:
-    """Every column of `frame` is float64, boolean, datetime or categorical, and its rows count from 0."""
+class _Asked:
+    """The options of `read_table`."""
 
-    name: str
-    frame: pd.DataFrame
+    header: bool
+    text: Collection[str]
+    only: Collection[str] | None
+    like: Json
 
-    def column(self, name: str, flag: str) -> str:
-        """The table's own spelling of a column that the user named with `flag`."""
-        spelled = {column_key(column): column for column in self.frame.columns}
-        if found := spelled.get(column_key(name)):
-            return found
-        columns = list(spelled.values())
-        hint = suggest(str(name), columns)
-        listed = f"Its columns are {', '.join(columns[:30])}{', ...' if len(columns) > 30 else ''}."
-        cure = hint if hint.startswith("Did") else f"Give {flag} one of them."
-        raise InputError(f'{self.name} has no column "{name}" for {flag}. {listed} {cure}')
+    def as_text(self, columns: Collection[str]) -> set[str]:
+        text, only = (set(map(column_key, split_names(names or (), columns))) for names in (self.text, self.only))
+        return {c for c in columns if column_key(c) in text or (self.only is not None and column_key(c) not in only)}
 
 
 def read_table(
@@ -49,21 +46,18 @@ def read_table(
     header: bool = True,
     text: Collection[str] = (),
     only: Collection[str] | None = None,
+    like: Json | None = None,
 ) -> Table:
     """Read CSV, TSV, a workbook, Parquet or a DataFrame.
 
     Columns named in `text` stay exact, trimmed text, of which only an empty cell is missing. The error for a column
     that mixes numbers and words tells the user to name it in --categorical, so commands pass that option on here.
     With `only`, all columns but those stay text too, so that a flaw in a column that is not used stops nothing.
+    Both take COL,COL. `like` is the training table's `conventions`, which new rows follow where they leave a doubt.
     """
-    keys = {column_key(column) for column in ([text] if isinstance(text, str) else text)}
-    typed = {column_key(column) for column in only or ()}
-
-    def is_text(column: str) -> bool:
-        return column_key(column) in keys or (only is not None and column_key(column) not in typed)
-
+    asked = _Asked(header, [text] if isinstance(text, str) else text, only, like or {})
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, name or "the DataFrame", header, is_text)
+        return _from_frame(source, name or "the DataFrame", asked)
     if not isinstance(source, str | Path):
         raise InputError(f"A table is a file's path or a DataFrame, not {type(source).__name__}.")
     path = Path(source).expanduser()
@@ -71,10 +65,11 @@ def read_table(
         raise InputError(f"{path} is a folder, not a table." if path.is_dir() else f"There is no file {path}.")
     name = name or path.name
     if path.suffix.lower() in PARQUET:
-        return _from_frame(_read_parquet(path, name), name, header, is_text)
+        return _from_frame(_read_parquet(path, name), name, asked)
     read = read_workbook if path.suffix.lower() in WORKBOOKS else read_delimited
-    table = _from_grid(read(path, name, header), name, header, is_text)
-    if header and not any(key in keys | typed and key[:1].isalpha() for key in map(column_key, table.frame)):
+    table = _from_grid(read(path, name, header), name, asked)
+    named = set(map(column_key, split_names([*asked.text, *(only or ())], table.frame)))
+    if header and not any(key in named and key[:1].isalpha() for key in map(column_key, table.frame)):
         _require_header(table)
     return table
 
@@ -90,29 +85,34 @@ def _read_parquet(path: Path, name: str) -> pd.DataFrame:
         raise InputError(f"{name} does not open as Parquet ({describe(error)}). Save it again.") from None
 
 
-def _from_grid(grid: Grid, name: str, header: bool, is_text: Callable[[str], bool]) -> Table:
+def _from_grid(grid: Grid, name: str, asked: _Asked) -> Table:
     used = [
         place
         for place, cells in enumerate(grid.columns)
         if grid.names[place].strip() or pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py()
     ]
-    used = used if header else list(range(used[-1] + 1))
-    names = _names({place: grid.names[place] for place in used}, name, header)
+    used = used if asked.header else list(range(used[-1] + 1))
+    names = _names({place: grid.names[place] for place in used}, name, asked.header)
+    text, native = asked.as_text(names.values()), {names[place] for place in grid.native if place in names}
 
     def columns() -> Iterator[tuple[str, Any]]:
         for place, column in names.items():
             cells, grid.columns[place] = grid.columns[place], None  # Text is let go of as soon as it is typed.
-            yield column, kinds.exact(cells) if is_text(column) else cells
+            yield column, kinds.exact(cells) if column in text else cells
 
-    return _typed(columns(), name, lambda row: f"Line {grid.lines[row]} of {name}", grid.separator)
+    table = typed_table(
+        columns(), name, lambda row: f"Line {grid.lines[row]} of {name}", grid.separator, native, asked.like
+    )
+    return replace(table, positions=grid.positions)
 
 
-def _from_frame(frame: pd.DataFrame, name: str, header: bool, is_text: Callable[[str], bool]) -> Table:
+def _from_frame(frame: pd.DataFrame, name: str, asked: _Asked) -> Table:
     check_size(name, *frame.shape)
-    if header and (named := [level for level in frame.index.names if level is not None and level not in frame]):
+    if asked.header and (named := [level for level in frame.index.names if level is not None and level not in frame]):
         frame = frame.reset_index(named)
     labels = [" ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in frame.columns]
-    names = _names(dict(enumerate(labels)), name, header)
+    names = _names(dict(enumerate(labels)), name, asked.header)
+    text, native = asked.as_text(names.values()), set[str]()
     filled = frame.notna().any(axis=1).to_numpy()
     rows = np.flatnonzero(filled)
 
@@ -120,7 +120,7 @@ def _from_frame(frame: pd.DataFrame, name: str, header: bool, is_text: Callable[
         return f"Row {rows[row] + 1} of {name}"
 
     def typed(column: str, series: "pd.Series[Any]") -> Any:
-        if is_text(column):
+        if column in text:
             return kinds.exact(_cells(series))
         if isinstance(series.dtype, pd.CategoricalDtype):
             return kinds.categories(_cells(series))
@@ -134,10 +134,15 @@ def _from_frame(frame: pd.DataFrame, name: str, header: bool, is_text: Callable[
             values = series.to_numpy(np.float64, na_value=np.nan, copy=True)
             if not np.isinf(values).any():
                 return values
+        if not isinstance(series.dtype, pd.StringDtype) and any(
+            not isinstance(value, str) and "." in as_text(value) for value in series.dropna()
+        ):
+            native.add(column)
         return _cells(series)
 
     part = frame if filled.all() else frame[filled]
-    return _typed(((column, typed(column, part.iloc[:, at])) for at, column in names.items()), name, place, None)
+    columns = ((column, typed(column, part.iloc[:, at])) for at, column in names.items())
+    return replace(typed_table(columns, name, place, None, native, asked.like), positions=rows)
 
 
 def _cells(series: "pd.Series[Any]") -> pa.ChunkedArray:
@@ -161,25 +166,6 @@ def _names(labels: dict[int, str], name: str, header: bool) -> dict[int, str]:
             raise InputError(f'The header of {name} has "{column}" twice. Give each column its own name, {cure}.')
         seen.add(column_key(column))
     return names
-
-
-def _typed(columns: Iterator[tuple[str, Any]], name: str, place: Callable[[int], str], separator: str | None) -> Table:
-    found, doubtful = {}, {}
-    for label, cells in columns:
-        if not len(cells):
-            break
-        column = kinds.Column(label, cells, place)
-        found[label] = kinds.readings(column) if isinstance(cells, pa.ChunkedArray) else {"": cells}
-        if len(found[label]) > 1:
-            doubtful[label] = column
-        pa.default_memory_pool().release_unused()
-    if not found:
-        raise InputError(f"{name} has no rows of data. Give it a header, and a row a record.")
-    shown = {style for readings in found.values() if len(readings) == 1 for style in readings}
-    for label, column in doubtful.items():
-        style = kinds.settle(column, found[label], shown, separator)
-        found[label] = {style: found[label][style]}
-    return Table(name, pd.DataFrame({label: next(iter(one.values())) for label, one in found.items()}, copy=False))
 
 
 def _require_header(table: Table) -> None:

@@ -26,31 +26,44 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """`keys` tells the rows apart, and `batches` yields them as they would be stored, before scaling."""
+    """`keys` tells the rows apart, and `batches` yields them as they would be stored, before scaling.
+
+    The `blank` rows have nothing to predict from.
+    """
 
     keys: pd.DataFrame
     batches: Iterator[Array]
     notes: list[str] = field(default_factory=list)
+    blank: Array | None = None
 
 
 def table_rows(source: Any, about: Json, ids: Sequence[str], header: bool | None) -> Unlabelled:
     """Without `ids`, the columns that training left out as IDs go along."""
     features, header = Features.from_json(about["features"]), about["header"] if header is None else header
-    table = read_table(source, header=header, text=features.categorical, only=features.columns)
-    frame, typed = table.frame, {column_key(column) for column in features.columns}
+    table = read_table(
+        source, header=header, text=features.categorical, only=features.columns, like=about.get("conventions")
+    )
+    frame, typed = table.frame.set_axis(table.positions), {column_key(column) for column in features.columns}
     if not about["header"]:
         _require_same_places(frame, about, table.name)
     alike = {column_key(column) for column, why in features.dropped.items() if "IDs" in why}
+    alike |= set(map(column_key, about.get("ids", ())))
     columns = [table.column(name, "--id") for name in ids] or [str(c) for c in frame if column_key(c) in alike - typed]
+    # Empty rows keep their places, so that the result lines up with the source.
+    if isinstance(source, pd.DataFrame):
+        frame = frame.reindex(range(len(source)))
+    elif not columns:
+        frame = frame.reindex(range(table.positions[-1] + 1))
     keys = frame[list(dict.fromkeys(columns))] if columns else pd.DataFrame({"row": np.arange(1, len(frame) + 1)})
-    if isinstance(source, pd.DataFrame):  # So that the result lines up with it. Only empty rows were passed over.
-        keys.index = source.index if len(source) == len(keys) else source.index[source.notna().any(axis=1)]
+    keys.index = source.index if isinstance(source, pd.DataFrame) else pd.RangeIndex(len(keys))
     x = features.transform(frame)
     notes = [
         f'Column "{column}" has a value that training never saw, and that counts for nothing, in {count:,} of the rows.'
         for column, count in features.unseen(frame).items()
     ]
-    return Unlabelled(keys, _batches(x), notes)
+    if (blank := features.blank(frame)).any():
+        notes.append(f"Rows with no prediction, as all of the model's columns are empty there: {blank.sum():,}.")
+    return Unlabelled(keys, _batches(x), notes, blank)
 
 
 def other_rows(source: Any, shape: tuple[int, ...], scale: Array, resize: bool) -> Unlabelled:

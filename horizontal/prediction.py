@@ -40,6 +40,8 @@ def predictions(run: "Run", rows: Unlabelled, client: int | None) -> pd.DataFram
         raise InputError(f"The model gives no finite score for row {row + 1}. Check that row's values.")
     shares = pd.DataFrame(logits.softmax(1).numpy(), rows.keys.index, [f"probability_{name}" for name in classes])
     shares.insert(0, "prediction", np.array(classes, object)[logits.argmax(1).numpy()])
+    if rows.blank is not None:
+        shares.loc[rows.blank] = np.nan
     frame = pd.concat([rows.keys.rename(columns=lambda c: f"{c} (input)" if c in shares else c), shares], axis=1)
     frame.attrs["notes"] = [*_whose(run, client), *rows.notes]
     return frame

@@ -52,6 +52,7 @@ def test_features_are_scaled_as_their_pooled_training_rows_would_be():
         (table, lambda: table(["cat", "dogs"]), 'Site b has the class "dogs", and site a does not'),
         (table, lambda: table(weight=np.arange(60) % 7), 'Site b has the column "weight", and site a has no column'),
         (table, lambda: table(age=np.resize(["old", "young"], 60)), "categories at site b"),
+        (table, lambda: table(age=[f"{n}%" for n in range(60)]), "with % in site b"),
         (table, arrays, "Site b has images of 1 × 4 × 4, and site a has a table"),
         (arrays, lambda: arrays([1, 2]), "Site b numbers its classes from 1"),
         (arrays, lambda: arrays(scale=1), "images of site b reach"),
@@ -60,6 +61,14 @@ def test_features_are_scaled_as_their_pooled_training_rows_would_be():
 def test_a_mismatch_names_the_site(usual, odd, message):
     with pytest.raises(InputError, match=message):
         agreed(usual(), odd(), usual())
+
+
+def test_a_site_keeps_a_patient_in_one_split_and_tells_no_id():
+    patients = np.array([f"secret {n // 6}" for n in range(60)])
+    site = table(patient=patients, copy=np.resize([0, 1], 60))
+    assert sum(len(set(patients[rows])) for rows in site.data.rows.values()) == 10
+    assert "secret" not in site.describe().model_dump_json()
+    assert agreed(site, site)[0]["table"]["giveaways"] == {"copy": 1}
 
 
 def test_a_site_tells_no_rare_category_and_no_lone_number():

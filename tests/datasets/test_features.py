@@ -6,6 +6,8 @@ import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from flkit.datasets.features import Features
+from flkit.datasets.giveaways import scores_alone
+from flkit.datasets.identifiers import row_groups
 from flkit.datasets.labels import read_labels
 from flkit.datasets.moments import moments
 from flkit.datasets.tables import read_table
@@ -66,7 +68,7 @@ def test_rare_unseen_and_missing_categories():
     rows = features.transform(typed(["c"], c=["B", "rare", "new", "?", "a"]))
     assert rows.tolist() == np.eye(4)[[1, 2, 2, 3, 0]].tolist()
     assert Features.fit(typed(c=["a", "b"] * 9)).transform(typed(c=["new"])).tolist() == [[0, 0]]
-    assert Features.fit(typed(c=[f"c{n}" for n in range(500)] * 6)).width == 101
+    assert Features.fit(typed(c=[f"c{n}" for n in range(500)] * 12)).width == 101
 
 
 def test_an_outlier_does_not_flatten_the_other_values():
@@ -89,6 +91,49 @@ def test_useless_columns_are_dropped_with_a_reason():
     assert [name for name, why in features.dropped.items() if "constant" in why] == ["same", "word"]
 
 
+@pytest.mark.parametrize("name", ["PatientNo", "PATIENTID", "patient", "Patient #", "case", "hadm_id", "RecordNumber"])
+def test_an_id_is_known_by_its_name_even_if_some_repeat(name):
+    ids = np.random.default_rng(0).choice(900_000, 400, replace=False) + 100_000
+    ids[:5] = ids[5:10]
+    assert Features.fit(typed(**{name: ids, "amount paid": ids})).columns == ["amount paid"]
+
+
+def test_codes_and_measurements_are_no_ids():
+    rng, serial = np.random.default_rng(0), np.arange(400)
+    serial[:5] += 5
+    codes = {"case": serial % 2, "ward_id": serial % 12, "PT": serial % 30, "visit number": serial % 25}
+    assert Features.fit(typed(**codes, cost=rng.integers(0, 1000, 400), serial=serial)).dropped.keys() == {"serial"}
+    assert row_groups(typed(**codes, x=rng.random(400), town=[f"{n % 50} town" for n in serial])) is None
+
+
+def test_rows_of_one_patient_and_copies_are_grouped():
+    rng, visits = np.random.default_rng(0), np.arange(120) // 4
+    names = [f"P{number}" for number in visits]
+    for columns in (
+        {"Subject": visits, "stay_id": np.arange(120) // 2},
+        {"who": names},
+        {"who": [f"{n}x" for n in names]},
+    ):
+        assert row_groups(typed(**columns, x=rng.random(120))).codes.tolist() == visits.tolist()
+    assert row_groups(typed(a=rng.random(30)[visits], b=rng.random(30)[visits], c=visits)).column is None
+    assert row_groups(typed(patient=[*names[::4], "unknown", "unknown", None, None], x=rng.random(34))) is None
+    assert row_groups(typed(age=rng.integers(20, 90, 120), sex=rng.integers(0, 2, 120))) is None
+
+
+def test_a_code_is_one_category_with_or_without_a_point():
+    features = Features.fit(typed(["c"], c=["1.0", "1", "2.0", "2,0"] * 9))
+    new = typed(["c"], c=["1", "2.00", "02"])
+    assert (features.transform(new).tolist(), features.unseen(new)) == ([[1, 0], [0, 1], [0, 0]], {"c": 1})
+    assert typed(["id"], id=["1.0", "1"])["id"].tolist() == ["1.0", "1"]
+
+
+def test_each_column_is_scored_alone():
+    rng, y = np.random.default_rng(0), np.arange(600) % 3
+    frame = typed(copy=np.array(list("abc"))[y], noise=rng.random(600))
+    assert scores_alone(frame, y) == {"copy": 1, "noise": pytest.approx(0.5, abs=0.06)}
+    assert scores_alone(frame, y * 1.5, regression=True) == {"copy": 1, "noise": pytest.approx(0, abs=0.2)}
+
+
 def test_a_missing_column_or_another_kind_is_refused(frame):
     features = Features.fit(frame[["age"]])
     with pytest.raises(InputError, match='lacks column "age"'):
@@ -106,6 +151,8 @@ def labels(values, task="auto"):
     ("values", "classes", "codes"),
     [
         (["yes", " Yes", "no", "?", "yes"], ("no", "yes"), [1, 1, 0, -1, 1]),
+        (["yes", "Unknown", "no", "-"], ("no", "yes"), [1, -1, 0, -1]),
+        (["-", "+", "++"], ("+", "++", "-"), [2, 0, 1]),
         ([True, False, None], ("false", "true"), [1, 0, -1]),
         (["1.0", "0", "1"], ("0", "1"), [1, 0, 1]),
         (["disease", "no disease"], ("no disease", "disease"), [1, 0]),
@@ -133,6 +180,7 @@ def test_amounts_are_predicted_as_numbers_unless_classes_are_asked_for():
     [
         (["a", "A"], "auto", "nothing to learn"),
         ([None, None], "regression", "no value"),
+        ([0, 1] * 20 + [0.5], "auto", "in one row 0.5"),
         (["a", "b"], "regression", "regression needs"),
         ([f"n{n}" for n in range(50)], "auto", "too many for classes"),
         (["2024-01-01", "2024-01-02"], "auto", "dates"),

@@ -58,6 +58,10 @@ SAVED = {
     "month first": with_dates("1/31/2024 12:00 AM", "2/1/2024", "12/5/2023 0:00"),
     "points": with_dates("31.01.2024", "1.2.2024", "05.12.2023"),
     "month names": with_dates("31 Jan 2024", '"February 1, 2024"', "05-DEC-2023"),
+    "short years": with_dates("1/31/24", "2/1/24 0:00", "12/5/23"),
+    "Excel's and SAS's": with_dates("31-Jan-24", "01FEB2024:00:00:00", "05DEC2023"),
+    "a unit": CLEAN.replace(",31,", ",31 years,").replace(",45,", ",45years,"),
+    "a failed formula": CLEAN.replace("NA,,", "NA,#DIV/0!,"),
     "zones": with_dates("2024-01-31T00:00:00Z", "2024-02-01T01:00:00+01:00", "2023/12/05"),
 }
 
@@ -135,6 +139,17 @@ def test_a_mixed_column_can_be_named_as_text_or_left_unused():
         ("a,b,c\n1,2,3\n4,5,6\n7,8", "Line 4 .* has 2 cells"),
         ('a,b\n1,"x\n2,y\n', "quotation mark"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row of totals"),
+        ("a,b\nx,1\ny,2\nTotal (n=2),3\n", "Line 4 .* row of totals"),
+        ("a,b\n1,1\n2,2\nTotal,3\n", "Line 4 .* row of totals"),
+        ("a,b\nx,1\nx,2\nx Total,3\ny,4\ny,1\ny Total,5\nz,9\n", "Line 4 .* row of totals"),
+        ("a,b\nx,1\ny,2\nAverage,1.5\n", "row of totals or means"),
+        ("a,b\n" + "x,1\n" * 20 + "Median,7\n", "row of totals or means"),
+        ("a,b\nMean,7\n" + "".join(f"p{n},1\n" for n in range(20)), "Line 2 .* row of totals or means"),
+        ("a,b\n95,x\n97,x\n98%,x\n", '"95" in column "a", which also has "98%"'),
+        ("a,b\n" + "<5,x\n" * 30 + "7,x\n", '"<5" in column "a"'),
+        ("a,b\n" + "negative,x\n" * 30 + "7,x\n9,x\n", '"negative" in column "a"'),
+        ("a,b\n12 mg,x\n15 mg,x\n1 g,x\n", '"1 g"'),
+        pytest.param("a,b\n1,y\n2,y\n3," + "x" * 131_073, "cell of over 131,072 characters", id="long cell"),
         ("a,A \n1,2\n", '"A" twice'),
         ("a,,c\n1,2,3\n", "Column 2 of t.csv has no name"),
         ("39,a,7,12\n50,b,8,9\n", "--no-header"),
@@ -146,6 +161,55 @@ def test_a_mixed_column_can_be_named_as_text_or_left_unused():
 def test_an_ambiguous_or_broken_file_is_refused_with_its_cause(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_words_that_only_resemble_numbers_or_summaries_stay_categories():
+    content = "a,b,c,d\nGood,3rd,<=50K,1\nAverage,3rd,>50K,7\nGood,1st,>50K,2\nTotal,3rd,>50K,4\nAverage,2nd,>50K,9\n"
+    assert read(content).frame.dtypes.astype(str).tolist() == ["category"] * 3 + ["float64"]
+
+
+def test_months_and_percentages():
+    frame = read("a,b,c,d\n2024-01,Jan-24,Jan 2024,12%\n1999-11,Nov-99,Nov 1999,0\n").frame
+    assert all(frame[name].tolist() == pd.to_datetime(["2024-01-01", "1999-11-01"]).tolist() for name in "abc")
+    assert frame["d"].tolist() == [0.12, 0]
+
+
+def test_rows_know_their_places_in_the_source():
+    frame = pd.DataFrame({"a": [None, 1, None, 2], "b": [None, "x", None, "y"]})
+    frame.to_excel("t.xlsx", index=False, startrow=2)
+    for table in (read('Title,\n,\na,b\n,\n1,"x\nx"\n\n,\n2,y\n'), read_table("t.xlsx"), read_table(frame)):
+        assert table.positions.tolist() == [1, 3]
+
+
+def test_new_rows_follow_the_conventions_of_training():
+    like = read("a\tb\tc\td\n5,35\t2.713\t14/12/2023\t5%\n").conventions
+    row = read("a\tb\tc\n6\t3.318\t04/11/2023\n", like=like).frame.iloc[0]
+    assert row.tolist() == [6, 3318, pd.Timestamp("2023-11-04")]
+    assert read("a,b\n3.318,1\n", like=like).frame["a"][0] == 3.318
+    for content in ("a,d\n5%,5%\n", "a,d\n5,5\n"):
+        with pytest.raises(InputError, match="scales may differ"):
+            read(content, like=like)
+
+
+def test_a_workbook_s_text_cells_follow_each_other_and_its_numbers_do_not():
+    frame = pd.DataFrame({"a": ["2.713", 998], "b": ["5,35", "4,25"], "c": [2.713, None], "d": [2.5, "NA"]})
+    frame.to_excel("t.xlsx", index=False)
+    for source in ("t.xlsx", frame):
+        assert read_table(source).frame.iloc[0].tolist() == [2713, 5.35, 2.713, 2.5]
+
+
+def test_a_second_sheet_of_the_same_table_is_not_lost():
+    with pd.ExcelWriter("t.xlsx") as book:
+        for title, frame in (("North", EXPECTED), ("South", EXPECTED.rename(columns=str.upper).iloc[:, :0:-1])):
+            frame.to_excel(book, sheet_name=title, index=False, startrow=2)
+            book.sheets[title]["A1"] = title
+    with pytest.raises(InputError, match='"North" and "South" start alike'):
+        read_table("t.xlsx")
+
+
+def test_a_name_with_a_comma_wins_over_its_parts():
+    frame = read('a,"a,b",c\n1,2,3\n', text=["A,b,c"]).frame
+    assert frame.dtypes.astype(str).tolist() == ["float64", "category", "category"]
 
 
 def test_other_formats_are_refused_with_their_cause():

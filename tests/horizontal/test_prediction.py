@@ -67,6 +67,23 @@ def test_new_rows_need_only_the_model_s_columns(run, patients):
         horizontal.predict(trained, "new.csv", output="new.csv")
 
 
+def test_an_empty_row_keeps_its_place_and_gets_no_prediction(run, patients):
+    trained = run(**TABLE, drop="patient")
+    new = patients[5:9][["age", "dose", "ward"]]
+    expected = shares(trained.predict(new)).copy()
+    new, expected[1] = new.drop(index=6).reindex(new.index), np.nan
+    new.to_csv("new.csv", index=False)
+    for source in (new, "new.csv", new.astype(object).fillna("NA")):
+        found = trained.predict(source)
+        np.testing.assert_allclose(shares(found), expected, atol=1e-6)
+        assert (found["row"].tolist(), found["prediction"].isna().sum()) == ([1, 2, 3, 4], 1)
+        assert "no prediction" in found.attrs["notes"][0]
+    assert trained.predict(new).index.tolist() == [5, 6, 7, 8]
+    assert trained.predict(patients)["patient"].tolist() == patients["patient"].tolist()
+    with pytest.raises(InputError, match="scales may differ"):
+        trained.predict(new.assign(dose="5%"))
+
+
 def test_numbered_columns_must_keep_their_places(run, patients):
     patients[["ill", "age", "dose", "patient"]].to_csv("t.csv", index=False, header=False)
     trained = run(dataset="t.csv", header=False, label=1)

@@ -63,7 +63,7 @@ def test_a_file_a_site_trains_what_a_site_column_does(run, table):
             == (whole.summary["weights_sha256"])
         )
     page = (whole.folder / "report.html").read_text(encoding="utf-8")
-    assert "like IDs or free text: patient" in page
+    assert "to hold IDs: patient" in page
 
 
 def test_a_table_without_sites_is_dealt_and_one_with_sites_can_be_dealt_anew(table):
@@ -131,6 +131,53 @@ def test_bad_tables_and_options_are_refused(table, options, change, message):
     table.to_csv("t.csv", index=False)
     with pytest.raises(InputError, match=message):
         horizontal.partition(**TABLE | options)
+
+
+@pytest.mark.parametrize("options", [{}, {"client_column": None}, {"drop": "patient"}, {"split": "silos"}])
+def test_a_patient_s_rows_stay_in_one_split(table, options):
+    table = table.sort_values("site", key=lambda site: site.str.lower()).assign(patient=np.arange(300) // 6)
+    table.to_csv("t.csv", index=False)
+    data = load(**options)
+    assert sum(len(set(rows // 6)) for rows in data.rows.values()) == 50
+    assert sorted(np.concatenate(list(data.rows.values()))) == list(range(300))
+    assert "patient" not in [column["name"] for column in data.table.about["features"]["columns"]]
+
+
+def test_a_patient_in_a_train_and_in_a_test_file_is_refused(table):
+    table[:250].to_csv("train.csv", index=False)
+    table[240:].to_csv("test.csv", index=False)
+    files = {"dataset": ["train.csv", "test.csv"]}
+    with pytest.raises(InputError, match=r'same "patient" are in more than one of the given splits \(10 times'):
+        load(**files)
+    assert (len(load(**files, split="official").rows["test"]), load(**files, split="pooled").pooled) == (60, True)
+
+
+def test_a_column_that_gives_the_label_away_is_pointed_out(table):
+    assert "label away" not in repr(datasets.explore(**TABLE, report=False))
+    table.assign(treated=table["ill"]).to_csv("t.csv", index=False)
+    assert '"treated" (AUC 1.000 alone)' in repr(datasets.explore(**TABLE, report=False))
+
+
+def site_files(table, column, north, south):
+    Path("sites").mkdir(exist_ok=True)
+    table[:150].assign(**{column: np.resize(north, 150)}).to_csv("sites/Val d Hebron.csv", index=False)
+    table[150:].assign(**{column: np.resize(south, 150)}).to_csv("sites/south.txt", index=False, sep="\t")
+    return load(dataset="sites", client_column=None)
+
+
+def test_site_files_must_code_alike_and_may_lack_classes(table):
+    for *coding, message in (
+        ("ill", [0, 1], [1, 2], "numbers its classes from 1"),
+        ("ill", ["yes", "no"], ["Y", "N"], "Spell the classes alike"),
+        ("dose", ["95%", "91%"], [95, 91], "scales may differ"),
+    ):
+        with pytest.raises(InputError, match=message):
+            site_files(table, *coding)
+    for north, south in (("abc", "b"), ("a", "b"), ("01", "23")):
+        data = site_files(table, "ill", list(north), list(south))
+        assert (data.sites, data.classes) == (["south", "Val d Hebron"], tuple(sorted({*north, *south})))
+    table.assign(ill=np.arange(300) % 2 + (table["site"] == "east")).to_csv("t.csv", index=False)
+    assert load().classes == ("0", "1", "2")
 
 
 def test_files_that_disagree_are_refused(table):

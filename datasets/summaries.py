@@ -1,0 +1,45 @@
+"""Rows of totals and means, which are no records."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from ..shared.arrays import Rows
+from ..shared.errors import InputError
+
+SUMMARY = r"(?i)((.* |sub-?|grand)?totals?|sum(me)?|gesamt|overall|average|avg|mean|median|mittelwert) ?(\(.*\))?:?"
+_MANY = 20  # Rows, among which a word that stands alone is no ordinary value.
+
+
+def summary_error(place: str) -> InputError:
+    return InputError(f"{place} is a row of totals or means. Remove all such rows, since every row is a record.")
+
+
+def refuse_summaries(frame: pd.DataFrame, place: Callable[[int], str]) -> None:
+    """By each row's first word. "Total" and "Average" are also ordinary categories, so more must speak for it."""
+    wordless = np.ones(len(frame), bool)
+    for _, series in frame.select_dtypes("category").items():
+        words, codes = series.cat.categories.astype(str), series.cat.codes.to_numpy()
+        marked = np.append(words.str.fullmatch(SUMMARY), False)[codes]
+        if len(rows := np.flatnonzero(marked & wordless)):
+            others = codes[~marked & (codes >= 0)]
+            among_ids = len(others) >= _MANY and 2 * len(np.unique(others)) > len(others)
+            at_the_end = rows[0] == len(frame) - len(rows) >= _MANY and len(set(codes[rows])) == marked.sum()
+            if among_ids or at_the_end or _add_up(frame, rows):
+                raise summary_error(place(rows[0]))
+        if not (wordless := wordless & (codes < 0)).any():
+            break
+
+
+def _add_up(frame: pd.DataFrame, rows: Rows) -> bool:
+    """Whether most numbers in `rows` are the sum or mean of the records since the last of them, or of all records."""
+    numbers = frame.select_dtypes(float)
+    records, told = numbers.drop(index=pd.Index(rows)), numbers.iloc[rows].to_numpy()
+    blocks, fits = np.searchsorted(rows, records.index), np.zeros(told.shape, bool)
+    for how in ("sum", "mean"):
+        for found in (records.groupby(blocks).agg(how).reindex(range(len(rows))), records.agg(how)):
+            fits |= np.isclose(told, found.to_numpy(float), rtol=0.002)
+    telling = np.nan_to_num(told) != 0
+    # A single record is its own sum, and a record among few may happen to be their mean.
+    return bool(len(records) >= 2 * len(rows) and 2 * fits[telling].sum() > telling.sum())
