@@ -96,6 +96,13 @@ class Experiment:
     def strategy_name(self) -> str:
         return str(self.spec.model_dump()["strategy"].rpartition(":")[2].strip("<>"))
 
+    def census(self) -> Array:
+        """Each class's validation rows, at all who ever score a round."""
+        if self.spec.server_validates:
+            return self.data.class_counts("validation")
+        rows = np.concatenate([client.rows["validation"] for client in self.clients])
+        return np.bincount(self.data.y[rows], minlength=len(self.data.classes))
+
     def teams(self) -> list[list[int]]:
         numbers = list(range(len(self.clients)))
         return [[number] for number in numbers] if self.spec.strategy == "local" else [numbers]

@@ -57,6 +57,7 @@ class Failure:
     client: int
     reason: str
     blew_up: bool = False
+    silent: bool = False  # It did not answer at all.
 
     def error(self) -> FlkitError:
         return FlkitError(f"Client {self.client} failed. {self.reason}")

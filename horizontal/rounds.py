@@ -19,13 +19,15 @@ from .forgetting import logit_offsets
 from .spec import Spec
 from .strategies import Strategy
 
+_TRIES = 3
+
 
 @dataclass(frozen=True)
 class State:
     """The server's state after `round` rounds.
 
     `score` is that of `weights`, and `kept` has the shared weights of the round to report. `census` has each class's
-    validation rows, as the clients reported them in round 0.
+    validation rows, at all clients.
     """
 
     round: int
@@ -62,13 +64,14 @@ class RoundLoop:
     score_whole: Callable[[Weights, str], Tally] | None  # A whole model on a whole split, where the server has it.
     counts: Array  # Each client's training rows of each class, which only a remedy reads.
 
-    def start(self, weights: Weights) -> tuple[State, Events]:
+    def start(self, weights: Weights, census: Array) -> tuple[State, Events]:
         """Round 0 scores the untrained model."""
-        tally, events = self._validate(weights, self.federation.present(0))
-        if not tally.rows:
-            raise events.failures[0].error()
-        watches = tuple(Watch() for _ in self.teams)
-        return State(0, 0, weights, weights, {}, watches, tally.confusion.sum(axis=1), tally.scores()), events
+        for _ in range(_TRIES):
+            tally, events = self._validate(weights, self.federation.present(0))
+            if tally.rows:
+                watches = tuple(Watch() for _ in self.teams)
+                return State(0, 0, weights, weights, {}, watches, census, estimate(tally, census).scores()), events
+        raise events.failures[0].error()
 
     def finished(self, state: State) -> bool:
         return state.round >= self.spec.rounds or all(watch.reason(self.spec.stopping) for watch in state.watches)
@@ -91,10 +94,9 @@ class RoundLoop:
         if not all(reply.tally.sound for reply in events.scores) or not tally.sound:
             raise self._diverged(state)
         seen = tally if tally.rows else Tally(np.zeros((len(state.census),) * 2), 0)
-        counted = seen.confusion.sum(axis=1)
-        census = np.maximum(state.census, counted).astype(np.int64)  # A client may have failed in round 0.
+        counted, census = seen.confusion.sum(axis=1), state.census
         score = estimate(seen, census).scores() | ({} if seen.rows else {"loss": state.score["loss"]})
-        state = replace(state, census=census, score=score)
+        state = replace(state, score=score)
         if self.spec.shapley and seen.rows:
             events = replace(events, shares=self._shares(before, state, events))
         return self._judge(state, events, sure=bool(counted[census > 0].all())), events
@@ -117,8 +119,8 @@ class RoundLoop:
         return tasks
 
     def _hopeless(self, failures: list[Failure]) -> bool:
-        """One client's trouble is an absence. Everyone's is the run's, as is any in a baseline."""
-        return len(failures) >= (1 if self.spec.is_baseline else self.spec.clients)
+        """One client's trouble is an absence. Everyone's is the run's, as is any in a baseline. Silence can pass."""
+        return sum(not failure.silent for failure in failures) >= (1 if self.spec.is_baseline else self.spec.clients)
 
     def _require_survivors(self, state: State, failures: list[Failure], asked: int) -> None:
         hopeless = self._hopeless(failures)

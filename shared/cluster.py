@@ -3,6 +3,7 @@
 import logging
 import socket
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
@@ -12,7 +13,9 @@ from unittest import mock
 
 from .errors import InputError, describe
 from .network.names import Address
+from .process import keep_freed_memory
 
+_PATIENCE = 10
 _SWITCHES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
@@ -24,11 +27,22 @@ def require_ray(flag: str) -> None:
 def require_cluster(address: str) -> None:
     """Ray itself would try for minutes."""
     require_ray("--ray")
+    if address == "auto":
+        return
+    import grpc
+
     try:
-        if address != "auto":
-            socket.create_connection(Address.parse(address), timeout=10).close()
-    except OSError as error:
-        raise InputError(f"No Ray cluster answers at {address} ({error.strerror or error}). Check --ray.") from None
+        socket.create_connection(Address.parse(address), timeout=_PATIENCE).close()
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            grpc.channel_ready_future(channel).result(_PATIENCE)
+    except (OSError, grpc.FutureTimeoutError):
+        raise InputError(f"No Ray cluster answers at {address}. Pass the address that ray start printed.") from None
+
+
+def settle_worker() -> None:
+    """In one of Ray's processes, whose arrays are shared and so read-only."""
+    keep_freed_memory()
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`--engine flower`: the ServerApp and the ClientApp on Flower's simulation engine."""
 
 import threading
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -11,9 +10,8 @@ from flwr.serverapp import Grid
 from flwr.simulation import run_simulation
 
 from ...shared.arrays import Rows
-from ...shared.cluster import own_cluster
+from ...shared.cluster import own_cluster, settle_worker
 from ...shared.plan import Plan
-from ...shared.process import keep_freed_memory
 from ...shared.training import Trainer
 from ...shared.workers import available_cores
 from ..client import Client
@@ -57,7 +55,6 @@ def _workshop(held: Any) -> tuple[Trainer, list[dict[str, Rows]]]:
     """Made once in each of Ray's workers, since Flower sends the ClientApp anew with every message."""
     import ray
 
-    keep_freed_memory()
-    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    settle_worker()
     model, samples, plan, rows = ray.get(held)
     return Trainer(model, samples, plan), rows

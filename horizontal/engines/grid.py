@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from flwr.app import Message, MessageType
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid, ServerApp
 
 from ...shared.errors import describe
@@ -49,7 +50,8 @@ class Post:
                 raise InterruptedError
             for reply in self.grid.pull_messages(list(waiting)):
                 answers[waiting.pop(reply.metadata.reply_to_message_id)] = _opened(reply)
-        return answers | dict.fromkeys(waiting.values(), Parcel.refusal(f"It sent no reply in {self.deadline:g} s."))
+        late = Parcel.refusal(f"It sent no reply within the --deadline of {self.deadline:g} s.", silent=True)
+        return answers | dict.fromkeys(waiting.values(), late)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,9 @@ class GridFederation(Roster):
 
 def _opened(reply: Message) -> Parcel:
     try:
-        return Parcel.refusal(reply.error.reason or "") if reply.has_error() else Parcel.unpack(reply.content)
+        if reply.has_error():
+            return Parcel.refusal(reply.error.reason or "", silent=reply.error.code == ErrorCode.NODE_UNAVAILABLE)
+        return Parcel.unpack(reply.content)
     except Exception as error:
         return Parcel.refusal(_malformed(error))
 

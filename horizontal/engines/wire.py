@@ -37,13 +37,15 @@ class Parcel:
         return cls(dict(json.loads(arrays.pop("head").tobytes())), arrays)
 
     @classmethod
-    def refusal(cls, reason: str, *, blew_up: bool = False) -> "Parcel":
-        return cls({"failure": reason, "blew_up": blew_up})
+    def refusal(cls, reason: str, *, blew_up: bool = False, silent: bool = False) -> "Parcel":
+        return cls({"failure": reason, "blew_up": blew_up, "silent": silent})
 
     def failure(self, client: int) -> Failure | None:
         if "failure" not in self.head:
             return None
-        return Failure(client, printable(self.head["failure"]), bool(self.head.get("blew_up")))
+        return Failure(
+            client, printable(self.head["failure"]), *(bool(self.head.get(k)) for k in ("blew_up", "silent"))
+        )
 
 
 def printable(text: object) -> str:

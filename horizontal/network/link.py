@@ -162,4 +162,4 @@ class LinkGrid(InMemoryGrid):
                         return Message(reply.content, reply_to=task)
             except Exception as error:  # It is another party's data, and may be anything.
                 why = f"Its reply was malformed. {describe(error)}"
-        return Message(Error(ErrorCode.UNKNOWN, why), reply_to=task) if why else None
+        return Message(Error(ErrorCode.NODE_UNAVAILABLE, why), reply_to=task) if why else None

@@ -1,7 +1,7 @@
 """`serve`: agree with the sites on their data, run the round loop over them, and hand each the model."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from ...shared.errors import FlkitError, InputError
 from ...shared.network.credentials import Credentials
 from ...shared.network.names import SERVER, Address
 from ...shared.progress import Display
-from ...shared.records import MANIFEST, Json, RunFolder, folder_name
+from ...shared.records import MANIFEST, SUMMARY, Json, RunFolder, folder_name
 from .. import models
 from ..architectures import BY_DATA
 from ..checkpoints import restore_checkpoint
@@ -34,15 +34,14 @@ from .sites import Checked, Sites
 from .spec import READING, ServeSpec
 
 _DELIVERED = "delivered.json"
+_NOT_FOR_SITES = ("failures", "missing_by_class")  # They tell of one other site.
 
 
 def serve(spec: ServeSpec) -> Run:
     credentials = Credentials.load(spec.certs, SERVER)
     if spec.model not in BY_DATA:
         models.find_factory(spec.model or "")
-    named = spec.model_dump(exclude={"rounds", *spec.unused()})
-    spec = spec.model_copy(update={"out": spec.out or Path("runs") / folder_name("served", named)})
-    server = _Server(spec, RunFolder(spec.out or Path()), Display(spec.progress))
+    server = _Server(spec, Display(spec.progress))
     with hushed():
         link = Link()
         with listening(link, spec.sites, Address.parse(spec.listen), credentials):
@@ -50,35 +49,47 @@ def serve(spec: ServeSpec) -> Run:
     return Run(server.folder.path, factory=spec.model if callable(spec.model) else None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Server:
     spec: ServeSpec
-    folder: RunFolder
     display: Display
+    folder: RunFolder = field(init=False)
 
     def run(self, link: Link, grid: Grid) -> None:
         sites = Sites(self.spec.sites, link, Post(grid, link.client_nodes, self.spec.deadline), self.display.say)
-        agreement = self._earlier()
+        options = self.spec.model_dump(exclude={"rounds", *self.spec.unused() - set(READING)})
+        label = folder_name("served", options)
+        # A default folder is named after the sites' data too, so only a run that has not ended is taken on trust.
+        begun = (path.parent for path in sorted(Path("runs").glob(f"{label}-*/{MANIFEST}")))
+        out = self.spec.out or next((path for path in begun if not (path / SUMMARY).exists()), None)
+        agreement = earlier = self._open(out) if out else None
         self.display.say(f"Listening on {self.spec.listen}.")
         try:
-            served = Served.of(self.spec, agreement or self._enrol(sites))
+            if not agreement:
+                agreement = self._enrol(sites)
+                out = out or Path("runs") / folder_name(label, {"data": agreement["fingerprints"]})
+                agreement = self._open(out) or agreement
+                self.folder.remove(_DELIVERED)
+            served = Served.of(self.spec.model_copy(update={"out": out}), agreement)
             sites.setups = served.setups()
             link.most_bytes = 2 * nbytes(served.shared_weights) + 8 * len(served.data.classes) ** 2 + 2**20
             carry_out(served, "", engine=lambda experiment, plan, work: self._train(served, sites, work))
         except FlkitError as error:
-            # Where a finished or stopped run is refused, its sites can wait for the right command.
-            if not agreement or not isinstance(error, InputError):
-                sites({client: Parcel({"ask": "stop", "reason": str(error)}) for client in link.ready()})
+            # Where an earlier run's folder is refused, its sites can wait for the right command.
+            if not earlier or not isinstance(error, InputError):
+                sites({client: Parcel({"ask": "stop"}) for client in link.ready()})  # The error may quote one of them.
             raise
         self._deliver(served, sites)
 
-    def _earlier(self) -> Json | None:
+    def _open(self, out: Path) -> Json | None:
+        """What the sites agreed on, if the folder has a run."""
+        self.folder = RunFolder(out)
         with self.folder.locked():
             if not self.folder.has(MANIFEST):
                 return None
             agreement: Json = self.folder.manifest(Run.kind).get("agreement", {})
         if agreement.get("sites") != self.spec.sites:
-            raise InputError(f"{self.folder.path} holds another run, not one of these sites. Choose another --out.")
+            raise InputError(f"{out} holds another run, not one of these sites. Choose another --out.")
         return agreement
 
     def _enrol(self, sites: Sites) -> Json:
@@ -130,9 +141,11 @@ class _Server:
         again = self.folder.has(_DELIVERED) or not sites.round
         done = self.folder.read_json(_DELIVERED)["clients"] if self.folder.has(_DELIVERED) else []
         owed, summary = set(range(len(sites.names))) - set(done), self.folder.result(Run.kind)
+        if not owed:
+            self.display.say(f"{self.folder.path} had finished, and no site was asked. New data needs another --out.")
         restore_checkpoint(self.folder, served.clients)
         weights = {name: w for name, w in self.folder.read_arrays(MODEL).items() if name in served.shared_weights}
-        history = [{key: v for key, v in row.items() if key != "failures"} for row in summary["history"]]
+        history = [{key: v for key, v in row.items() if key not in _NOT_FOR_SITES} for row in summary["history"]]
         parcels = {
             client: Parcel(
                 {"ask": "finish", "summary": summary | {"history": history, "clients": [summary["clients"][client]]}},
@@ -143,4 +156,7 @@ class _Server:
         done += [client for client, answer in sites(parcels).items() if not answer.failure(client)]
         self.folder.write_json(_DELIVERED, {"clients": sorted(done)})
         if away := [name for client, name in enumerate(sites.names) if client not in done]:
-            self.display.say(f"The model did not reach {', '.join(away)}. Run this command again when they can join.")
+            self.display.say(
+                f"The model did not reach {', '.join(away)}. When they can join, run this again with "
+                f"--out {self.folder.path}."
+            )

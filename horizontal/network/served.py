@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...datasets.dataset import SPLITS, Dataset
+from ...shared.arrays import Array
 from ...shared.memo import Memo
 from ...shared.plan import Plan
 from ...shared.records import Json
@@ -33,8 +34,15 @@ class Served(Experiment):
         whole = Experiment.assemble(spec, data, samples, counts, network, [{} for _ in counts], Memo())
         return cls(**vars(whole), agreement=agreement)
 
+    def census(self) -> Array:
+        return np.asarray(np.sum(self.agreement["counts"], axis=0)[SPLITS.index("validation")])
+
     def identity(self) -> Json:
-        return super().identity() | {"data fingerprint": self.agreement["fingerprints"], "reading": self._reading()}
+        return (
+            super().identity()
+            | {"data fingerprint": self.agreement["fingerprints"]}
+            | self.spec.model_dump(include=set(READING))
+        )
 
     def details(self) -> Json:
         return super().details() | {"data": self.agreement["data"], "agreement": self.agreement}
@@ -47,6 +55,3 @@ class Served(Experiment):
             common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}
             for fingerprint, counts in zip(self.agreement["fingerprints"], self.counts.tolist(), strict=True)
         ]
-
-    def _reading(self) -> Json:
-        return self.spec.model_dump(include=set(READING))

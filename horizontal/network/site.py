@@ -45,8 +45,9 @@ class Site:
     _claims: ExitStack = field(default_factory=ExitStack)
 
     def holding(self, reading: Json) -> Holding:
-        """The site's own options come before the server's."""
+        """The site's own options come before the server's, and its lists of columns add to them."""
         chosen = {name: reading[name] for name in READING if name in reading.keys() - self.spec.model_fields_set}
+        chosen |= {name: [*reading.get(name, []), *getattr(self.spec, name)] for name in ("drop", "categorical")}
         spec = self.spec.model_copy(update=chosen)
         return self._memo(repr([getattr(spec, name) for name in READING]), lambda: Holding.load(spec))
 
@@ -62,7 +63,7 @@ class Site:
     def _respond(self, parcel: Parcel) -> Parcel:
         ask, setup = parcel.head["ask"], parcel.head.get("setup", {})
         if ask == "stop":
-            self.ending = FlkitError(f"The server ended the run. {printable(parcel.head['reason'])}")
+            self.ending = FlkitError("The server ended the run, and its own screen says why.")
             return Parcel({})
         if ask == "describe":
             return Parcel({"site": self.holding(parcel.head["reading"]).describe().model_dump(mode="json")})
@@ -84,7 +85,10 @@ class Site:
         details, holding = setup["details"], self.holding(setup["reading"])
         spec, data = details["spec"], details["data"]
         if holding.describe().fingerprint != setup["fingerprint"]:
-            raise InputError(f"{self.spec.dataset} has changed since this run began. Join with the data as it was.")
+            raise InputError(
+                f"{self.spec.dataset} has changed since this run began. Join with the data as it was, or have the "
+                "server start another run with a new --out."
+            )
         model, name = self._model(setup)
         scaling = (np.array(data[key], np.float32) for key in ("offset", "scale"))
         samples = Samples(*holding.agreed(data), len(data["classes"]), *scaling)

@@ -98,7 +98,7 @@ def _requested(folder: Path, path: Path) -> tuple[str, ec.EllipticCurvePublicKey
     held = folder / name / CERTIFICATE
     if held.exists() and read(held, x509.load_pem_x509_certificate).public_key() != key:
         raise InputError(
-            f'{path} asks for the name "{name}", which another key holds. To replace it, delete {held.parent}.'
+            f'{path} asks for "{name}", which another key holds. That cannot be revoked, so choose another name.'
         )
     return name, key
 

@@ -1,8 +1,7 @@
 """Where a study's runs go: to processes here, or to a Ray cluster that need share no disk with this machine."""
 
 import tempfile
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,11 +9,10 @@ from typing import Any
 
 import torch
 
-from ..cluster import joined_cluster
+from ..cluster import joined_cluster, settle_worker
 from ..errors import DivergedError, FlkitError, describe
 from ..memo import Memo
 from ..options import RunOptions
-from ..process import keep_freed_memory
 from ..records import MANIFEST, SUMMARY, RunFolder
 from ..workers import Crew, available_cores
 from .ledger import FAILURE
@@ -65,9 +63,11 @@ class OnRay:
 
 
 @contextmanager
-def hired(subject: Subject, ray_address: str | None) -> Iterator[Here | OnRay]:
+def hired(subject: Subject, ray_address: str | None, say: Callable[[str], None]) -> Iterator[Here | OnRay]:
     if ray_address:
         with joined_cluster(ray_address) as ray:
+            if not ray.cluster_resources().get("CPU"):
+                say("The cluster has no CPUs now, and the runs will wait for some.")
             yield OnRay(ray, subject)
     else:
         with Here(subject) as crew:
@@ -89,8 +89,7 @@ def _attempt(subject: Subject, spec: RunOptions, files: RunFolder) -> None:
 
 
 def _attempt_there(subject: Subject, spec: RunOptions, begun: dict[str, bytes]) -> dict[str, bytes]:
-    keep_freed_memory()
-    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    settle_worker()
     with tempfile.TemporaryDirectory() as scratch:
         files = RunFolder(Path(scratch, "runs", "run"))
         _unpack(begun, files)

@@ -142,8 +142,8 @@ class Study(Result):
         summary, seeds = self.summary, max(len(rows) for _, _, rows in self.groups())
         counts = ", ".join(f"{count} {status}" for status, count in summary["counts"].items() if count)
         took = f" in {clock(summary['seconds'])}" if summary["seconds"] else ""
-        spread = "± is the standard deviation over seeds." if seeds > 1 else "One seed is descriptive only."
-        state = f"Cells: {counts}{took}. {spread}"
+        spread = " ± is the standard deviation over seeds." * ("±" in str([cells, findings]))
+        state = f"Cells: {counts}{took}." + (spread if seeds > 1 else " One seed is descriptive only.")
         if summary["counts"]["unfinished"] or summary["counts"]["failed"]:
             state += " The same command takes up those that are unfinished or failed."
         title = summary["title"] + " (quick version)" * summary["quick"]

@@ -46,7 +46,7 @@ class Schedule:
         for run in {run for cell in self.cells for run in cell.runs}:
             self.ledger.files(run).remove(FAILURE)  # A failure may pass, unlike divergence.
         if any(self.ledger.status(run) == "unfinished" for run in self._foreseen()):
-            with hired(self.subject, self.options.ray) as crew:
+            with hired(self.subject, self.options.ray, self.display.say) as crew:
                 self.cores = self.options.workers or crew.cores
                 self.announce()
                 self.folder.remove(SUMMARY)

@@ -85,10 +85,14 @@ def test_a_verdict_follows_its_effect(effects, verdict):
 
 def test_the_failures_study_computes_each_finding_from_its_paired_runs():
     options = {"dataset": "digits", "quick": True, "precision": "fp32", "device": "cpu"} | QUIET
+    larger = horizontal.study("failures", only=["part=size", "clients=6", "skew=base skew"], **options)
+    assert larger.findings.empty
+    larger.write_report()
     pair = horizontal.study("failures", only=["part=timing", "seed=0", "scenario=no failure,start"], **options)
-    assert pair.findings[["finding", "descriptive"]].to_numpy().tolist() == [[1, True], [1, True]]
+    assert pair.findings["finding"].tolist() == [1, 1, 3, 4]
+    assert pair.findings["descriptive"].all()
     pair.write_report()
-    assert "No finished runs can judge findings 2, 3, 4, 5" in (pair.folder / "report.md").read_text()
+    assert "No finished runs can judge findings 2, 5" in (pair.folder / "report.md").read_text()
 
     result = horizontal.study("failures", only="skew=base skew", **options | {"report": True})
     effect = result.findings.query("setting == 'base skew'").set_index("finding")["effect"]
@@ -123,8 +127,19 @@ def test_the_risk_study_finds_the_participant_that_alone_holds_classes():
     )
     assert result.risk["only_holder_of"].tolist() == [[], [], ["7", "8", "9"]]
     assert result.risk["macro_f1_loss"][2] > 0.15 > result.risk["macro_f1_loss"][:2].max()
-    assert "Participant 2's leaving costs most" in str(result)
+    assert "The leaving of participant 2 costs most" in str(result)
     assert horizontal.load_study(result.folder).summary == json.loads((result.folder / "summary.json").read_text())
+
+
+def test_the_risk_study_names_sites_and_takes_a_remedy_as_part_of_the_federation():
+    x = np.random.default_rng(0).normal(size=200)
+    pd.DataFrame({"x": x, "y": x > 0, "site": ["south", "north"] * 100}).to_csv("t.csv", index=False)
+    table = {"dataset": "t.csv", "label": "y", "client_column": "site", "rounds": 3} | QUIET
+    result = horizontal.study("risk", quick=True, remedy="logit-adjustment", **table)
+    assert result.risk.dropna()["site"].tolist() == ["north", "south"]
+    assert "north" in str(result)
+    with pytest.raises(InputError, match="nobody fails"):
+        horizontal.study("risk", available="1:1-2", **table)
 
 
 def test_scenarios_that_differ_in_more_than_the_failure_are_refused():

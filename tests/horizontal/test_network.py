@@ -145,9 +145,15 @@ def test_a_site_that_is_killed_or_hangs_is_a_recorded_failure_and_rejoins(federa
     until(lambda: absent(1))
     node.send_signal(signal.SIGCONT)
     until(lambda: not absent(1))
+    nodes = [federation.family(name)[1] for name in SITES]
+    for signal_, away in ((signal.SIGSTOP, 3), (signal.SIGCONT, 0)):  # As when the server's line is down.
+        for node in nodes:
+            node.send_signal(signal_)
+        until(lambda away=away: len(federation.rounds()[-1]["absent"]) == away)
     rounds = federation.rounds()
     failures = {(f["client"], f["reason"]) for row in rounds for f in row.get("failures", [])}
-    assert failures >= {(0, "It sent no reply in 4 s."), (1, "It sent no reply in 4 s.")}
+    assert failures >= {(client, "It sent no reply within the --deadline of 4 s.") for client in (0, 1)}
+    assert any(len(row.get("failures", [])) == 3 for row in rounds)
     assert all(("accuracy_all" in row) != bool(row["absent"]) for row in rounds)
 
 
@@ -220,7 +226,15 @@ def test_a_mismatch_names_the_site_and_ends_everyone(federation):
         federation.join(name)
     federation.serve()
     assert federation.end("server").startswith("2: Site c has images of 1 × 4 × 8, and site a has images of 1 × 8 × 8")
-    assert all(federation.end(name).startswith("1: The server ended the run. Site c") for name in SITES)
+    assert {federation.end(name) for name in SITES} == {"1: The server ended the run, and its own screen says why."}
+
+
+def test_without_a_folder_new_data_makes_a_new_run_and_the_same_data_hands_out_the_model_again(federation):
+    for data, folders in (("a.npz", 1), ("b.npz", 2), ("a.npz", 2)):
+        federation.join("a", data, out=None)
+        federation.serve(sites="a", rounds=1, out=None)
+        assert federation.end("server") == federation.end("a") == ""
+        assert len(list(Path("runs").glob("served-*/model.safetensors"))) == folders
 
 
 def test_a_site_runs_no_model_but_one_that_it_was_given(federation):
@@ -233,7 +247,10 @@ def test_a_site_runs_no_model_but_one_that_it_was_given(federation):
     assert "Pass it as --model" in federation.end("b")
     assert "is not the server's model" in federation.end("c")
     assert federation.end("server") == federation.end("a") == ""
-    assert horizontal.load("server").summary["untested"] == ["b", "c"]
+    served, held = horizontal.load("server").summary, [len(np.load(f"{name}.npz")["y_val"]) for name in SITES]
+    assert served["untested"] == ["b", "c"]
+    assert served["history"][1]["missing"] == pytest.approx(1 - held[0] / sum(held))
+    assert "missing_by_class" not in horizontal.load("at-a").history
 
 
 def test_the_commands_train_on_tables_and_each_site_can_predict(federation):
@@ -242,18 +259,20 @@ def test_the_commands_train_on_tables_and_each_site_can_predict(federation):
         dose, ward = rng.normal(50, 10, 300), rng.choice(["north", name], 300)
         table = pd.DataFrame({"dose": dose, "ward": ward, "who": [f"{name}-patient {n}" for n in range(300)]})
         table.assign(sick=np.where(dose > 50, "yes", "no")).to_csv(f"{name}.csv", index=False, sep=",;"[name == "b"])
-    federation.join("b", "b.csv")
+    federation.join("b", "b.csv", drop="who")
     flkit, common = [Path(sys.executable).with_name("flkit")], ["--certs", "certs", "--no-progress", "--json"]
     serving = [*flkit, "horizontal", "serve", "--sites", "a,b", "--listen", federation.address, *common]
     joining = [*flkit, "horizontal", "join", "a.csv", "--name", "a", "--server", federation.address, *common]
+    joining += ["--drop", "who"]
     with subprocess.Popen(joining, stdout=subprocess.PIPE) as joined:
         try:
-            options = ["--label", "sick", "--rounds", "2", "--local-epochs", "5"]
+            options = ["--label", "sick", "--rounds", "2", "--local-epochs", "5", "--drop", "ward"]
             served = json.loads(subprocess.run([*serving, *options], stdout=subprocess.PIPE, timeout=200).stdout)
             own = json.loads(joined.communicate(timeout=100)[0])
         finally:
             joined.kill()
     assert served["test"]["accuracy"] > 0.9
+    assert horizontal.load(served["folder"]).data["shape"] == [1]
     assert own["weights_sha256"] == served["weights_sha256"]
     assert [client["site"] for client in own["clients"]] == ["a"]
     assert Path(own["folder"], "report.html").exists()

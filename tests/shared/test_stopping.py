@@ -32,3 +32,10 @@ def test_when_a_rule_stops_and_which_round_it_keeps(rule, scores, expected):
 def test_a_falling_loss_is_progress_unless_the_score_is_perfect():
     assert stop(Rule(2), [0.5, 0.4, 0.4, 0.5, 0.5, 0.5, 0.9], [4, 3, 2, 1, 2, 2, 0]) == (6, 4, "patience")
     assert stop(Rule(2), [1, 1, 1, 1], [4, 3, 2, 1]) == (3, 1, "patience")
+
+
+def test_of_equal_scores_the_lowest_loss_is_selected_and_gives_no_patience_back():
+    watch, rule = Watch(), Rule(patience=3)
+    for round_, (score, loss) in enumerate([(0.9, 0.5), (0.9, 0.3), (0.9, 0.4), (0.8, 0.1)], start=1):
+        watch = watch.after(rule, round_, score).untied(score, loss)
+    assert (watch.best_round, watch.reason(rule)) == (2, "patience")

@@ -106,10 +106,10 @@ def _sentences(setting: Setting) -> list[str]:
     said, table, errors = [], risk.table(setting), effects.errors(setting)
     if len(table) and table["macro_f1_loss"].count() > 1:
         worst = table.nlargest(1, "macro_f1_loss").iloc[0]
-        said.append(
-            f"Participant {worst['participant']}'s leaving costs most: {100 * worst['macro_f1_loss']:.1f} points of "
-            f"macro F1{', in one seed' * bool(worst['seeds'] == 1)}."
-        )
+        who = f"site {worst['site']}" if "site" in worst else f"participant {worst['participant']}"
+        cost = f"The leaving of {who} costs most: {100 * worst['macro_f1_loss']:.1f} points of macro F1"
+        cost = cost if worst["macro_f1_loss"] > 0 else "No participant's leaving lowered macro F1"
+        said.append(f"{cost}{', in one seed' * bool(worst['seeds'] == 1)}.")
     if len(errors):
         row = errors.iloc[0]
         said.append(
@@ -147,7 +147,7 @@ def _risk_table(setting: Setting) -> pd.DataFrame:
 
     return pd.DataFrame(
         {
-            "participant": row["participant"],
+            **{key: row[key] for key in ("participant", "site") if key in row},
             "rows": row["rows"],
             "Shapley value": percent(pd.Series([row["shapley"]]), "+"),
             "only holder of": named(row["only_holder_of"]),

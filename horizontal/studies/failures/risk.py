@@ -26,7 +26,7 @@ def shapley_table(setting: Setting) -> pd.DataFrame:
 
 def leavers(setting: Setting) -> dict[int, Trials]:
     """Each one's leaving, in the seeds that dealt the rows alike and in which all that ever leave do."""
-    found = {client: trials for client in range(setting.sizes[0]) if (trials := setting.scenario("start", client))}
+    found = {client: trials for client in range(setting.base) if (trials := setting.scenario("start", client))}
     shared = [(s, t) for s, t in setting.scenario().by_seed.items() if all(s in f.by_seed for f in found.values())]
     seeds = [seed for seed, trial in shared if np.array_equal(trial.counts, shared[0][1].counts)]
     return {client: trials.among(seeds) for client, trials in found.items() if seeds}
@@ -42,6 +42,7 @@ def table(setting: Setting) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "participant": client,
+            **{key: name for key, name in trial.summary["clients"][client].items() if key == "site"},
             "rows": int(trial.counts[client].sum()),
             "shapley": early_value(valued, client).mean(),
             "only_holder_of": [trial.classes[label] for label in np.flatnonzero(own == 1)],

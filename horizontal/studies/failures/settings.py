@@ -12,6 +12,7 @@ from ....shared.errors import InputError
 from ....shared.options import flag
 from ....shared.records import Json
 from ....shared.study.cells import cell_name
+from ....shared.study.result import finished
 from ...spec import Spec
 from ...windows import spelled_out
 
@@ -73,10 +74,11 @@ class Trials:
 
 @dataclass(frozen=True)
 class Setting:
-    """Runs that differ only in their scenario. The smallest federation is the base, and the others add to it."""
+    """Runs that differ only in their scenario. `base` is the size of the federation that the others add to."""
 
     name: str
     trials: list[Trial]
+    base: int
 
     @property
     def sizes(self) -> list[int]:
@@ -86,32 +88,41 @@ class Setting:
         """Where `client` is there only in `window`; without one, where nobody fails."""
         rounds = max(trial.spec["rounds"] for trial in self.trials)
         windows = spelled_out([f"{client}:{window}"] if window else [], rounds)
-        return self._where(
-            size, lambda s: (s["rounds"], s["available"], bool(s["remedy"])) == (rounds, windows, remedy)
-        )
+        usual = next((trial.spec["remedy"] for trial in self.trials if not trial.spec["available"]), None)
+        wanted = (rounds, windows, remedy)
+        return self._where(size, lambda spec: (spec["rounds"], spec["available"], spec["remedy"] != usual) == wanted)
 
     def valued(self) -> Trials:
         """Where everyone has Shapley values."""
         return self._where(0, lambda spec: spec["shapley"] and not spec["available"])
 
     def _where(self, size: int, wanted: Callable[[Json], bool]) -> Trials:
-        found = [t for t in self.trials if len(t.counts) == (size or self.sizes[0]) and wanted(t.spec)]
+        found = [t for t in self.trials if len(t.counts) == (size or self.base) and wanted(t.spec)]
         return Trials({trial.spec["seed"]: trial for trial in found})
 
 
 def settings(study: "Study", rows: list[Json]) -> list[Setting]:
-    found: dict[str, list[Trial]] = {}
-    for row in rows:
-        if summary := study.outcome(row):
-            manifest = study.ledger.files(row["run"]).manifest()
-            trial = Trial(summary, np.array(manifest["counts"]), manifest["data"]["classes"])
-            found.setdefault(_setting_name(row["labels"]), []).append(trial)
-    return [Setting(name, trials) for name, trials in found.items()]
+    found = []
+    for name in dict.fromkeys(_setting_name(row["labels"]) for row in rows):
+        own = [row for row in rows if _setting_name(row["labels"]) == name]
+        # By the design and not by what has finished, or a verdict would change its federation as the study goes on.
+        smallest = min(row["labels"].get("clients", 0) for row in own)
+        trials = [(row["labels"].get("clients", 0), _trial(study, row)) for row in finished(own)]
+        base = next((len(trial.counts) for size, trial in trials if size == smallest), 0)
+        found += [Setting(name, [trial for _, trial in trials], base)] if trials else []
+    return found
+
+
+def _trial(study: "Study", row: Json) -> Trial:
+    manifest = study.ledger.files(row["run"]).manifest()
+    return Trial(study.outcome(row), np.array(manifest["counts"]), manifest["data"]["classes"])
 
 
 def require_pairs(cells: list[tuple[str, Json, Spec]]) -> None:
     """A difference between two scenarios must come from the failure alone."""
     firsts: dict[str, Json] = {}
+    if all(spec.available for _, _, spec in cells):
+        raise InputError("The study needs a run in which nobody fails, to compare with. Leave out --available.")
     for part, labels, spec in cells:
         if spec.is_baseline or spec.server_validates:
             raise InputError(

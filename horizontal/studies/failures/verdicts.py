@@ -32,7 +32,7 @@ def _optimistic(setting: Setting) -> Evidence:
 
 
 def _indicated(setting: Setting) -> Evidence | None:
-    left, valued = {client: setting.scenario("start", client) for client in range(setting.sizes[0])}, setting.valued()
+    left, valued = {client: setting.scenario("start", client) for client in range(setting.base)}, setting.valued()
     losses = pd.DataFrame({client: effects.loss(setting, trials) for client, trials in left.items()}).dropna()
     values = pd.DataFrame({client: risk.early_value(valued, client) for client in left})
     if len(left) < 2:
