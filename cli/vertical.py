@@ -2,21 +2,28 @@
 
 import inspect
 import json
+import os
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .. import vertical
 from ..shared.study.options import StudyOptions
+from ..vertical.network.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
 from . import flags
 from .printing import as_command
+
+if TYPE_CHECKING:
+    from ..shared.result import Result
 
 vertical_app = typer.Typer(no_args_is_help=True, help="Parties hold different columns of the same rows.")
 
 _PANELS = {"id": "Tables", "columns": "One table", "folds": "Scoring", "encoder_sizes": "Model", "epochs": "Training"}
+_PANELS["private"] = "Privacy"
 _FILES = "A CSV, TSV, xlsx or Parquet file for each party, as FILE or PARTY=FILE; or a single table."
 _TABLES = inspect.Parameter(
     "tables", inspect.Parameter.KEYWORD_ONLY, default=typer.Argument(help=_FILES), annotation=list[str]
@@ -43,8 +50,9 @@ def predict(
     """Write a prediction for each ID that any party has. One that some party lacks is marked."""
     with redirect_stdout(sys.stderr):  # A user's encoder may print.
         frame = vertical.predict(run, tables, output=output, id=id_, header=header, encoder=encoder)
-    absences = {str(parties): int(rows) for parties, rows in frame.iloc[:, -1].value_counts().items() if parties}
-    notes = frame.attrs["notes"]
+    from ..vertical import prediction
+
+    absences, notes = prediction.absences(frame), frame.attrs["notes"]
     if as_json:
         print(json.dumps({"rows": len(frame), "missing": absences, "notes": notes, "output": str(output)}, indent=1))
     else:
@@ -52,6 +60,45 @@ def predict(
         print("\n".join([f"Wrote {len(frame):,} rows to {output}.", *marked, *notes]))
 
 
+def _quietly(function: Callable[..., "Result"]) -> Callable[..., "Result"]:
+    def call(**options: Any) -> "Result":
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its log repeats what flkit says in plain words.
+        return function(**options)
+
+    return call
+
+
+vertical_app.command(
+    "serve",
+    help="Be the label holder of a real federation, whose other parties run join. The same command again resumes it.",
+    epilog="Example: flkit vertical serve clinic.csv --id patient --label outcome --parties lab,gp "
+    "--listen 0.0.0.0:9093 --certs certs",
+)(
+    as_command(
+        _quietly(vertical.serve),
+        flags.signature(
+            ServeSpec,
+            _PANELS | {"id": "Table", "epsilon": "Privacy", "parties": "Federation", "predict": "Prediction"},
+            [flags.argument("table", "Your IDs and labels, and any columns of your own, as FILE or NAME=FILE.")],
+            skip=NOT_FOR_SERVE,
+        ),
+    )
+)
+vertical_app.command(
+    "join",
+    help="Be a party of a real federation. Your table stays here, and embeddings of the matched rows go to the server.",
+    epilog="Example: flkit vertical join lab.csv --id patient --name lab --server fl.example.org:9093 --certs lab",
+)(
+    as_command(
+        _quietly(vertical.join),
+        flags.signature(
+            JoinSpec,
+            {"id": "Table", "name": "Federation", "max_rebuild": "Consent"},
+            [flags.argument("table", "Your IDs and columns: a CSV, TSV, xlsx or Parquet file.")],
+            skip=NOT_FOR_JOIN,
+        ),
+    )
+)
 vertical_app.command(
     "pima",
     help="Compare split learning on the Pima diabetes data with each hospital alone and with pooled columns.",

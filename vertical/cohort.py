@@ -38,15 +38,16 @@ class Cohort:
     matching: Json = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     lengths: dict[str, list[int]] = field(default_factory=dict)
+    holder: str | None = None  # The party that has the labels too.
 
     @property
     def columns(self) -> dict[str, list[str]]:
         return {party: list(frame.columns) for party, frame in self.frames.items()}
 
     def fingerprint(self) -> str:
-        hashes = {party: _hashes(frame) for party, frame in self.frames.items()}
-        meaning = _hashes(pd.DataFrame({"words": [str(self.columns), str(self.target), str(self.matching)]}))
-        rest = {"labels": self.labels, "ids": _hashes(pd.DataFrame({"ids": self.ids})), "meaning": meaning}
+        hashes = {party: hashes_of(frame) for party, frame in self.frames.items()}
+        meaning = hashes_of(pd.DataFrame({"words": [str(self.columns), str(self.target), str(self.matching)]}))
+        rest = {"labels": self.labels, "ids": hashes_of(pd.DataFrame({"ids": self.ids})), "meaning": meaning}
         return sha256({f"party {party}": one for party, one in hashes.items()} | rest)[:16]
 
 
@@ -91,22 +92,22 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
             f"Only {known.sum()} matched rows have a label, and a comparison needs {FEWEST_ROWS}. Add rows."
         )
     frames = {
-        party: tables[source].frame[_ordered(columns)].take(places[source][known]).reset_index(drop=True)
+        party: tables[source].frame[ordered(columns)].take(places[source][known]).reset_index(drop=True)
         for party, (source, columns) in holdings.items()
     }
     matching = {"matched": len(ids), "unlabelled": int((~known).sum()), "tables": losses}
     name, target = " + ".join(sources), Target(labels.task, labels.classes)
     ids = ids[known].rename(id_columns.get(holder, "row"))
     lengths = {
-        party: _lengths(tables[source], label_column if source == holder else None)
+        party: lengths_of(tables[source], label_column if source == holder else None)
         for party, (source, _) in holdings.items()
         if not spec.header
     }
-    y = labels.y[known]
-    return Cohort(name, frames, label_column, target, y, prepared, ids, id_columns, matching, notes, lengths)
+    y, both = labels.y[known], holder if len(tables) > 1 and holder in frames else None
+    return Cohort(name, frames, label_column, target, y, prepared, ids, id_columns, matching, notes, lengths, both)
 
 
-def _lengths(table: Table, label: str | None) -> list[int]:
+def lengths_of(table: Table, label: str | None) -> list[int]:
     """The numbers of columns at which a table without a header keeps its numbering: only a last label can go."""
     last = table.frame.columns[-1]
     return [int(last), int(last) - 1] if last == label else [int(last)]
@@ -148,15 +149,15 @@ def _rows(
         return ids, {party: roster.find(ids) for party, roster in rosters.items()}, losses, notes
     ((party, table),) = tables.items()
     # With no ID to sort by, the content does; the label only orders rows that are otherwise alike.
-    order = np.lexsort([_hashes(table.frame[[label]]), _hashes(table.frame[_ordered(own[party])])])
+    order = np.lexsort([hashes_of(table.frame[[label]]), hashes_of(table.frame[ordered(own[party])])])
     return pd.Index(order + 1), {party: order}, {party: {"rows": len(order), "lost": 0, "no_id": 0}}, []
 
 
-def _ordered(columns: list[str]) -> list[str]:
+def ordered(columns: list[str]) -> list[str]:
     """By name, so that neither their order in the file nor their letter case picks their initial weights."""
     spelled = {column_key(column): column for column in columns}
     return [spelled[key] for key in in_natural_order(spelled)]
 
 
-def _hashes(frame: pd.DataFrame) -> Array:
+def hashes_of(frame: pd.DataFrame) -> Array:
     return pd.util.hash_pandas_object(frame, index=False).to_numpy()

@@ -34,6 +34,7 @@ def fit_final(contest: Contest, features: dict[str, Features], records: list[Jso
             cohort.id_columns.get(party, id_column),
             blank_rows=bool(blank(cohort.frames[party][features[party].columns]).any()),
             lengths=cohort.lengths.get(party, []),
+            layers=contest.encoders[party].name if party in contest.encoders else spec.encoder_sizes,
         )
         for party, learner in zip(features, fit.parties, strict=True)
     }
@@ -44,7 +45,7 @@ def fit_final(contest: Contest, features: dict[str, Features], records: list[Jso
     )
     del fit  # With it go the inputs, which predicting makes again.
     run = hashlib.sha256(json.dumps(folder.manifest()["identity"]).encode()).hexdigest()[:16]
-    saved.save(model, folder, dict(spec), contest.encoders, run)
+    saved.save(model, folder, dict(spec), run)
     frame = table_of(model, {party: (frame, np.arange(rows)) for party, frame in cohort.frames.items()}, cohort.ids)
     write_table(frame if id_column else frame.sort_values("row"), folder.path / saved.PREDICTIONS)
     return {"epochs": epochs, "rows": rows}

@@ -1,9 +1,10 @@
 """What a party and the head have in common: a network in training, and the weights that it predicts with."""
 
 import copy
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..shared import modules
 from ..shared.optimizer import Descent, Optimizer
@@ -34,6 +35,20 @@ class Learner:
         """End the training, at the predictor that was kept."""
         modules.assign(modules.tensors(self._average), self._kept)
         self._restored = True
+
+    def state(self) -> dict[str, Any]:
+        """All that the training needs to go on after an epoch."""
+        arrays = {name: modules.to_arrays(tensors) for name, tensors in self._tensors().items()}
+        return arrays | {"kept": self._kept, "steps": self._steps}
+
+    def resume(self, state: dict[str, Any]) -> None:
+        for name, tensors in self._tensors().items():
+            modules.assign(tensors, state[name])
+        self._kept, self._steps = state["kept"], int(state["steps"])
+
+    def _tensors(self) -> dict[str, dict[str, Tensor]]:
+        networks = {"network": modules.tensors(self.network), "average": modules.tensors(self._average)}
+        return networks | {"optimizer": self._optimizer.state}
 
     @torch.no_grad()
     def _step(self) -> None:

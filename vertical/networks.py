@@ -53,7 +53,7 @@ class OwnEncoder:
         if got.shape != (2, embedding):
             raise InputError(
                 f"For 2 rows the encoder {self.name} gives shape {tuple(got.shape)}, not (2, {embedding}). "
-                "Make its last layer as wide as its second argument, or change --embedding."
+                "Make its last layer as wide as its second argument, or change --embedding and --private-embedding."
             )
         return encoder
 

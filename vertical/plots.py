@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 from ..shared import figures
 from ..shared.errors import InputError, suggest
 from .findings import TITLES
-from .spec import BOOSTING, CENTRALIZED, SPLIT
+from .spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT
 
 if TYPE_CHECKING:
     from .result import Comparison
@@ -39,7 +39,7 @@ def contributions(comparison: "Comparison", key: str, ax: Axes) -> Axes:
 
 def learning_curves(comparison: "Comparison", loss: str, ax: Axes) -> Axes:
     """The mean of the folds; the first fold where each stops at an epoch of its own."""
-    colours = {name: colour for name, colour in _colours(comparison).items() if name != BOOSTING}
+    colours = {name: colour for name, colour in _colours(comparison).items() if name not in (BOOSTING, PRIVATE)}
     records = comparison.records[:1] if comparison.summary["spec"].get("patience") else comparison.records
     table = pd.DataFrame({n: pd.Series(np.mean([r["models"][n][loss] for r in records], axis=0)) for n in colours})
     table.index = pd.RangeIndex(1, len(table) + 1, name="epoch")
@@ -74,5 +74,5 @@ def held_out(comparison: "Comparison", ax: Axes) -> Axes:
 
 def _colours(comparison: "Comparison") -> dict[str, str]:
     colours = dict(zip(comparison.summary["gains"], cycle(figures.PALETTE[2:]), strict=False))
-    colours |= {SPLIT: figures.PALETTE[0], CENTRALIZED: figures.PALETTE[1], BOOSTING: "#555555"}
+    colours |= {SPLIT: figures.PALETTE[0], PRIVATE: "#1b2a5c", CENTRALIZED: figures.PALETTE[1], BOOSTING: "#555555"}
     return {name: colours[name] for name in comparison.summary["models"]}

@@ -10,6 +10,7 @@ import pandas as pd
 from ..datasets.tables import write_table
 from ..shared.arrays import Rows
 from ..shared.errors import InputError
+from ..shared.records import MANIFEST, RunFolder
 from ..shared.spreadsheets import check_output
 from . import saved
 from .alignment import near_misses
@@ -24,6 +25,11 @@ ABSENT = "missing_parties"
 
 
 def predict(run: Path, given: Sources, spec: PredictSpec) -> pd.DataFrame:
+    if RunFolder(run).has(MANIFEST) and RunFolder(run).manifest()["kind"] in ("vertical serve", "vertical join"):
+        raise InputError(
+            f"{run} has only one party's part of a model. Run serve again with --predict TABLE --output FILE.csv, "
+            "and have the parties join again."
+        )
     model, sources = saved.load(run, spec.encoder), named(given)
     if spec.output:
         check_output(spec.output, [*sources.values(), run / saved.PREDICTIONS])
@@ -51,6 +57,11 @@ def predict(run: Path, given: Sources, spec: PredictSpec) -> pd.DataFrame:
     if spec.output:
         write_table(frame, spec.output)
     return frame
+
+
+def absences(frame: pd.DataFrame) -> dict[str, int]:
+    """How many rows of the predictions lack which parties."""
+    return {str(parties): int(rows) for parties, rows in frame[ABSENT].value_counts().items() if parties}
 
 
 def table_of(model: Model, held: Mapping[str, tuple[pd.DataFrame, Rows]], ids: pd.Index) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from ..datasets.words import column_key
 from ..shared.errors import InputError
 from .alignment import NO_ID, Roster
 from .findings import listed
-from .saved import Model
+from .saved import Member, Model
 from .sources import Mentions, Source, among, read
 
 
@@ -19,16 +19,16 @@ def place_tables(model: Model, sources: dict[str, Source], header: bool) -> tupl
     tables, homes = dict[str, Table](), dict[str, str]()
     for name, source in sources.items():
         parties = among(model.members, [name])
-        typed = _typed(model, parties or model.members)
+        typed = typed_columns(model.members[party] for party in parties or model.members)
         table = read(name, source, header=header, only=typed)
         if not parties:
             parties = _recognized(model, table)
-            if not _typed(model, parties) <= typed:
-                table = read(name, source, header=header, only=_typed(model, parties))
+            if not (needed := typed_columns(model.members[party] for party in parties)) <= typed:
+                table = read(name, source, header=header, only=needed)
         for party in parties:
             if party in homes:
                 raise InputError(f"{tables[homes[party]].name} and {table.name} both fit {party}. Write PARTY=FILE.")
-            _require_columns(model, party, table)
+            require_columns(model.members[party], party, table)
             tables[name], homes[party] = table, name
     if not homes:
         raise InputError(f"No table has the columns of a party. Give those of {listed(list(model.members))}.")
@@ -52,9 +52,9 @@ def list_ids(model: Model, tables: dict[str, Table], homes: dict[str, str], give
     return rosters
 
 
-def _typed(model: Model, parties: Iterable[str]) -> set[str]:
+def typed_columns(members: Iterable[Member]) -> set[str]:
     """The columns that were no categories in training, at any of these parties. All others are read as text."""
-    features = [model.members[party].features for party in parties]
+    features = [member.features for member in members]
     return {column_key(name) for one in features for name in one.columns} - {
         column_key(name) for one in features for name in one.categorical
     }
@@ -76,18 +76,14 @@ def _recognized(model: Model, table: Table) -> list[str]:
     return fitting + partly
 
 
-def _require_columns(model: Model, party: str, table: Table) -> None:
-    has, last, lengths = (
-        set(map(column_key, table.frame.columns)),
-        table.frame.columns[-1],
-        model.members[party].lengths,
-    )
+def require_columns(member: Member, party: str, table: Table) -> None:
+    has, last, lengths = set(map(column_key, table.frame.columns)), table.frame.columns[-1], member.lengths
     if lengths and last.isdecimal() and int(last) not in lengths:
         raise InputError(
             f"{table.name} has {last} columns, and had {lengths[0]} in training. Without a header they count by "
             "position, so keep every one in its place, also the label's, which may be empty."
         )
-    if lacking := [name for name in model.members[party].features.columns if column_key(name) not in has]:
+    if lacking := [name for name in member.features.columns if column_key(name) not in has]:
         raise InputError(
             f"{table.name} lacks {listed(lacking, 5)}, which {party} was trained on. Add what is lacking, with empty "
             "cells where the value is unknown. If the table is another party's, give it as PARTY=FILE."

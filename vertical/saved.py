@@ -1,7 +1,7 @@
 """The final model on disk: a folder for each party and one for the head, each with nothing of another's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..datasets.features import Features
 from ..shared import modules
@@ -32,7 +32,7 @@ class Member:
     """A party's share of the final model.
 
     `blank_rows` says whether it trained on rows with all its cells empty, and `lengths` how many columns its table
-    may have, if that had no header.
+    may have, if that had no header. `layers` are its encoder's hidden sizes, or the name of the user's own.
     """
 
     features: Features
@@ -40,6 +40,12 @@ class Member:
     id_column: str | None
     blank_rows: bool
     lengths: list[int]
+    layers: Sequence[int] | str
+
+    def embed(self, columns: pd.DataFrame) -> Tensor:
+        inputs, rows = torch.from_numpy(as_inputs(self.features, columns)), len(columns)
+        with repeatable(0):
+            return embed(self.encoder, inputs, torch.arange(_padded(rows)) % rows)[:rows]
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,7 @@ class Model:
             for number, (party, member) in enumerate(self.members.items()):
                 if party in held and len(held[party][1]):
                     columns, places = held[party]
-                    inputs, own = torch.from_numpy(as_inputs(member.features, columns)), len(places)
-                    embeddings[number][places] = embed(member.encoder, inputs, torch.arange(_padded(own)) % own)[:own]
+                    embeddings[number][places] = member.embed(columns)
                     present[places, number] = 1
             return self.target.decode(outputs(self.top, embeddings, present))[:rows]
 
@@ -74,17 +79,21 @@ def _padded(rows: int) -> int:
     return -(-rows // CHUNK) * CHUNK
 
 
-def save(model: Model, folder: RunFolder, spec: Json, own: Mapping[str, OwnEncoder], run: str) -> None:
+def save(model: Model, folder: RunFolder, spec: Json, run: str) -> None:
     """`run` marks the parts that belong together."""
     stamp, places = {"format": FORMAT, "run": run}, _places(list(model.members))
     for party, member in model.members.items():
-        about: Json = {"name": party, "id_column": member.id_column, "blank_rows": member.blank_rows}
-        about |= {"encoder": own[party].name if party in own else None, "embedding": model.embedding}
-        about |= {"lengths": member.lengths, "sizes": spec["encoder_sizes"], "features": member.features.to_json()}
-        _write(folder, f"{MODEL}/parties/{places[party]}", _PARTY, stamp | about, member.encoder)
+        save_member(member, RunFolder(folder.path / MODEL / "parties" / places[party]), party, model.embedding, run)
     about = {name: getattr(model, name) for name in ("embedding", "header", "label", "id_column", "label_table")}
     about |= {"parties": places, "fusion": spec["fusion"], "sizes": spec["head_sizes"], "target": asdict(model.target)}
-    _write(folder, f"{MODEL}/head", _HEAD, stamp | about, model.top)
+    _write(RunFolder(folder.path / MODEL / "head"), _HEAD, stamp | about, model.top)
+
+
+def save_member(member: Member, folder: RunFolder, name: str, embedding: int, run: str) -> None:
+    own, sizes = (member.layers, ()) if isinstance(member.layers, str) else (None, member.layers)
+    about = {"format": FORMAT, "run": run, "name": name, "id_column": member.id_column, "blank_rows": member.blank_rows}
+    about |= {"encoder": own, "embedding": embedding, "lengths": member.lengths, "sizes": sizes}
+    _write(folder, _PARTY, about | {"features": member.features.to_json()}, member.encoder)
 
 
 def load(run: Path, encoder: Any) -> Model:
@@ -97,17 +106,17 @@ def load(run: Path, encoder: Any) -> Model:
     with repeatable(0):
         for party, place in head["parties"].items():
             folder = RunFolder(run / MODEL / "parties" / place)
-            about = _read(folder, _PARTY)
-            if (about["run"], about["name"]) != (head["run"], party):
-                raise InputError(f"{folder.path} is not {party}'s part of this model. Put back the one that was.")
-            members[party] = _member(folder, about, own.get(party))
+            members[party] = load_member(folder, party, head["run"], own.get(party))
         target = Target(**head["target"] | {"classes": tuple(head["target"]["classes"])})
         network = top(head["fusion"], len(members), head["embedding"], head["sizes"], target.width)
     rest = (head[name] for name in ("embedding", "header", "label", "id_column", "label_table"))
     return Model(members, _filled(network, files), target, *rest)
 
 
-def _member(folder: RunFolder, about: Json, own: OwnEncoder | None) -> Member:
+def load_member(folder: RunFolder, name: str, run: str, own: OwnEncoder | None) -> Member:
+    about = _read(folder, _PARTY)
+    if (about["run"], about["name"]) != (run, name):
+        raise InputError(f"{folder.path} is not {name}'s part of this model. Put back the one that was.")
     features = Features.from_json(about["features"])
     inputs, embedding = max(features.width, 1), about["embedding"]
     if about["encoder"] is None:
@@ -119,7 +128,8 @@ def _member(folder: RunFolder, about: Json, own: OwnEncoder | None) -> Member:
             f"{about['name']} was trained with your own encoder, {about['encoder']}, and a saved model runs no code by "
             "itself. Give --encoder again, as in training."
         )
-    return Member(features, _filled(encoder, folder), about["id_column"], about["blank_rows"], about["lengths"])
+    rest = about["id_column"], about["blank_rows"], about["lengths"], about["encoder"] or about["sizes"]
+    return Member(features, _filled(encoder, folder), *rest)
 
 
 def _places(parties: list[str]) -> dict[str, str]:
@@ -130,9 +140,9 @@ def _places(parties: list[str]) -> dict[str, str]:
     return dict(zip(parties, safe, strict=True))
 
 
-def _write(folder: RunFolder, place: str, name: str, about: Json, network: nn.Module) -> None:
-    folder.write_arrays(f"{place}/{_WEIGHTS}", modules.to_arrays(modules.tensors(network)))
-    folder.write_json(f"{place}/{name}", about)
+def _write(folder: RunFolder, name: str, about: Json, network: nn.Module) -> None:
+    folder.write_arrays(_WEIGHTS, modules.to_arrays(modules.tensors(network)))
+    folder.write_json(name, about)
 
 
 def _read(folder: RunFolder, name: str) -> Json:

@@ -9,7 +9,7 @@ from ..shared.records import Json
 from ..shared.statistics import corrected_difference, holm
 from .contest import Contest
 from .findings import metrics, verdict
-from .spec import SPLIT
+from .spec import PRIVATE, SPLIT
 
 
 def summarize(contest: Contest, records: list[Json]) -> Json:
@@ -32,14 +32,15 @@ def summarize(contest: Contest, records: list[Json]) -> Json:
         "classes": list(cohort.target.classes),
         "columns": cohort.columns,
         "folds_run": len(records),
-        "models": {name: {metric: _spread(folds, metric) for metric in names} for name, folds in models.items()},
+        "models": {name: {metric: spread(folds, metric) for metric in names} for name, folds in models.items()},
         "gains": gains,
         "contributions": {
-            party: {key: _spread([share[party] for share in shares], key) for key in ("shapley", "absent")}
+            party: {key: spread([share[party] for share in shares], key) for key in ("shapley", "absent")}
             for party in parties
             if shares
         },
         "bytes": {way: round(np.mean([record["bytes"][way] for record in records])) for way in ("up", "down")},
+        "audit": {name: models[name][0]["audit"] for name in (SPLIT, PRIVATE) if "audit" in models.get(name, [{}])[0]},
         "verdict": verdict(gains, headline),
     }
 
@@ -49,7 +50,7 @@ def _values(rows: list[Json], key: str) -> Array:
     return np.array([row[key] for row in rows if row[key] is not None])
 
 
-def _spread(rows: list[Json], key: str) -> Json:
+def spread(rows: list[Json], key: str) -> Json:
     values = _values(rows, key)
     return {"mean": float(values.mean()), "std": float(values.std(ddof=1)) if len(values) > 1 else 0.0}
 

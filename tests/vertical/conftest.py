@@ -7,6 +7,11 @@ import pytest
 from flkit import vertical
 
 
+@pytest.fixture(autouse=True)
+def own_ledger(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLKIT_LEDGER", str(tmp_path / "ledger"))
+
+
 @pytest.fixture
 def tables():
     """300 patients, whose outcome follows from a column at the clinic and one at the lab."""
@@ -36,6 +41,6 @@ def compare():
     def small(tables, **options):
         quick = {"id": "patient", "label": "outcome", "folds": 2, "repeats": 1, "epochs": 2, "boosting": False}
         quiet = {"report": False, "progress": False, "workers": 1, "out": f"run{next(numbers)}"}
-        return vertical.compare(tables, **quick | quiet | options)
+        return vertical.compare(tables, **quick | quiet | {"private": False} | options)
 
     return small

@@ -7,7 +7,7 @@ import pytest
 from flkit import vertical
 from flkit.vertical import InputError, runner
 
-TRAINED = {"epochs": None, "boosting": True}
+TRAINED = {"epochs": None, "boosting": True, "private": True}
 
 
 @pytest.fixture
@@ -25,8 +25,8 @@ def test_only_together_do_parties_see_an_interaction(interaction, compare):
 def test_shuffled_labels_leave_every_model_at_chance(interaction, compare):
     interaction["outcome"] = np.random.default_rng(1).permutation(interaction["outcome"])
     result = compare(interaction, id=None, **TRAINED)
-    assert list(result.table.index) == ["hospital_1", "hospital_2", "split", "centralized", "boosting"]
-    assert result.table["auc"].tolist() == pytest.approx([0.5] * 5, abs=0.05)
+    assert list(result.table.index) == ["hospital_1", "hospital_2", "split", "split_private", "centralized", "boosting"]
+    assert result.table["auc"].tolist() == pytest.approx([0.5] * 6, abs=0.05)
     assert "beats" not in result.verdict
 
 

@@ -17,8 +17,9 @@ def test_two_hospitals_gain_by_split_learning():
     assert table.loc["split", "auc"] >= 0.83
     assert table.loc["split", "accuracy"] >= 0.755
     assert table.loc["split", "auc"] > table.loc[["hospital_1", "hospital_2"], "auc"].max()
+    assert table.loc["split_private", "auc"] >= 0.82
     assert summary["spec"]["columns"]["hospital_1"] == ["Pregnancies", "Glucose", "BloodPressure", "SkinThickness"]
-    assert (summary["rows"], len(result.scores)) == (768, 20 * 4)
+    assert (summary["rows"], len(result.scores)) == (768, 20 * 5)
     assert summary["bytes"]["up"] == summary["bytes"]["down"] == 768 * 4 * 30 * 16 * 4 // 5
     scores = result.scores.pivot(index="fold", columns="model", values="auc")
     gain, paired = summary["gains"]["hospital_1"]["auc"], scores["split"] - scores["hospital_1"]

@@ -1,0 +1,321 @@
+"""Real processes and sockets on loopback. gRPC cannot be forked once it runs, so only the children ever start it."""
+
+import itertools
+import json
+import multiprocessing
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from flkit import vertical
+from flkit.shared.network.authority import issue
+from flkit.vertical import FlkitError, InputError
+from flkit.vertical.network import exchange, guest, join, seat, serve, wire
+from flkit.vertical.network.wire import Message
+from flkit.vertical.privacy import stages
+
+FORK = multiprocessing.get_context("fork")
+PLAIN = {"protect": False, "epochs": 4, "embedding": 3, "folds": 2}
+
+
+class Child:
+    def __init__(self, work, first=None):
+        self._news, sender = FORK.Pipe(duplex=False)
+
+        def run():
+            torch.set_num_threads(1)
+            try:
+                first and first()
+                sender.send(work())
+            except FlkitError as error:
+                sender.send(error)
+
+        self.process = FORK.Process(target=run)
+        self.process.start()
+        sender.close()
+
+    def result(self):
+        """What the work returned or raised, or None if it was killed."""
+        assert self._news.poll(120)
+        try:
+            return self._news.recv()
+        except EOFError:
+            self.process.join()
+            assert self.process.exitcode == -signal.SIGKILL
+
+
+class Federation:
+    def __init__(self, tables):
+        self.tables = tables | {"gp": tables["lab"][["patient"]].assign(pulse=np.arange(300) % 7)}
+        issue(Path("certs"), ["127.0.0.1"], ["lab", "gp", "stranger"], [])
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.common = {"id": "patient", "certs": "certs", "report": False, "progress": False}
+
+    def serve(self, first=None, **options):
+        options = self.common | {"label": "outcome", "parties": "lab", "listen": self.address} | options
+        return Child(lambda: vertical.serve({"clinic": self.tables["clinic"]}, **options).summary, first)
+
+    def join(self, name="lab", first=None, table=None, **options):
+        options = self.common | {"name": name, "server": self.address} | options
+        table = self.tables.get(name, self.tables["lab"]) if table is None else table
+        return Child(lambda: vertical.join(table, **options).summary, first)
+
+
+@pytest.fixture
+def net(tables):
+    yield Federation(tables)
+    for child in multiprocessing.active_children():
+        child.kill()
+
+
+def at_call(owner, name, number, act):
+    """Have `act` called on what the method returns, that one time."""
+    method, calls = getattr(owner, name), itertools.count(1)
+
+    def patched(*args):
+        result = method(*args)
+        return act(result) if next(calls) == number else result
+
+    return lambda: setattr(owner, name, patched)
+
+
+def die(_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def local(net, compare, names):
+    options = {"epochs": 4, "embedding": 3, "private": False}
+    return {"split": compare({name: net.tables[name] for name in names}, **options).summary["models"]["split"]}
+
+
+def test_with_protection_off_the_result_is_the_local_run_s(net, compare):
+    net.tables["lab"] = net.tables["lab"][20:].sample(frac=1, random_state=0)
+    net.tables["clinic"].loc[50:59, "outcome"] = None
+    parties, summary = [net.join("lab"), net.join("gp")], net.serve(parties="lab,gp", **PLAIN).result()
+    assert summary["models"] == local(net, compare, ["clinic", "lab", "gp"])
+    assert [party.result()["rows"] for party in parties] == [summary["rows"]] * 2 == [270] * 2
+
+
+def test_kills_at_each_role_lose_no_finished_epoch(net, compare):
+    def noting_epochs():
+        save = exchange.Exchange._save
+
+        def noted(self, here, head, fold, course):
+            save(self, here, head, fold, course)
+            with Path("epochs").open("a") as file:
+                file.write(f"{fold.number}.{course.watch.last_round} ")
+            if (fold.number, course.watch.last_round) == (2, 2):
+                die(None)
+
+        exchange.Exchange._save = noted
+
+    server, gp = net.serve(noting_epochs, parties="lab,gp", **PLAIN), net.join("gp")
+    # In the middle of an epoch; with an epoch that the server lacks; and just before the fold's last embeddings.
+    for method in ((guest.Guest, "_forward", 7), (seat.Seat, "commit", 2), (seat.Seat, "restore", 1)):
+        assert net.join("lab", at_call(*method, die)).result() is None
+    assert "does not have this party's part" in str(net.join("lab", out="elsewhere").result())
+    assert "not those with which" in str(net.join("lab", drop="iron").result())
+    assert "lacks IDs" in str(net.join("lab", table=net.tables["lab"][5:]).result())
+    lab = net.join("lab")
+    assert server.result() is None
+    summary = net.serve(noting_epochs, parties="lab,gp", **PLAIN).result()
+    assert summary["models"] == local(net, compare, ["clinic", "lab", "gp"])
+    assert Path("epochs").read_text() == "1.1 1.2 1.3 1.4 2.1 2.2 2.3 2.4 "
+    assert lab.result()["status"] == gp.result()["status"] == "finished"
+    assert net.serve(parties="lab,gp", **PLAIN).result() == summary
+
+
+def test_a_malformed_message_costs_only_its_sender_the_connection(net, compare):
+    def with_embedding(change):
+        return at_call(guest.Guest, "_forward", 2, lambda parts: {"embedding": change(parts["embedding"])})
+
+    def leaving(first):  # Of one whose connection just breaks, rather than being told why.
+        return lambda: (first(), setattr(join, "_setback", _gives_up))
+
+    def small_order(parts):
+        return parts | {"mine": np.zeros_like(parts["mine"])}
+
+    flaws = [
+        ("cannot be read", at_call(Message, "encode", 2, lambda _: b"\x80\x04not a message")),
+        ("not for step 2", at_call(Message, "encode", 2, lambda _: Message("match", 7).encode())),
+        ("ids is not a number", at_call(guest.Guest, "_match", 1, lambda _: {"ids": 10**12})),
+        ("not in the group", at_call(guest.Guest, "_points", 1, small_order)),
+        ("wrong shape", with_embedding(lambda values: values[1:])),
+        ("right type", with_embedding(lambda values: values.astype(float))),
+        ("not finite", with_embedding(lambda values: values * np.nan)),
+        ("too large", with_embedding(lambda values: values + 1e30)),
+        ("RESOURCE_EXHAUSTED", leaving(with_embedding(lambda _: np.zeros(wire.MOST_BYTES, np.uint8)))),
+    ]
+    server, gp = net.serve(parties="lab,gp", **PLAIN), net.join("gp")
+    for words, flaw in flaws:
+        assert words in str(net.join("lab", flaw).result())
+    assert net.join("lab").result()["status"] == gp.result()["status"] == "finished"
+    assert server.result()["models"] == local(net, compare, ["clinic", "lab", "gp"])
+
+
+def _gives_up(error, *_):
+    if error.code() != grpc.StatusCode.ALREADY_EXISTS:
+        raise FlkitError(str(error.code()))
+
+
+def test_a_party_that_hangs_is_dropped_and_comes_back(net):
+    server = net.serve(deadline=3, epochs=2)
+    assert net.join("lab", at_call(guest.Guest, "_forward", 3, lambda parts: time.sleep(4) or parts)).result()["rows"]
+    assert server.result()["rows"] == 300
+
+
+def test_a_wrong_or_missing_certificate_is_refused(net):
+    def call(key_and_certificate):
+        pems = [Path(name).read_bytes() for name in ("certs/lab/ca.pem", *key_and_certificate)]
+        with grpc.secure_channel(net.address, grpc.ssl_channel_credentials(*pems), wire.OPTIONS) as channel:
+            try:
+                return next(channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(iter([]), timeout=20))
+            except grpc.RpcError as error:
+                return error.code().name
+
+    def trusting_the_server():
+        pem = join.Credentials.pem
+        join.Credentials.pem = lambda own, file: (
+            Path("certs/lab", file).read_bytes() if file == "ca.pem" else pem(own, file)
+        )
+
+    issue(Path("other"), ["127.0.0.1"], ["lab"], [])
+    server = net.serve(epochs=1)
+    refusals = {
+        'refuses the certificate of "stranger"': net.join("stranger").result(),
+        "The certificate of the server": net.join("lab", certs="other").result(),
+        "refuses the certificate in": net.join("lab", trusting_the_server, certs="other").result(),
+        'is for "gp", not "lab"': net.join("lab", certs="certs/gp").result(),
+    }
+    assert all(isinstance(error, InputError) and words in str(error) for words, error in refusals.items()), refusals
+    for files in ([], ["other/lab/key.pem", "other/lab/cert.pem"]):
+        assert Child(lambda files=files: call(files)).result() == "UNAVAILABLE"
+    assert "port is taken" in str(net.serve(out="second").result())
+    assert net.join("lab").result()["rows"] == server.result()["rows"] == 300
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_nothing_that_a_party_sees_depends_on_the_true_labels(net, task):
+    def heard(name):
+        def listen():
+            answer, seat._secret = guest.Guest.answer, lambda: 1
+
+            def noted(self, message):
+                fresh = ("run", "points", "chosen")  # These are drawn anew for every run.
+                parts = {key: part for key, part in (message.facts | message.arrays).items() if key not in fresh}
+                with Path(name).open("ab") as file:
+                    file.write(Message.of(message.kind, message.step, parts).encode())
+                reply = answer(self, message)
+                assert b"patient-" not in message.encode() + Message.of("", 0, reply).encode()
+                return reply
+
+            guest.Guest.answer = noted
+
+        options = {"bounds": "0,10"} if task == "regression" else {}
+        stopping = lambda: setattr(stages, "_SHORT", 0)  # noqa: E731
+        party, server = net.join("lab", listen), net.serve(stopping, out=f"{name}-run", patience=2, folds=2, **options)
+        assert party.result()["status"] == "finished"
+        return Path(name).read_bytes(), server.result()
+
+    clinic, sugar = net.tables["clinic"], net.tables["lab"]["sugar"]
+    for table in net.tables.values():
+        table["patient"] = "patient-" + table["patient"]
+    clinic["outcome"] = sugar if task == "regression" else pd.qcut(sugar, 3, ["a", "b", "c"]).astype(str)
+    one, first = heard("one")
+    clinic.loc[:27, "outcome"] = 9.5 if task == "regression" else "a"
+    other, second = heard("other")
+    assert one == other
+    assert first["models"] != second["models"]
+    assert (first["privacy"]["drawn"], second["privacy"]["drawn"], second["privacy"]["total_epsilon"]) == (300, 0, 1)
+
+
+def test_a_party_is_shown_what_it_gives_away_and_may_decline(net, capfd):
+    def typing(answer):
+        def at_a_terminal():
+            keyboard, terminal = pty.openpty()
+            sys.stdin, sys.stderr = open(terminal), open(os.dup(terminal), "w")  # noqa: PTH123, SIM115
+            os.write(keyboard, answer)
+
+        return at_a_terminal
+
+    server = net.serve(epochs=2, out="server")
+    assert "above --max-rebuild" in str(net.join(max_rebuild=0.1).result())
+    assert "  sugar" in capfd.readouterr().err
+    assert "No embedding was sent" in str(net.join(first=typing(b"\n")).result())
+    assert not any(map(os.path.exists, ["server", "runs", "ledger/ledger.json"]))
+    assert set(net.join(first=typing(b"y\n")).result()["rebuild"]) == {"sugar", "iron"}
+    assert server.result()["rows"] == 300
+
+
+def test_ids_that_do_not_match_end_the_run_and_are_quoted_to_no_one(net):
+    party, error = net.join(table=net.tables["lab"].assign(patient=range(300))), net.serve().result()
+    assert isinstance(error, InputError)
+    assert "Only 0 of the 300 labelled IDs" in str(error)
+    assert str(party.result()) == "The server ended the run. Its own screen says why."
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options", "message"),
+    [
+        (np.linspace(0, 1, 300), {}, "Give --bounds LOW,HIGH"),
+        (["a", "b"] * 149 + ["c"] * 2, {}, 'Class "c" .* --classes'),
+        (["a", "b", "c"] * 100, {"classes": "a,b"}, '"c", which is not in --classes'),
+        (["a", "b"] * 150, {"parties": "clinic"}, "as is one of --parties"),
+        (["a", "b"] * 150, {"predict": "new.csv"}, "go together"),
+        (np.linspace(0, 1, 300), {"bounds": "1,0"}, "the lower one first"),
+    ],
+)
+def test_bad_input_is_refused_before_listening(net, outcome, options, message):
+    options = net.common | {"label": "outcome", "parties": "lab", "listen": net.address} | options
+    with pytest.raises(InputError, match=message):
+        serve.serve({"clinic": net.tables["clinic"].assign(outcome=outcome)}, serve.ServeSpec.build(options))
+
+
+def test_the_commands_train_and_a_later_call_predicts_jointly(net):
+    def command(words):
+        words = f"vertical {words} --id patient --certs certs --json".split()
+        flkit = Path(sys.executable).with_name("flkit")
+        return subprocess.Popen([flkit, *words], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+
+    clinic, lab = net.tables["clinic"], net.tables["lab"]
+    clinic.to_csv("clinic.csv", index=False)
+    lab.to_csv("lab.csv", index=False)
+    with (
+        command(f"join lab.csv --name lab --server {net.address} --out lab") as party,
+        command(f"serve clinic.csv --label outcome --parties lab --listen {net.address} --out clinic") as server,
+    ):
+        try:
+            summary, share = (json.loads(one.communicate(timeout=180)[0]) for one in (server, party))
+        finally:
+            server.kill(), party.kill()
+    assert summary["rows"] == share["rows"] == 300
+    assert summary["models"]["split_private"]["auc"]["mean"] > 0.9
+    assert repr(vertical.load("clinic")).startswith("Split learning with lab")
+    kept = {role: b"".join(file.read_bytes() for file in Path(role).rglob("*.*")) for role in ("clinic", "lab")}
+    assert [word in kept["lab"] for word in (b"sugar", b"smoker", b"outcome", b"auc")] == [True, False, False, False]
+    assert b"sugar" not in kept["clinic"]
+    assert not [*Path("clinic").glob("received*"), *Path().glob("*/checkpoint*")]
+
+    new = clinic.drop(columns="outcome")[::-1][:100]
+    options = net.common | {"label": "outcome", "parties": "lab", "listen": net.address, "out": "clinic"}
+    party = net.join(out="lab", predict=lab[:280])
+    summary = Child(lambda: vertical.serve("clinic.csv", predict=new, output="p.csv", **options).summary).result()
+    assert summary["predictions"]["missing"] == {"lab": 20}
+    assert "predictions" not in party.result()
+    frame = pd.read_csv("p.csv", dtype=str)
+    assert frame["patient"].tolist() == new["patient"].tolist()
+    assert (frame["prediction"] == clinic["outcome"][::-1][:100].to_numpy())[20:].mean() > 0.85
+    with pytest.raises(InputError, match="Run serve again with --predict"):
+        vertical.predict("clinic", new)

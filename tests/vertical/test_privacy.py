@@ -1,0 +1,127 @@
+"""Randomized response and its ledger, the intersection, and the audit."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from nacl import bindings as sodium
+
+from flkit.vertical import InputError, Spec
+from flkit.vertical.folds import make_folds
+from flkit.vertical.network import psi
+from flkit.vertical.network.wire import MalformedError
+from flkit.vertical.privacy.audit import rebuilt, recovered
+from flkit.vertical.privacy.ledger import Ledger
+from flkit.vertical.privacy.response import respond
+from flkit.vertical.runner import pima_contest
+from flkit.vertical.target import Target
+
+BINARY, EVENLY = Target("binary", ("no", "yes")), (np.arange(100_000) + 0.5) / 100_000
+IDS, LABELS = [f"patient-{number}" for number in range(2000)], np.arange(2000) % 2
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_true_class_is_e_to_the_epsilon_times_as_likely_as_each_other(classes):
+    target = Target("multiclass", tuple("abcde"[:classes]))
+    counts = np.bincount(respond(target, np.ones(len(EVENLY), int), 1.5, None, EVENLY))
+    assert counts[1] / np.delete(counts, 1) == pytest.approx([math.exp(1.5)] * (classes - 1), rel=1e-3)
+
+
+def test_a_noised_number_is_unbiased_within_the_bounds_and_says_no_more_beyond_them():
+    low, inside, high, beyond = (
+        respond(Target("regression"), np.full(len(EVENLY), label), 1, (10, 30), EVENLY) for label in (10, 14, 30, 1e9)
+    )
+    assert inside.mean() == pytest.approx(14, abs=0.01)
+    assert len({*low, *inside, *high}) == 2
+    assert (high > 20).mean() / (low > 20).mean() == pytest.approx(math.e, rel=1e-3)
+    assert np.array_equal(high, beyond)
+
+
+def test_a_patient_s_noise_is_drawn_once_and_other_columns_spend_more():
+    def draw(column="outcome", rows=slice(None), labels=LABELS, epsilon=1.0, folder=None):
+        return Ledger(folder).draw(column, IDS[rows], BINARY, labels[rows], epsilon, None)
+
+    first, more = draw(rows=slice(1500)), draw("Outcome", slice(None, None, -1))
+    assert np.array_equal(more.labels[::-1][:1500], first.labels)
+    assert (more.new, more.total) == (500, 1)
+    assert (more.labels[::-1] == LABELS).mean() == pytest.approx(math.e / (1 + math.e), abs=0.06)
+    corrected = draw(labels=np.where(np.arange(2000) < 100, 1, LABELS))
+    assert (corrected.labels.tolist(), corrected.changed, corrected.total) == (more.labels[::-1].tolist(), 50, 1)
+    assert [draw(epsilon=0.5).total, draw("death").total, draw(labels=1 - LABELS).total, draw().total] == [
+        1.5,
+        2.5,
+        3.5,
+        3.5,
+    ]
+    assert not np.array_equal(draw("death").labels, draw().labels)
+    assert not np.array_equal(draw(folder=Path("another key")).labels, draw().labels)
+    assert Ledger(None).draw("death", ["someone else"], BINARY, LABELS[:1], 1.0, None).total == 1
+
+
+def test_the_ledger_is_its_owner_s_alone_and_names_no_patient(monkeypatch, tmp_path):
+    monkeypatch.delenv("FLKIT_LEDGER")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    ledger = Ledger(None)
+    ledger.draw("outcome", IDS, BINARY, LABELS, 1.0, None)
+    assert ledger.path.is_relative_to(tmp_path)
+    assert not any(path.stat().st_mode & 0o077 for path in (ledger.path, *ledger.path.iterdir()))
+    assert not any(b"patient-" in path.read_bytes() for path in ledger.path.iterdir())
+    (ledger.path / "key").unlink()
+    with pytest.raises(InputError, match="no ledger's key"):
+        Ledger(None)
+
+
+def test_only_shared_ids_meet_and_no_point_comes_twice():
+    a, b = psi.Blinder(), psi.Blinder()
+    mine, theirs = a.blind(["007", "x", "é"]), b.blind(["é", "7", "007"])
+    assert psi.places(b.again(mine), a.again(theirs)).tolist() == [2, -1, 0]
+    assert psi.places(mine, theirs).tolist() == psi.places(mine, psi.Blinder().blind(["007"])).tolist() == [-1] * 3
+    assert psi.places(mine, theirs[[0, 0]]) is None
+
+
+def test_points_outside_the_group_are_refused():
+    of_order_four, good = bytes(32), psi.Blinder().blind(["a"]).tobytes()
+    for point in (
+        of_order_four,
+        b"\x01" + bytes(31),
+        b"\xff" * 32,
+        sodium.crypto_core_ed25519_add(good, of_order_four),
+    ):
+        for check in (psi.Blinder().again, psi.checked):
+            with pytest.raises(MalformedError):
+                check(np.frombuffer(point, np.uint8)[None])
+
+
+def test_the_attacks_find_what_is_there_and_nothing_else():
+    rng = np.random.default_rng(0)
+    noise, columns = rng.normal(size=(2000, 30)), pd.DataFrame(rng.normal(size=(2000, 2)), columns=["sent", "kept"])
+    assert list(recovered(noise, noise, BINARY, LABELS).values()) == pytest.approx([0.5] * 3, abs=0.05)
+    views = np.hstack([columns[["sent"]].to_numpy() * rng.normal(size=3), noise[:, :2]])
+    assert rebuilt(views, columns) == pytest.approx({"sent": 1, "kept": 0}, abs=0.01)
+
+
+@pytest.mark.parametrize(("epochs", "keys"), [(5, 10), (100, 3)])
+def test_gradients_give_labels_away_unless_they_are_protected(epochs, keys):
+    def recovery(seed, name):
+        contest, _ = pima_contest(Spec(seed=seed, epochs=epochs))
+        audit = contest((make_folds(contest.spec, contest.cohort.labels)[0], [name]))["models"][name]["audit"]
+        return max(party["labels"]["gradients"] for party in audit.values())
+
+    assert recovery(0, "split") > 0.98
+    assert 0.65 < np.mean([recovery(seed, "split_private") for seed in range(keys)]) <= 0.76
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_other_labels_are_protected_and_audited_too(tables, compare, task):
+    sugar = tables["lab"]["sugar"]
+    tables["clinic"]["outcome"] = sugar if task == "regression" else pd.qcut(sugar, 3, ["a", "b", "c"])
+    result = compare(tables, private=True, epochs=5)
+    plain, private = (
+        result.summary["audit"][name]["lab"]["labels"]["gradients"] for name in ("split", "split_private")
+    )
+    assert private < plain - 0.15
+    assert result.table[result.headline]["split_private"] > 0.85
+    assert list(result.summary["audit"]["split"]) == ["lab"]

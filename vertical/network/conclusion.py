@@ -1,0 +1,82 @@
+"""The label holder alone: the refit on the true labels, the scores, and its part of the model."""
+
+import numpy as np
+import pandas as pd
+
+from ...datasets.features import Features
+from ...shared.errors import InputError
+from ...shared.records import SUMMARY, Json
+from .. import saved
+from ..findings import metrics
+from ..folds import Fold
+from ..party import as_inputs, prepared
+from ..privacy.stages import WIDE, Refit, as_columns
+from ..scores import score
+from ..spec import PRIVATE, SPLIT
+from ..summary import spread
+from .exchange import received_name
+from .host import FACTS, Common, Host
+
+
+def conclude(host: Host) -> None:
+    common, folder = host.common(host.rows()), host.folder
+    cohort, spec = common.cohort, common.spec
+    refit, records = Refit(spec, cohort.target, cohort.labels, host.encoders), []
+    for fold in common.folds:
+        stored = folder.read_arrays(received_name(fold))
+        predictions = stored["plain"]
+        if spec.protect:
+            own = {name: prepared(frame, fold.train) for name, frame in cohort.frames.items()}
+            received = {name: prepared(as_columns(stored["embeddings"][name]), fold.train) for name in spec.parties}
+            predictions = refit(own, received, fold)[0].predict(fold.test)
+        course = {"epoch": int(stored["epoch"]), "up": int(stored["bytes"][0]), "down": int(stored["bytes"][1])}
+        records.append({"fold": fold.number} | score(cohort.target, cohort.labels[fold.test], predictions) | course)
+    names, headline = metrics(cohort.target.task)
+    if all(record[headline] is None for record in records):
+        raise InputError(
+            "No fold's held-out rows have two different labels. Change --folds, or add rows of the rare ones."
+        )
+    dropped = _save(host, common, refit, {name: as_columns(stored["embeddings"][name]) for name in spec.parties})
+    facts, roster = folder.read_json(FACTS), host.holding.roster
+    unlabelled = len(roster.ids) - len(host.labelled)
+    own_table = {cohort.name: {"rows": roster.rows, "lost": roster.rows - len(common.rows)}}
+    summary: Json = {
+        "status": "finished",
+        "dataset": cohort.name,
+        "spec": spec.model_dump(include=set(host.options)),
+        "rows": len(common.rows),
+        "label": cohort.label,
+        "task": cohort.target.task,
+        "classes": list(cohort.target.classes),
+        "folds_run": len(records),
+        "models": {PRIVATE if spec.protect else SPLIT: {metric: spread(records, metric) for metric in names}},
+        "folds": records,
+        "privacy": facts["privacy"],
+        "matching": {"matched": len(common.rows), "unlabelled": unlabelled, "tables": own_table | facts["tables"]},
+        "dropped": dropped,
+        "notes": host.notes,
+    }
+    folder.write_json(SUMMARY, summary)
+
+
+def _save(host: Host, common: Common, refit: Refit, received: dict[str, pd.DataFrame]) -> Json:
+    """The last fold's encoders stay, since training new ones on all rows would be one more view of each."""
+    cohort, spec, last, holding = common.cohort, common.spec, common.folds[-1], host.holding
+    frames = cohort.frames | received
+    features = {name: Features.fit(frame) for name, frame in frames.items()}
+    inputs = {name: as_inputs(features[name], frame) for name, frame in frames.items()}
+    whole = Fold(0, np.union1d(last.train, last.test), last.validation, np.arange(0))
+    fit, layers = refit(
+        {name: inputs[name] for name in cohort.frames}, {name: inputs[name] for name in received}, whole
+    )
+    members = {
+        name: saved.Member(features[name], encoder, None, True, [], ())
+        if name in received
+        else holding.member(features[name], encoder, frames[name], spec.encoder_sizes)
+        for name, encoder in zip(frames, layers, strict=True)
+    }
+    model = saved.Model(
+        members, fit.head.predictor, fit.head.target, WIDE, spec.header, cohort.label, holding.id_column, None
+    )
+    saved.save(model, host.folder, dict(spec), host.run)
+    return {name: features[name].dropped for name in cohort.frames}

@@ -1,0 +1,101 @@
+"""What the server asks of a party, and the party's consent to it."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ...shared import seeds
+from ...shared.errors import InputError
+from ...shared.records import Json
+from ..folds import Fold
+from ..networks import OwnEncoder
+from ..party import prepared
+from ..privacy.audit import KNOWN, Tap, rebuilt
+from ..spec import MOST_PARTIES, Settings
+from ..splitnn import Trainer
+from ..target import Target
+from .spec import JoinSpec
+from .wire import MalformedError, Message
+
+# All that a party needs to build and train its encoder. Each follows from the options and the number of rows.
+SHARED = {
+    *("seed", "folds", "repeats", "encoder_sizes", "embedding", "epochs", "patience", "batch_size"),
+    *("lr", "weight_decay", "averaging"),
+}
+_MOST_LAYERS, _TRIAL_ROWS, _TRIAL_EPOCHS, _TRIALS = 8, 1000, 20, 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    number: int
+    protected: bool
+
+    @classmethod
+    def read(cls, message: Message) -> "Plan":
+        given = message.facts.get("settings")
+        try:
+            if not isinstance(given, dict) or given.keys() != SHARED or None in given.values():
+                raise InputError
+            settings = Settings.build(given)
+        except (InputError, TypeError):
+            raise MalformedError("its settings are not those of this flkit") from None
+        if len(settings.encoder_sizes) > _MOST_LAYERS:
+            raise MalformedError(f"it asks for an encoder of over {_MOST_LAYERS} layers")
+        return cls(settings, message.number("number", 0, MOST_PARTIES), message.facts.get("protected") is True)
+
+    @property
+    def trainings(self) -> int:
+        return (self.settings.folds or 1) * (self.settings.repeats or 1)
+
+    def to_json(self) -> Json:
+        return self.settings.model_dump(include=SHARED) | {"number": self.number, "protected": self.protected}
+
+
+def estimate(plan: Plan, columns: pd.DataFrame, own: OwnEncoder | None) -> dict[str, float]:
+    """The audit of a rehearsal here, on a sample of the rows and on labels that are made up from the columns."""
+    settings, rng = plan.settings, seeds.rng(0, "rehearsal")
+    sample = columns.take(rng.permutation(len(columns))[:_TRIAL_ROWS])
+    rows = np.arange(len(sample))
+    inputs = prepared(sample, rows)
+    signal = inputs @ rng.normal(size=inputs.shape[1])
+    labels = (signal - signal.mean() + signal.std() * rng.normal(size=len(rows)) > 0).astype(np.int64)
+    batch_size = max((settings.batch_size or 1) * len(rows) // len(columns), 32)
+    short = {"epochs": min(settings.epochs or 1, _TRIAL_EPOCHS), "patience": 0, "batch_size": batch_size}
+    trainer = Trainer(settings.model_copy(update=short), Target("binary"), labels, {"own": own} if own else {})
+    views = []
+    for number in range(min(plan.trainings, _TRIALS)):
+        tap = Tap(rows, 0)
+        fit = trainer.fit({"own": inputs}, Fold(number, rows, rows[:0], rows[:0]), {"own": tap})
+        views.append(tap.views(fit.parties[0]))
+    return rebuilt(np.hstack(views), sample.take(tap.rows))
+
+
+def consent(plan: Plan, rows: int, found: dict[str, float], spec: JoinSpec, say: Callable[[str], None]) -> None:
+    """Show the estimate, and raise unless the party may send."""
+    settings, worst = plan.settings, sorted(found.items(), key=lambda pair: -pair[1])
+    say(
+        f"The server asks for {settings.embedding} numbers for each of {rows:,} matched rows, in each of up to "
+        f"{(settings.epochs or 1) * plan.trainings:,} epochs. If it knows a column for {min(KNOWN, rows // 2)} of "
+        "them, it can rebuild it for the others at about this R² (1 is exactly):"
+    )
+    for column, r2 in worst[:20]:
+        say(f"  {r2:.2f}  {column}")
+    if len(worst) > 20:
+        say(f"  and {len(worst) - 20} more columns, at less.")
+    if not plan.protected:
+        say(
+            "Its protection is off: you get its labels, and it knows your encoder's first weights, which tells it more."
+        )
+    if spec.max_rebuild is not None and worst and worst[0][1] > spec.max_rebuild:
+        raise InputError(
+            f'"{worst[0][0]}" could be rebuilt at R² {worst[0][1]:.2f}, above --max-rebuild, so no embedding was sent. '
+            "Leave it out with --drop, or ask the server for a lower --embedding and fewer --epochs."
+        )
+    if not spec.yes and spec.max_rebuild is None and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        say("Send them? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise InputError("No embedding was sent. To leave columns out, join again with --drop.")

@@ -1,0 +1,152 @@
+"""A feature party's part in one run: what it agreed to, its encoder in training, and its own folder."""
+
+import secrets
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ...datasets.features import Features
+from ...shared import seeds
+from ...shared.arrays import Rows, sha256
+from ...shared.errors import InputError
+from ...shared.progress import Display
+from ...shared.records import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_name
+from .. import saved
+from ..cohort import hashes_of
+from ..folds import make_folds
+from ..party import Party, as_inputs
+from ..splitnn import make_party
+from .holding import Holding
+from .plan import Plan, consent, estimate
+from .result import Share
+from .spec import JoinSpec
+from .wire import MalformedError
+
+# The server may be an epoch behind, so the last two are kept.
+_CHECKPOINTS = ("checkpoint-even.safetensors", "checkpoint-odd.safetensors")
+
+
+class Seat:
+    """The folder is made once training begins, so that a run which never does leaves nothing in the way."""
+
+    def __init__(self, holding: Holding, spec: JoinSpec, run: str, stack: ExitStack) -> None:
+        self._holding, self._spec, self.run, self._stack = holding, spec, run, stack
+        self._identity = {"name": spec.name, "server's run": run}
+        self.folder = RunFolder(spec.out or Path("runs") / folder_name(spec.name, self._identity))
+        self._terms: Json = {}
+        self._plan: Plan | None = None
+        self._party: Party | None = None
+        self._claimed, self.rows = False, 0
+        if self.folder.has(MANIFEST):
+            self._claim()
+
+    @property
+    def plan(self) -> Plan:
+        if not self._plan:
+            raise MalformedError("it comes before any plan")
+        return self._plan
+
+    @property
+    def party(self) -> Party:
+        if not self._party:
+            raise MalformedError("it comes before the training")
+        return self._party
+
+    def reopen(self) -> None:
+        if not self._claimed:
+            raise InputError(
+                f"The server's run has begun, and {self.folder.path} does not have this party's part of it. Join from "
+                "the folder and with the --out that you had then, or ask the server for a new run, with another --out."
+            )
+
+    def agree(self, plan: Plan, rows: Rows) -> None:
+        holding, frame = self._holding, self._holding.frame(rows)
+        content = sha256({"rows": hashes_of(frame.assign(**{holding.id_column: holding.roster.ids[rows]}))})[:16]
+        mark = holding.encoder and holding.encoder.fingerprint(
+            max(Features.fit(frame).width, 1), plan.settings.embedding
+        )
+        terms = {
+            "plan": plan.to_json(),
+            "rows": len(rows),
+            "columns": holding.columns,
+            "data": content,
+            "encoder": mark,
+        }
+        if self._claimed and terms != {name: self._terms[name] for name in terms}:
+            raise InputError(
+                f"The table, the options or the server's plan are not those with which {self.folder.path} began. Join "
+                "as you did then, or ask the server for a new run, with another --out."
+            )
+        if terms != {name: self._terms.get(name) for name in terms}:
+            found = estimate(plan, frame, holding.encoder)
+            consent(plan, len(rows), found, self._spec, Display(True).say)
+            # A server that knew the first weights could repeat the training, and solve for the columns.
+            self._terms = terms | {"rebuild": found, "start": _secret() if plan.protected else plan.settings.seed}
+        self._plan, self._frame, self.rows = plan, frame, len(rows)
+
+    def begin(self, number: int, epoch: int) -> None:
+        settings, start = self.plan.settings, self._terms["start"]
+        self._claim()
+        self._fold, self._epoch = make_folds(settings, np.zeros(self.rows))[number - 1], epoch
+        self._features = Features.fit(self._frame.iloc[self._fold.train])
+        inputs, own = as_inputs(self._features, self._frame), settings.model_copy(update={"seed": start})
+        self._party = make_party(own, inputs, self._fold.stopping(settings), self.plan.number, self._holding.encoder)
+        self._party.keep()
+        if epoch:
+            state = self.folder.read_arrays(_CHECKPOINTS[epoch % 2])
+            if state["place"].tolist() != [number, epoch]:
+                raise InputError(
+                    f"{self.folder.path} has no checkpoint of the server's epoch {epoch}. Start a new run."
+                )
+            self._party.resume(state)
+        self._reseed()
+
+    def commit(self) -> None:
+        state, self._epoch = self.party.state(), self._epoch + 1
+        self.folder.write_arrays(_CHECKPOINTS[self._epoch % 2], state | {"place": [self._fold.number, self._epoch]})
+        self._reseed()
+
+    def restore(self) -> None:
+        """The last fold's encoder is the one to keep."""
+        settings = self.plan.settings
+        self.party.restore()
+        if self._fold.number == self.plan.trainings:
+            member = self._holding.member(self._features, self.party.predictor, self._frame, settings.encoder_sizes)
+            saved.save_member(member, self._model, self._spec.name, settings.embedding, self.run)
+            kept = {name: self._terms[name] for name in ("rows", "plan", "rebuild")}
+            summary = {"status": "finished", "name": self._spec.name, "dropped": self._features.dropped} | kept
+            self.folder.write_json(SUMMARY, summary)
+
+    def member(self) -> saved.Member:
+        return saved.load_member(self._model, self._spec.name, self.run, self._holding.encoder)
+
+    def leave(self) -> Share:
+        share = Share(self.folder.path)
+        self.folder.remove(*_CHECKPOINTS)
+        if self._spec.report:
+            share.write_report()
+        return share
+
+    @property
+    def _model(self) -> RunFolder:
+        return RunFolder(self.folder.path / saved.MODEL)
+
+    def _claim(self) -> None:
+        if self._claimed:
+            return
+        if not self.folder.has(MANIFEST) and self.folder.has(saved.MODEL):
+            raise InputError(f"{self.folder.path} is not a run folder, yet holds {saved.MODEL}. Choose another --out.")
+        opening = claim(
+            self.folder.path, kind=Share.kind, label="", identity=self._identity, details={"terms": self._terms}
+        )
+        self._terms, self._claimed = self._stack.enter_context(opening).manifest()["terms"], True
+
+    def _reseed(self) -> None:
+        """For a user's encoder that draws numbers, so that an epoch is the same after an interruption."""
+        torch.default_generator.manual_seed(seeds.derive(self._terms["start"], "epoch", self._fold.number, self._epoch))
+
+
+def _secret() -> int:
+    return secrets.randbits(63)

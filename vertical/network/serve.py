@@ -1,0 +1,127 @@
+"""`serve`: the label holder. All that needs the parties comes first; the true labels are used once they have left."""
+
+from contextlib import ExitStack
+
+import numpy as np
+
+from ...shared.errors import FlkitError, InputError
+from ...shared.network.credentials import Credentials
+from ...shared.network.names import SERVER
+from ...shared.progress import Display
+from ...shared.spreadsheets import check_output
+from ..folds import Fold
+from ..prediction import absences
+from ..sources import Source, named
+from ..spec import require_free
+from .conclusion import conclude
+from .exchange import CHECKPOINT, Exchange, received_name
+from .forecast import Forecast
+from .holding import Holding
+from .host import Host
+from .hub import DroppedError, Hub, Link
+from .plan import SHARED
+from .remote import Match, intersect
+from .result import Deployment
+from .spec import ServeSpec
+
+_RELEASED = "released"  # The parties have been told that the training is over.
+
+
+def serve(table: Source, spec: ServeSpec) -> Deployment:
+    credentials, ((name, source),) = Credentials.load(spec.certs, SERVER), named(table).items()
+    holding = Holding.read(name, source, spec)
+    if holding.columns:
+        require_free(name, "Name the table as NAME=FILE.")
+        if name.lower() in map(str.lower, spec.parties):
+            raise InputError(f'Your own table is called "{name}", as is one of --parties. Give it as NAME=FILE.')
+    if spec.output:
+        check_output(spec.output, [source, spec.predict])
+    with ExitStack() as stack:
+        host = Host(holding, spec, stack)
+        forecast = None if spec.predict is None else Forecast(host)
+        if forecast or not host.folder.has(_RELEASED):
+            _Meeting(host, forecast).hold(credentials)
+            host.folder.write(_RELEASED, b"")
+        if not host.folder.summary():
+            conclude(host)
+        host.folder.remove(CHECKPOINT, *(path.name for path in host.folder.path.glob("received-*")))
+        deployment = Deployment(host.folder.path)
+        if spec.report and not host.folder.has("report.html"):
+            deployment.write_report()
+        if forecast:
+            frame = deployment.predictions = forecast.write()
+            deployment.summary["predictions"] = {"rows": len(frame), "missing": absences(frame), "output": spec.output}
+    return deployment
+
+
+class _Meeting:
+    def __init__(self, host: Host, forecast: Forecast | None) -> None:
+        self._host, self._forecast, self._display = host, forecast, Display(host.spec.progress)
+        self._matches: dict[str, tuple[Link, Match]] = {}
+
+    def hold(self, credentials: Credentials) -> None:
+        """Whenever a party drops, wait for it, and then take everyone back to the last finished epoch."""
+        spec, say = self._host.spec, self._display.say
+        for note in self._host.notes:
+            Display(True).say(f"{note} Gradients would pass on what it tells, noise or not.")
+        hub = Hub(spec.parties, spec.deadline, say)
+        with hub.listening(spec.listen, credentials):
+            say(f"Listening on {spec.listen}.")
+            while True:
+                try:
+                    self._sit(hub.gather())
+                    return hub.end()
+                except DroppedError as error:
+                    say(str(error))
+                except FlkitError:
+                    hub.end("Its own screen says why.")  # The error may quote the label holder's data.
+                    raise
+
+    def _sit(self, links: list[Link]) -> None:
+        host = self._host
+        # A party's folder is made at its first step, so only a checkpoint proves that it has one.
+        trained = host.folder.has(_RELEASED)
+        for link in links:
+            link.ask("hello", run=host.run, begun=trained or host.folder.has(CHECKPOINT))
+        _wait(links)
+        if not trained:
+            self._train(links)
+        if self._forecast:
+            self._forecast.collect(links)
+
+    def _train(self, links: list[Link]) -> None:
+        host, matches = self._host, {link.name: self._match(link) for link in links}
+        common = host.common(host.rows() if host.begun else host.shared_rows(matches))
+        places, settings = np.searchsorted(host.labelled, common.rows), host.stage(common).model_dump(include=SHARED)
+        for link in links:
+            if (matches[link.name].places[places] < 0).any():
+                raise link.dismiss("lacks IDs with which the run began, and must join with the table that it had then")
+        self._display.say(f"{len(places):,} labelled rows are in every table.")
+        for number, link in enumerate(links, start=len(common.cohort.frames)):
+            chosen = matches[link.name].chosen(places)
+            link.ask("plan", settings=settings, number=number, protected=host.spec.protect, chosen=chosen)
+        _wait(links)
+        trainer, epochs, folds = host.trainer(common, matches), settings["epochs"], len(common.folds)
+
+        def show(fold: Fold, epoch: int) -> None:
+            done = (fold.number - 1) * epochs + epoch
+            place = f"fold {fold.number}/{folds}, " * (folds > 1) + f"epoch {epoch}/{epochs}"
+            self._display.update(place, done, folds * epochs - done, "")
+
+        with self._display.drawn():
+            for fold in common.folds:
+                if not host.folder.has(received_name(fold)):
+                    Exchange(trainer, common.cohort.frames, host.folder, show).train(links, fold)
+
+    def _match(self, link: Link) -> Match:
+        """Only IDs with a label take part, so a party cannot tell one without from one that the server lacks."""
+        if link.name not in self._matches or self._matches[link.name][0] is not link:
+            ids = self._host.holding.roster.ids
+            self._matches[link.name] = link, intersect(link, ids[self._host.labelled].tolist(), len(ids), "train")
+        return self._matches[link.name][1]
+
+
+def _wait(links: list[Link]) -> None:
+    for link in links:
+        with link.answer():
+            pass

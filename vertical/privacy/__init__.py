@@ -1,0 +1,1 @@
+"""Protecting the labels, and measuring what still leaks."""

@@ -1,0 +1,123 @@
+"""The label holder's secret key, the noised labels that it has drawn, and the ε that they have spent.
+
+Noise that is drawn anew averages away, so a patient's answer is drawn once and kept, even if the label is corrected.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+from platformdirs import user_data_path
+
+from ...datasets.words import column_key, folded
+from ...shared.arrays import Array
+from ...shared.errors import InputError
+from ...shared.options import expanded
+from ...shared.records import Json, RunFolder
+from ..target import Target
+from .response import respond
+
+_KEY, _INDEX = "key", "ledger.json"
+_MOST_CHANGED = 0.1  # With more of its labels changed, it is another column under the same name.
+
+
+@dataclass(frozen=True)
+class Draw:
+    """`new` patients had no answer yet. `total` is the most ε that any of these patients has spent, in all runs."""
+
+    labels: Array
+    new: int
+    changed: int
+    total: float
+
+
+class Ledger:
+    """Patients stand in it as keyed hashes. Its place is no run folder and no cache, which get shared or emptied."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.path = folder or expanded(os.environ.get("FLKIT_LEDGER") or user_data_path("flkit") / "ledger")
+        self._files = RunFolder(self.path)
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            if not self._files.has(_KEY) and any(not file.name.startswith(".") for file in self.path.iterdir()):
+                raise InputError(
+                    f"{self.path} holds files but no ledger's {_KEY}. Restore it, or give another --ledger."
+                )
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep the ledger in {self.path}: {error.strerror}. Give --ledger a folder."
+            ) from None
+        self._lock = FileLock(self.path / ".lock", mode=0o600)
+        with self._lock:
+            if not self._files.has(_KEY):
+                self._files.write(_KEY, secrets.token_bytes(32))
+                self._seal()
+        self._key = self._files.read(_KEY)
+        if len(self._key) != 32:
+            raise InputError(f"{self.path / _KEY} is damaged. Restore it from a backup.")
+
+    def draw(
+        self,
+        column: str,
+        ids: list[str],
+        target: Target,
+        labels: Array,
+        epsilon: float,
+        bounds: tuple[float, float] | None,
+    ) -> Draw:
+        """These patients' noised labels, which are on disk before anyone can have seen one."""
+        about = {"column": column_key(column), "epsilon": epsilon, "classes": list(map(folded, target.classes))}
+        about["bounds"] = bounds and list(bounds)
+        patients = self._hashed("patient", ids)
+        marks = self._hashed("label", (f"{label:.9g} {id_}" for label, id_ in zip(labels.tolist(), ids, strict=True)))
+        with self._lock:
+            entries: list[Json] = self._files.read_json(_INDEX)["draws"] if self._files.has(_INDEX) else []
+            stored = [pd.DataFrame(self._files.read_arrays(_name(n))).set_index("patient") for n in range(len(entries))]
+            places = [one.index.get_indexer(pd.Index(patients)) for one in stored]
+            changes = [
+                (one["mark"].to_numpy()[at] != marks) & (at >= 0) for one, at in zip(stored, places, strict=True)
+            ]
+            same = (
+                n
+                for n, e in enumerate(entries)
+                if e == about and changes[n].sum() <= _MOST_CHANGED * (places[n] >= 0).sum()
+            )
+            number = next(same, len(entries))
+            luck = (self._hashed(f"luck {number} {json.dumps(about)}", ids) >> np.uint64(11)) / 2**53
+            noised = respond(target, labels, epsilon, bounds, luck)
+            rows = pd.DataFrame({"mark": marks, "noised": noised}, pd.Index(patients, name="patient"))
+            new, changed = np.ones(len(ids), bool), 0
+            if number < len(entries):
+                new, changed = places[number] < 0, int(changes[number].sum())
+                noised = np.where(new, noised, stored[number]["noised"].to_numpy()[places[number]])
+                rows = pd.concat([stored[number], rows[new]])
+            if new.any():
+                self._files.write_arrays(_name(number), {n: one.to_numpy() for n, one in rows.reset_index().items()})
+                self._files.write_json(_INDEX, {"draws": [*entries[:number], about, *entries[number + 1 :]]})
+                self._seal()
+        others = (
+            e["epsilon"] * (at >= 0) for n, (e, at) in enumerate(zip(entries, places, strict=True)) if n != number
+        )
+        return Draw(noised, int(new.sum()), changed, round(epsilon + float(np.max(sum(others))), 9))
+
+    def _hashed(self, purpose: str, words: Iterable[str]) -> Array:
+        key = hashlib.blake2b(purpose.encode(), key=self._key).digest()
+        return np.frombuffer(
+            b"".join(hashlib.blake2b(w.encode(), key=key, digest_size=8).digest() for w in words), "<u8"
+        )
+
+    def _seal(self) -> None:
+        for file in self.path.iterdir():
+            file.chmod(0o600)
+
+
+def _name(number: int) -> str:
+    return f"draw-{number + 1}.safetensors"
