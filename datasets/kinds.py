@@ -122,9 +122,10 @@ def _plain_numbers(cells: pa.ChunkedArray) -> Readings:
 
 
 def _unit(words: pa.Array) -> str:
-    """The commonest word after a number, as in "12 mg" but not in "3rd"."""
+    """The word after most numbers that have one, as in "12 mg", but not in "3rd" or in "1 yes" beside "2 no"."""
     units = pc.utf8_trim_whitespace(pc.struct_field(pc.extract_regex(words, _UNIT).drop_null(), 0)).to_pandas()
-    return str(next(iter(units[~units.isin(["st", "nd", "rd", "th"])].mode()), ""))
+    shares = units[~units.isin(["st", "nd", "rd", "th"])].value_counts(normalize=True)
+    return str(next(iter(shares.index[shares > 0.5]), ""))
 
 
 def _require_percent(column: Column, values: Array, signed: Array) -> None:

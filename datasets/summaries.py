@@ -9,6 +9,7 @@ from ..shared.arrays import Rows
 from ..shared.errors import InputError
 
 SUMMARY = r"(?i)((.* |sub-?|grand)?totals?|sum(me)?|gesamt|overall|average|avg|mean|median|mittelwert) ?(\(.*\))?:?"
+_STATISTICS = ("count", "sum", "mean", "std")
 _MANY = 20  # Rows, among which a word that stands alone is no ordinary value.
 
 
@@ -35,11 +36,14 @@ def refuse_summaries(frame: pd.DataFrame, place: Callable[[int], str]) -> None:
 def _add_up(frame: pd.DataFrame, rows: Rows) -> bool:
     """Whether most numbers in `rows` are the sum or mean of the records since the last of them, or of all records."""
     numbers = frame.select_dtypes(float)
+    if numbers.empty:
+        return False
     records, told = numbers.drop(index=pd.Index(rows)), numbers.iloc[rows].to_numpy()
-    blocks, fits = np.searchsorted(rows, records.index), np.zeros(told.shape, bool)
-    for how in ("sum", "mean"):
-        for found in (records.groupby(blocks).agg(how).reindex(range(len(rows))), records.agg(how)):
-            fits |= np.isclose(told, found.to_numpy(float), rtol=0.002)
+    fits = np.zeros(told.shape, bool)
+    for blocks, own in ((np.searchsorted(rows, records.index), range(len(rows))), (0 * records.index, [0] * len(rows))):
+        grouped = records.groupby(blocks)
+        count, total, mean, spread = (grouped.agg(how).reindex(own).to_numpy(float) for how in _STATISTICS)
+        # Any record is the sum of one like it, and the mean of several.
+        fits |= ((count > 1) & np.isclose(told, total, rtol=0.002)) | (np.abs(told - mean) < 0.03 * spread)
     telling = np.nan_to_num(told) != 0
-    # A single record is its own sum, and a record among few may happen to be their mean.
-    return bool(len(records) >= 2 * len(rows) and 2 * fits[telling].sum() > telling.sum())
+    return bool(2 * fits[telling].sum() > telling.sum())

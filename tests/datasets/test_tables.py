@@ -166,6 +166,9 @@ def test_an_ambiguous_or_broken_file_is_refused_with_its_cause(content, message)
 def test_words_that_only_resemble_numbers_or_summaries_stay_categories():
     content = "a,b,c,d\nGood,3rd,<=50K,1\nAverage,3rd,>50K,7\nGood,1st,>50K,2\nTotal,3rd,>50K,4\nAverage,2nd,>50K,9\n"
     assert read(content).frame.dtypes.astype(str).tolist() == ["category"] * 3 + ["float64"]
+    content = "a,b,year,y\n" + "Good,1 yes,2024,1\nPoor,2 no,2024,1\nAverage,1 yes,2024,1\n" * 9
+    assert read(content).frame.dtypes.astype(str).tolist() == ["category"] * 2 + ["float64"] * 2
+    assert len(read("a,b\nAverage,1\n").frame) == len(read("a,b\nTotal,x\n").frame) == 1
 
 
 def test_months_and_percentages():
