@@ -88,7 +88,7 @@ def _table(sites: Sites, about: Json) -> Json:
         _require_alike(
             sites,
             lambda site: f'{"the" if key in map(column_key, site.columns) else "no"} column "{column}"',  # noqa: B023
-            "Give all sites the same columns, or name it in --drop.",
+            "Give all sites the same columns, or --drop it where it is.",
         )
     features = Features.agree(
         {f"site {name}": {names[column_key(c)]: m for c, m in site.columns.items()} for name, site in sites.items()}

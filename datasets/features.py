@@ -174,7 +174,7 @@ def _decide(name: str, column: Moments, most: int) -> Encoding | str:
     if column.ids:
         return "it seems to hold IDs"
     if column.kind == "categories":
-        if len(column.counts) == 1 and not gap:
+        if list(column.counts.values()) == [column.rows]:
             return "it is constant"
         kept = sorted(_frequent(column)[:most])
         if not kept:

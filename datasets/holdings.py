@@ -1,5 +1,6 @@
 """One site's own data in a real federation, and the little that it tells the server about it."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,7 @@ from ..shared.errors import InputError
 from ..shared.records import Json
 from .dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS, Dataset, Source
 from .images import read_source
-from .moments import Moments, moments
+from .moments import Moments, Spread, moments
 from .spec import DataSpec
 from .splits import keeping_together, split_sites
 from .words import column_key
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FEWEST_TOLD = 5  # The rows behind any category or moment that leaves a site.
+_FEWEST_IN_FULL = 20
 Count = Annotated[int, Field(ge=0, lt=2**40)]
 
 
@@ -58,9 +60,9 @@ class Holding:
         if self.frame is None and data.x.ndim > 2:
             told = {"shape": data.shape, "largest": float(data.scaling[1])}
         elif self.frame is None:
-            told = {"shape": data.shape, "columns": moments(pd.DataFrame(data.x[train]))}
+            told = {"shape": data.shape, "columns": _told(pd.DataFrame(data.x[train]))}
         else:
-            told = {"columns": {name: _discreet(column) for name, column in moments(self.frame.iloc[train]).items()}}
+            told = {"columns": _told(self.frame.iloc[train])}
         cells = {} if self.frame is None else {"cells": pd.util.hash_pandas_object(self.frame).to_numpy()}
         fingerprint = sha256(cells | {"data": np.array(data.fingerprint)})[:16]
         counts = [data.class_counts(split).tolist() for split in SPLITS]
@@ -119,8 +121,22 @@ def _split(name: str, source: Source) -> Dataset:
     return Dataset(name, source.x, source.y, source.classes, rows)
 
 
+def _told(frame: "pd.DataFrame") -> dict[str, Moments]:
+    return {name: _discreet(column) for name, column in moments(frame).items()}
+
+
 def _discreet(column: Moments) -> Moments:
-    """A rare category may be someone's name, and the moments of a few numbers are those numbers."""
+    """A rare category may be someone's name, as may each of many small ones. Eight moments give away a few numbers."""
     if column.known < FEWEST_TOLD:
         return Moments("nothing", column.rows)
-    return replace(column, counts={word: count for word, count in column.counts.items() if count >= FEWEST_TOLD})
+    if column.kind == "categories":
+        names = max(column.counts.values(), default=0) < column.known / _FEWEST_IN_FULL
+        return replace(column, counts={word: n for word, n in column.counts.items() if n >= FEWEST_TOLD and not names})
+    if column.known >= _FEWEST_IN_FULL:
+        return column
+    mean, m2 = column.plain.mean, column.plain.m2
+    return replace(column, plain=_normal(mean, m2), logarithmic=_normal(math.asinh(mean), m2 / (1 + mean**2)))
+
+
+def _normal(mean: float, m2: float) -> Spread:
+    return Spread(mean, m2, 0, 3 * m2**2)

@@ -78,3 +78,18 @@ def test_a_site_tells_no_rare_category_and_no_lone_number():
     told = site.describe().model_dump_json()
     assert "common" in told
     assert not any(secret in told for secret in ("patient", "rare", "7777"))
+
+
+def test_a_site_tells_neither_many_small_categories_nor_the_shape_of_a_few_numbers():
+    rng = np.random.default_rng(0)
+    doctors = np.repeat([f"Dr {a}{b}" for a in "abcde" for b in "fghijk"], 20)
+    lab = np.where(np.arange(600) < 20, rng.exponential(size=600), np.nan)
+    pd.DataFrame({"seen_by": doctors, "lab": lab, "y": [0, 1] * 300}).to_csv("site.csv", index=False)
+    columns = Holding.load(DataSpec.build({"dataset": "site.csv", "label": "y"})).describe().columns
+    assert columns["seen_by"].counts == {}
+    assert (columns["lab"].plain.m3, columns["lab"].plain.kurtosis) == (0, pytest.approx(3))
+
+
+def test_a_value_too_rare_to_tell_does_not_make_its_column_constant():
+    about, _ = agreed(*(table(smokes=["no"] * 56 + ["yes"] * 4) for _ in range(2)))
+    assert about["table"]["features"]["dropped"] == {}
