@@ -1,22 +1,22 @@
 """The rows that all parties have and that have a label, in an order that their files have no say in."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from ..datasets.columns import deal_as_asked, deal_evenly
+from ..datasets.identifiers import holds_ids, row_groups
 from ..datasets.labels import read_labels
 from ..datasets.tables import Table
-from ..datasets.words import column_key, in_natural_order
+from ..datasets.words import column_key, in_natural_order, split_names
 from ..shared.arrays import Array, Rows, sha256
 from ..shared.errors import InputError
 from ..shared.records import Json
 from .alignment import NO_ID, Roster, align
 from .party import prepared
-from .sources import Mentions, Sources, named, read
+from .sources import Mentions, Sources, among, named, read
 from .spec import Settings, TableSpec, require_free
 from .target import Target
 
@@ -39,6 +39,8 @@ class Cohort:
     notes: list[str] = field(default_factory=list)
     lengths: dict[str, list[int]] = field(default_factory=dict)
     holder: str | None = None  # The party that has the labels too.
+    groups: Rows | None = None  # Rows with the same number stay in one fold.
+    conventions: dict[str, Json] = field(default_factory=dict)
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -48,13 +50,19 @@ class Cohort:
         hashes = {party: hashes_of(frame) for party, frame in self.frames.items()}
         meaning = hashes_of(pd.DataFrame({"words": [str(self.columns), str(self.target), str(self.matching)]}))
         rest = {"labels": self.labels, "ids": hashes_of(pd.DataFrame({"ids": self.ids})), "meaning": meaning}
+        rest |= {} if self.groups is None else {"groups": self.groups}
         return sha256({f"party {party}": one for party, one in hashes.items()} | rest)[:16]
 
 
-def deal(columns: list[str], spec: Settings, label: str) -> dict[str, list[str]]:
+def deal(frame: pd.DataFrame, spec: Settings, label: str) -> dict[str, list[str]]:
+    """Columns of IDs count as no one's share. They go with the first party, whose preprocessing leaves them out."""
+    columns = list(frame.columns)
     if spec.columns:
-        return deal_as_asked(columns, spec.columns, label=label)
-    return deal_evenly(columns, [f"hospital_{number + 1}" for number in range(spec.clients)])
+        asked = {party: split_names([",".join(words)], columns) for party, words in spec.columns.items()}
+        return deal_as_asked(columns, asked, label=label)
+    ids = [column for column in columns if holds_ids(frame[column])]
+    dealt = deal_evenly([c for c in columns if c not in ids], [f"hospital_{n + 1}" for n in range(spec.clients)])
+    return dealt | {"hospital_1": [*dealt["hospital_1"], *ids]}
 
 
 def gather(given: Sources, spec: TableSpec) -> Cohort:
@@ -70,7 +78,7 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
     tables = {}
     for party, source in sources.items():
         text = [*id_.words(party), *categorical.words(party), *drop.words(party)]
-        only = [*label.words(party), *chain(*spec.columns.values())] if spec.columns else None
+        only = [*label.words(party), *map(",".join, spec.columns.values())] if spec.columns else None
         tables[party] = read(party, source, header=spec.header, text=text, only=only)
     id_columns = {party: id_.one(party, table) for party, table in tables.items() if spec.id}
     for mentions in (label, categorical, drop):
@@ -78,9 +86,18 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
     holder, label_column = _label(label, tables, id_columns)
     own = {}
     for party, table in tables.items():
-        unused = {id_columns.get(party), label_column if party == holder else None, *drop.columns(party, table)}
+        dropped = drop.columns(party, table)
+        wanted = split_names(map(",".join, spec.columns.values()), table.frame)
+        for column in among(dropped, [*wanted, *[label_column] * (party == holder)]):
+            raise InputError(f'"{column}" is in --drop, and also in --label or --columns. Take it out of one.')
+        # Another file's copy of the label would give it away.
+        unused = {
+            id_columns.get(party),
+            *among(table.frame.columns, [label_column] * (spec.header or party == holder)),
+            *dropped,
+        }
         own[party] = [column for column in table.frame.columns if column not in unused]
-    holdings = _holdings(own, holder, spec, label_column)
+    holdings = _holdings(own, tables[holder], holder, spec, label_column)
 
     ids, places, losses, notes = _rows(tables, id_columns, own, label_column, spec.min_overlap)
     labels = read_labels(
@@ -103,8 +120,18 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
         for party, (source, _) in holdings.items()
         if not spec.header
     }
-    y, both = labels.y[known], holder if len(tables) > 1 and holder in frames else None
-    return Cohort(name, frames, label_column, target, y, prepared, ids, id_columns, matching, notes, lengths, both)
+    cohort = Cohort(name, frames, label_column, target, labels.y[known], prepared, ids, id_columns, matching, notes)
+    for party, table in tables.items():
+        found = row_groups(
+            table.frame.drop(columns=among(table.frame.columns, [label_column, id_columns.get(party, "")]))
+        )
+        if found and (found.column or len(tables) == 1):  # One party's copies may differ at another.
+            notes.append(f"Rows {found.what} are kept in one fold.")
+            cohort = replace(cohort, groups=pd.factorize(found.codes[places[party][known]])[0])
+            break
+    conventions = {party: tables[source].conventions for party, (source, _) in holdings.items()}
+    both = holder if len(tables) > 1 and holder in frames else None
+    return replace(cohort, lengths=lengths, holder=both, conventions=conventions)
 
 
 def lengths_of(table: Table, label: str | None) -> list[int]:
@@ -120,17 +147,19 @@ def _label(label: Mentions, tables: Mapping[str, Table], id_columns: Mapping[str
     if len(holders) > 1:
         raise InputError(
             f'{" and ".join(tables[party].name for party in holders)} each have a column "{column}". Keep the label '
-            f"in one file, or write --label {holder}={column}, and --drop PARTY={column} for each copy of it."
+            f"in one file, or write --label {holder}={column}, which leaves the copies out."
         )
     if len(found) > 1 or column == id_columns.get(holder):
         raise InputError(f'--label cannot be "{label.pairs[0][1]}". Give it one column, which is not the ID.')
     return holder, column
 
 
-def _holdings(own: dict[str, list[str]], holder: str, spec: TableSpec, label: str) -> dict[str, tuple[str, list[str]]]:
+def _holdings(
+    own: dict[str, list[str]], table: Table, holder: str, spec: TableSpec, label: str
+) -> dict[str, tuple[str, list[str]]]:
     """Each party's table and columns. A table with the label and nothing else is no party."""
     if len(own) == 1:
-        return {party: (holder, columns) for party, columns in deal(own[holder], spec, label).items()}
+        return {party: (holder, columns) for party, columns in deal(table.frame[own[holder]], spec, label).items()}
     for party, columns in own.items():
         if columns:
             require_free(party, "Name its table as NAME=FILE.")
@@ -150,7 +179,12 @@ def _rows(
     ((party, table),) = tables.items()
     # With no ID to sort by, the content does; the label only orders rows that are otherwise alike.
     order = np.lexsort([hashes_of(table.frame[[label]]), hashes_of(table.frame[ordered(own[party])])])
-    return pd.Index(order + 1), {party: order}, {party: {"rows": len(order), "lost": 0, "no_id": 0}}, []
+    return (
+        pd.Index(table.positions[order] + 1),
+        {party: order},
+        {party: {"rows": len(order), "lost": 0, "no_id": 0}},
+        [],
+    )
 
 
 def ordered(columns: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ from ..shared.records import Json, RunFolder
 from . import saved
 from .contest import Contest
 from .folds import Fold
-from .party import as_inputs, blank
+from .party import as_inputs
 from .prediction import table_of
 from .spec import SPLIT, TableSpec
 
@@ -32,8 +32,9 @@ def fit_final(contest: Contest, features: dict[str, Features], records: list[Jso
             features[party],
             learner.predictor,
             cohort.id_columns.get(party, id_column),
-            blank_rows=bool(blank(cohort.frames[party][features[party].columns]).any()),
+            blank_rows=bool(features[party].blank(cohort.frames[party]).any()),
             lengths=cohort.lengths.get(party, []),
+            conventions=cohort.conventions[party],
             layers=contest.encoders[party].name if party in contest.encoders else spec.encoder_sizes,
         )
         for party, learner in zip(features, fit.parties, strict=True)

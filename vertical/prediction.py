@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..datasets.tables import write_table
+from ..datasets.tables import Table, write_table
 from ..shared.arrays import Rows
 from ..shared.errors import InputError
 from ..shared.records import MANIFEST, RunFolder
 from ..shared.spreadsheets import check_output
 from . import saved
-from .alignment import near_misses
-from .party import blank
-from .recognition import list_ids, place_tables
+from .alignment import Roster, near_misses
+from .recognition import list_ids, place_tables, unseen_notes
 from .saved import Model
 from .sources import Sources, among, named
 from .spec import PredictSpec
@@ -39,24 +39,49 @@ def predict(run: Path, given: Sources, spec: PredictSpec) -> pd.DataFrame:
     rosters = list_ids(model, tables, homes, spec.id)
     if not any(len(roster.ids) for roster in rosters.values()):
         raise InputError("No row has an ID. Fill them in, or give --id another column.")
-    ids = reduce(pd.Index.union, (roster.ids for roster in rosters.values()))
-    held = {}
+    ids: pd.Index[Any] = reduce(pd.Index.union, (roster.ids for roster in rosters.values()))
+    _require_overlap(rosters, len(ids))
+    first, numbered = next(iter(tables)), not (model.id_column or spec.id)
+    source, notes, held = sources[first], list[str](), {}
+    if numbered:  # Empty rows keep their places, so that the result lines up with the table.
+        ids = pd.RangeIndex(1, 1 + (len(source) if isinstance(source, pd.DataFrame) else ids.max()))
     for party, home in homes.items():
         member, rows = model.members[party], rosters[home].find(ids)
         columns = tables[home].frame[among(tables[home].frame.columns, member.features.columns)]
-        # In a joined table, a patient whom a party does not know has nothing but empty cells there.
-        there = (rows >= 0) & (member.blank_rows or ~blank(columns)[rows])
+        there = (rows >= 0) & member.knows(columns)[rows]
+        notes += unseen_notes(member.features, columns)
         held[party] = columns.take(rows[there]), np.flatnonzero(there)
     frame = table_of(model, held, ids.rename(model.id_column or next(iter(spec.id), "row").rpartition("=")[2]))
-    # In the order of the first table, then of the next.
-    places = [np.where((rows := roster.find(ids)) < 0, roster.rows, rows) for roster in rosters.values()]
-    frame = frame.take(np.lexsort(places[::-1])).reset_index(drop=True)
+    if numbered:
+        _carry_ids(model, tables[first], frame)
+        places = np.arange(len(frame))
+    else:  # In the order of the first table, then of the next.
+        keys = [np.where((rows := roster.find(ids)) < 0, roster.rows, rows) for roster in rosters.values()]
+        frame = frame.take(np.lexsort(keys[::-1])).reset_index(drop=True)
+        places = tables[first].positions[np.sort(rosters[first].places.to_numpy())]
+    if len(tables) == 1 and isinstance(source, pd.DataFrame):
+        frame.index = source.index[places]
     nameless = {roster.name: roster.rows - len(roster.ids) for roster in rosters.values()}
-    notes = [f"Rows of {name} left out for having no ID: {rows:,}." for name, rows in nameless.items() if rows]
+    notes += [f"Rows of {name} left out for having no ID: {rows:,}." for name, rows in nameless.items() if rows]
     frame.attrs["notes"] = [*notes, *near_misses(rosters)]
     if spec.output:
         write_table(frame, spec.output)
     return frame
+
+
+def _require_overlap(rosters: dict[str, Roster], ids: int) -> None:
+    listing = [roster for roster in rosters.values() if len(roster.ids)]
+    if len(listing) > 1 and ids == sum(len(roster.ids) for roster in listing):
+        shown = "; ".join(f'{roster.name} has "{roster.ids[0]}"' for roster in listing)
+        cure = "Write the IDs alike, or if these are different patients, predict from each table by itself."
+        raise InputError(" ".join([f"No ID is in more than one table: {shown}.", *near_misses(rosters), cure]))
+
+
+def _carry_ids(model: Model, table: Table, frame: pd.DataFrame) -> None:
+    """Columns that training left out as IDs go along, to tell numbered rows apart."""
+    alike = [name for one in model.members.values() for name, why in one.features.dropped.items() if "IDs" in why]
+    for column in reversed([column for column in among(table.frame.columns, alike) if column not in frame]):
+        frame.insert(1, column, table.frame[column].astype(object).set_axis(table.positions).reindex(frame.index))
 
 
 def absences(frame: pd.DataFrame) -> dict[str, int]:

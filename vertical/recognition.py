@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from ..datasets.conventions import pooled
+from ..datasets.features import Features
 from ..datasets.tables import Table
 from ..datasets.words import column_key
 from ..shared.errors import InputError
@@ -19,12 +21,13 @@ def place_tables(model: Model, sources: dict[str, Source], header: bool) -> tupl
     tables, homes = dict[str, Table](), dict[str, str]()
     for name, source in sources.items():
         parties = among(model.members, [name])
-        typed = typed_columns(model.members[party] for party in parties or model.members)
-        table = read(name, source, header=header, only=typed)
+        if parties and len(sources) == 1:  # A joined table may happen to have a party's name.
+            parties += _others_in(model, parties[0], read(name, source, header=header, only=()))
         if not parties:
-            parties = _recognized(model, table)
-            if not (needed := typed_columns(model.members[party] for party in parties)) <= typed:
-                table = read(name, source, header=header, only=needed)
+            parties = _recognized(model, read(name, source, header=header, only=()))
+        members = {party: model.members[party] for party in parties}
+        like = pooled({party: member.conventions for party, member in members.items()})
+        table = read(name, source, header=header, only=typed_columns(members.values()), like=like)
         for party in parties:
             if party in homes:
                 raise InputError(f"{tables[homes[party]].name} and {table.name} both fit {party}. Write PARTY=FILE.")
@@ -44,7 +47,7 @@ def list_ids(model: Model, tables: dict[str, Table], homes: dict[str, str], give
     for name, table in tables.items():
         parties, rows = [party for party, home in homes.items() if home == name], np.arange(len(table.frame))
         if not id_.pairs:
-            rosters[name] = Roster(table.name, pd.Series(rows, index=rows + 1), len(rows))
+            rosters[name] = Roster(table.name, pd.Series(rows, index=table.positions + 1), len(rows))
             continue
         own = among(table.frame.columns, [model.members[party].id_column or "" for party in parties if not given])
         named = next((owner for owner, _ in id_.pairs if owner in parties), None)
@@ -58,6 +61,23 @@ def typed_columns(members: Iterable[Member]) -> set[str]:
     return {column_key(name) for one in features for name in one.columns} - {
         column_key(name) for one in features for name in one.categorical
     }
+
+
+def unseen_notes(features: Features, columns: pd.DataFrame) -> list[str]:
+    return [
+        f'Rows whose "{column}" is a value that training never saw, and so counts for nothing: {rows:,}.'
+        for column, rows in features.unseen(columns).items()
+    ]
+
+
+def _others_in(model: Model, party: str, table: Table) -> list[str]:
+    """The parties that share no column with this one, and whose columns are all in its table."""
+    if not model.header:
+        return []
+    needs = {name: set(map(column_key, member.features.columns)) for name, member in model.members.items()}
+    spare = set(map(column_key, table.frame.columns)) - needs[party]
+    fitting = [name for name, columns in needs.items() if columns and columns <= spare]
+    return [name for name in fitting if not any(needs[name] & needs[other] for other in needs if other != name)]
 
 
 def _recognized(model: Model, table: Table) -> list[str]:

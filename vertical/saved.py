@@ -41,6 +41,11 @@ class Member:
     blank_rows: bool
     lengths: list[int]
     layers: Sequence[int] | str
+    conventions: Json
+
+    def knows(self, columns: pd.DataFrame) -> Array:
+        """In a joined table, a patient whom a party does not know has nothing but empty cells there."""
+        return ~self.features.blank(columns) | self.blank_rows
 
     def embed(self, columns: pd.DataFrame) -> Tensor:
         inputs, rows = torch.from_numpy(as_inputs(self.features, columns)), len(columns)
@@ -93,7 +98,12 @@ def save_member(member: Member, folder: RunFolder, name: str, embedding: int, ru
     own, sizes = (member.layers, ()) if isinstance(member.layers, str) else (None, member.layers)
     about = {"format": FORMAT, "run": run, "name": name, "id_column": member.id_column, "blank_rows": member.blank_rows}
     about |= {"encoder": own, "embedding": embedding, "lengths": member.lengths, "sizes": sizes}
-    _write(folder, _PARTY, about | {"features": member.features.to_json()}, member.encoder)
+    _write(
+        folder,
+        _PARTY,
+        about | {"features": member.features.to_json(), "conventions": member.conventions},
+        member.encoder,
+    )
 
 
 def load(run: Path, encoder: Any) -> Model:
@@ -129,7 +139,7 @@ def load_member(folder: RunFolder, name: str, run: str, own: OwnEncoder | None) 
             "itself. Give --encoder again, as in training."
         )
     rest = about["id_column"], about["blank_rows"], about["lengths"], about["encoder"] or about["sizes"]
-    return Member(features, _filled(encoder, folder), *rest)
+    return Member(features, _filled(encoder, folder), *rest, about.get("conventions", {}))
 
 
 def _places(parties: list[str]) -> dict[str, str]:

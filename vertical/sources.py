@@ -7,9 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from ..datasets.tables import Table, read_table
-from ..datasets.words import column_key
+from ..datasets.words import column_key, split_names
 from ..shared.errors import InputError
 from ..shared.options import expanded
+from ..shared.records import Json
 from .spec import MOST_PARTIES
 
 Source = str | Path | pd.DataFrame
@@ -39,10 +40,16 @@ def _name(source: Source, number: int) -> tuple[str, Source]:
 
 
 def read(
-    party: str, source: Source, *, header: bool, text: Collection[str] = (), only: Collection[str] | None = None
+    party: str,
+    source: Source,
+    *,
+    header: bool,
+    text: Collection[str] = (),
+    only: Collection[str] | None = None,
+    like: Json | None = None,
 ) -> Table:
     name = party if isinstance(source, pd.DataFrame) else None
-    return read_table(source, name=name, header=header, text=text, only=only)
+    return read_table(source, name=name, header=header, text=text, only=only, like=like)
 
 
 def among(columns: Iterable[str], words: Iterable[str]) -> list[str]:
@@ -68,11 +75,10 @@ class Mentions:
         return cls(flag, pairs)
 
     def words(self, party: str) -> list[str]:
-        """A comma may part two names, or be part of one."""
-        return [name for owner, word in self.pairs if owner in (None, party) for name in (word, *word.split(","))]
+        return [word for owner, word in self.pairs if owner in (None, party)]
 
     def columns(self, party: str, table: Table) -> list[str]:
-        return among(table.frame.columns, self.words(party))
+        return among(table.frame.columns, split_names(self.words(party), table.frame))
 
     def require(self, tables: Mapping[str, Table]) -> None:
         """Refuse a name that is no column."""
@@ -80,7 +86,7 @@ class Mentions:
             meant = [table for party, table in tables.items() if owner in (None, party)]
             columns = list(dict.fromkeys(column for table in meant for column in table.frame.columns))
             every = Table(meant[0].name if len(meant) == 1 else "The data", pd.DataFrame(columns=columns))
-            for name in [word] if among(columns, [word]) else word.split(","):
+            for name in split_names([word], columns):
                 every.column(name, self.flag)
 
     def one(self, party: str, table: Table) -> str:
@@ -93,6 +99,6 @@ class Mentions:
         if not mentions.words(party):
             raise InputError(f"{self.flag} names no column of {table.name}. Add {self.flag} {party}=COLUMN.")
         try:
-            return found[0] if found else table.column(mentions.words(party)[0], self.flag)
+            return found[0] if found else table.column(mentions.words(party)[0].split(",")[0], self.flag)
         except InputError as error:
             raise InputError(f"{error} Where the files differ, add {self.flag} {party}=COLUMN.") from None

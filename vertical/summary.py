@@ -9,7 +9,7 @@ from ..shared.records import Json
 from ..shared.statistics import corrected_difference, holm
 from .contest import Contest
 from .findings import metrics, verdict
-from .spec import PRIVATE, SPLIT
+from .spec import CENTRALIZED, PRIVATE, SPLIT
 
 
 def summarize(contest: Contest, records: list[Json]) -> Json:
@@ -30,9 +30,11 @@ def summarize(contest: Contest, records: list[Json]) -> Json:
         "label": cohort.label,
         "task": cohort.target.task,
         "classes": list(cohort.target.classes),
+        "class_rows": np.bincount(cohort.labels).tolist() if cohort.target.classes else [],
         "columns": cohort.columns,
         "folds_run": len(records),
         "models": {name: {metric: spread(folds, metric) for metric in names} for name, folds in models.items()},
+        "one_encoder": {m: spread([one.get("one_encoder", one) for one in models[CENTRALIZED]], m) for m in names},
         "gains": gains,
         "contributions": {
             party: {key: spread([share[party] for share in shares], key) for key in ("shapley", "absent")}

@@ -110,3 +110,14 @@ def test_other_data_is_another_run(tables, compare):
     tables["lab"].loc[5, "sugar"] += 1
     with pytest.raises(InputError, match="data fingerprint"):
         compare(tables, out="one")
+
+
+def test_the_centralized_architecture_is_chosen_on_validation_rows_alone():
+    def models(split_loss, split_auc):
+        both = {"split": {"validation_loss": [9, split_loss], "auc": split_auc}}
+        both["centralized"] = {"validation_loss": [0.5, 9], "auc": 0.7}
+        runner.strengthen_baseline(both)
+        return both["centralized"]
+
+    assert models(0.6, 0.9)["auc"] == models(0.4, 0.6)["one_encoder"]["auc"] == 0.7
+    assert models(0.4, 0.6)["auc"] == 0.6

@@ -283,6 +283,11 @@ def test_bad_input_is_refused_before_listening(net, outcome, options, message):
         serve.serve({"clinic": net.tables["clinic"].assign(outcome=outcome)}, serve.ServeSpec.build(options))
 
 
+def test_a_table_with_several_rows_a_patient_is_refused(net):
+    visits = net.tables["lab"].assign(mrn=np.arange(300) // 3)
+    assert 'with the same "mrn" would be both' in str(net.join(table=visits).result())
+
+
 def test_the_commands_train_and_a_later_call_predicts_jointly(net):
     def command(words):
         words = f"vertical {words} --id patient --certs certs --json".split()

@@ -130,3 +130,31 @@ def test_without_a_header_no_column_may_move(tables, compare):
     assert result.predict("new.csv").equals(result.predict("all.csv"))
     with pytest.raises(InputError, match="has 3 columns, and had 4 in training"):
         result.predict("moved.csv")
+
+
+def test_an_empty_row_keeps_its_place_and_the_others_their_patients(tables, compare):
+    table = tables["clinic"].merge(tables["lab"])
+    result = compare(table, id=None)
+    new = table[100:105].astype({"smoker": object})
+    whole = result.predict(new)
+    new.loc[101] = None
+    new.to_csv("gap.csv", index=False)
+    for frame in (result.predict(new), result.predict("gap.csv").set_axis(new.index)):
+        assert frame["probability_yes"].drop(101).equals(whole["probability_yes"].drop(101))
+        assert frame["prediction"].isna().tolist() == [False, True, False, False, False]
+        assert frame.loc[102, ["row", "patient"]].tolist() == [3, "0102"]
+
+
+def test_what_training_never_saw_is_noted_or_refused(tables, compare):
+    result, lab = compare(tables), tables["lab"]
+    (note,) = result.predict(tables | {"clinic": tables["clinic"].assign(ward="new")}).attrs["notes"]
+    assert note.startswith('Rows whose "ward" is a value that training never saw')
+    with pytest.raises(InputError, match=r'No ID is in more than one table: .* lab has "P0000"'):
+        result.predict(tables | {"lab": lab.assign(patient="P" + lab["patient"])})
+    with pytest.raises(InputError, match="scales may differ"):
+        result.predict(tables | {"lab": lab.assign(sugar=lab["sugar"].astype(str) + "%")})
+
+
+def test_a_joined_table_may_have_a_party_s_name(tables, compare):
+    result = compare(tables)
+    assert result.predict({"lab": tables["clinic"].merge(tables["lab"])}).equals(result.predict(tables))

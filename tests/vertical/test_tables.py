@@ -77,6 +77,7 @@ def test_little_overlap_is_refused_unless_it_is_meant(tables, compare):
         (pd.DataFrame, {"label": "outcom"}, 'Did you mean "outcome"'),
         (pd.DataFrame, {"label": "clinic=patient"}, "not the ID"),
         (pd.DataFrame, {"drop": "age,sugr"}, 'Did you mean "sugar"'),
+        (pd.DataFrame, {"drop": "outcome"}, "also in --label"),
         (pd.DataFrame, {"clients": 2}, "single table"),
         (pd.DataFrame, {"head_sizes": "8,x"}, "--head-sizes should be a valid integer"),
     ],
@@ -114,3 +115,27 @@ def test_long_tables_get_fewer_repeats_unless_the_user_chose():
     sized = [TableSpec(label="y").sized(rows) for rows in (768, 4521, 30_000, 10**6)]
     assert [(spec.folds, spec.repeats) for spec in sized] == [(5, 4), (5, 2), (5, 1), (1, 1)]
     assert TableSpec(label="y", repeats=3).sized(10**6).folds == 5
+
+
+def test_a_patient_s_visits_stay_in_one_fold(compare):
+    rng = np.random.default_rng(0)
+    patients = pd.DataFrame(rng.normal(size=(150, 12))).assign(patient_id=range(150), outcome=rng.integers(2, size=150))
+    visits = pd.concat([patients] * 4).rename(columns=lambda name: f"x{name}" if isinstance(name, int) else name)
+    visits["x0"] += rng.normal(0, 0.01, 600)
+    result = compare(visits, id=None, epochs=30, folds=3)
+    assert result.table["auc"]["split"] < 0.62
+    assert result.summary["notes"] == ['Rows with the same "patient_id" are kept in one fold.']
+    assert [len(columns) for columns in result.summary["columns"].values()] == [7, 6]
+
+
+def test_a_comma_may_be_part_of_a_name(tables, compare):
+    tables["lab"]["sugar, fasting"] = tables["lab"]["iron"]
+    assert compare(tables, drop="sugar, fasting").summary["columns"]["lab"] == ["iron", "sugar"]
+    joined = tables["clinic"].merge(tables["lab"])
+    columns = compare(joined, columns={"a": "sugar, fasting,age", "b": "sugar"}).summary["columns"]
+    assert columns == {"a": ["age", "sugar, fasting"], "b": ["sugar"]}
+
+
+def test_another_file_s_copy_of_the_label_is_no_feature(tables, compare):
+    tables["lab"]["Outcome"] = tables["clinic"]["outcome"]
+    assert compare(tables, label="clinic=outcome").summary["columns"]["lab"] == ["iron", "sugar"]

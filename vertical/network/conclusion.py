@@ -48,6 +48,7 @@ def conclude(host: Host) -> None:
         "label": cohort.label,
         "task": cohort.target.task,
         "classes": list(cohort.target.classes),
+        "class_rows": [int((cohort.labels == number).sum()) for number in range(len(cohort.target.classes))],
         "folds_run": len(records),
         "models": {PRIVATE if spec.protect else SPLIT: {metric: spread(records, metric) for metric in names}},
         "folds": records,
@@ -70,7 +71,7 @@ def _save(host: Host, common: Common, refit: Refit, received: dict[str, pd.DataF
         {name: inputs[name] for name in cohort.frames}, {name: inputs[name] for name in received}, whole
     )
     members = {
-        name: saved.Member(features[name], encoder, None, True, [], ())
+        name: saved.Member(features[name], encoder, None, True, [], (), {})
         if name in received
         else holding.member(features[name], encoder, frames[name], spec.encoder_sizes)
         for name, encoder in zip(frames, layers, strict=True)

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
 from ...datasets.features import Features
+from ...datasets.identifiers import row_groups
 from ...datasets.tables import Table
 from ...shared.arrays import Rows
 from ...shared.errors import InputError
+from ...shared.progress import Display
 from ..alignment import Roster
 from ..cohort import lengths_of, ordered
 from ..networks import OwnEncoder, own_encoders
-from ..party import blank
-from ..recognition import require_columns, typed_columns
+from ..recognition import require_columns, typed_columns, unseen_notes
 from ..saved import Member
 from ..sources import Mentions, Source, among, read
 from .spec import JoinSpec, ServeSpec
@@ -50,6 +52,11 @@ class Holding:
         columns = ordered([column for column in table.frame.columns if column not in unused])
         if not columns and not label:
             raise InputError(f"{table.name} has no column to learn from, only IDs. Add some.")
+        if (groups := row_groups(table.frame[columns])) and groups.column:
+            raise InputError(
+                f"Rows of {table.name} {groups.what} would be both trained on and held out, which flatters the scores. "
+                f"Keep one row for each, or if they are different patients, add --drop for that column."
+            )
         encoder = own_encoders(spec.encoder, [name]).get(name)
         return cls(name, source, table, _roster(table, id_column), id_column, label, columns, spec.header, encoder)
 
@@ -59,20 +66,26 @@ class Holding:
 
     def member(self, features: Features, encoder: nn.Module, frame: pd.DataFrame, sizes: Sequence[int]) -> Member:
         lengths = [] if self.header else lengths_of(self.table, self.label)
-        blank_rows = bool(blank(frame[features.columns]).any())
-        return Member(
-            features, encoder, self.id_column, blank_rows, lengths, self.encoder.name if self.encoder else sizes
-        )
+        blank_rows, layers = bool(features.blank(frame).any()), self.encoder.name if self.encoder else sizes
+        return Member(features, encoder, self.id_column, blank_rows, lengths, layers, self.table.conventions)
 
     def to_predict(self, source: Source, member: Member | None) -> tuple[Roster, pd.DataFrame, Rows]:
         """New rows, read as in training: their IDs, their columns in that order, and those that are not blank."""
-        table = read(self.name, source, header=self.header, only=typed_columns([member] if member else []))
+        table = read(
+            self.name,
+            source,
+            header=self.header,
+            only=typed_columns([member] if member else []),
+            like=member.conventions if member else None,
+        )
         roster = _roster(table, table.column(self.id_column, "--id"))
         if member:
             require_columns(member, self.name, table)
         columns = among(table.frame.columns, member.features.columns if member else [])
         frame = table.frame[columns].take(roster.places.to_numpy())
-        return roster, frame, (~blank(frame) | bool(member and member.blank_rows)).nonzero()[0]
+        for note in unseen_notes(member.features, frame) if member else ():
+            Display(True).say(note)
+        return roster, frame, np.flatnonzero(member.knows(frame) if member else [])
 
 
 def _roster(table: Table, column: str) -> Roster:

@@ -6,7 +6,7 @@ from ...shared.overview import Overview
 from ...shared.records import Json
 from ...shared.report import Section, write_report
 from ...shared.result import Result
-from ..findings import TITLES, matching_text, metrics, spread_text
+from ..findings import TITLES, label_text, matching_text, metrics, spread_text
 from ..report import options_table
 
 
@@ -25,7 +25,7 @@ class Deployment(Result):
         summary, names, repeated = self.summary, metrics(self.summary["task"])[0], self.summary["folds_run"] > 1
         cells = [["", *(TITLES[metric] for metric in names)]]
         cells += [[name, *(spread_text(one[m], repeated) for m in names)] for name, one in summary["models"].items()]
-        findings = [*privacy_text(summary["privacy"]), *matching_text(summary), *summary["notes"]]
+        findings = [*privacy_text(summary["privacy"]), label_text(summary), *matching_text(summary), *summary["notes"]]
         if made := summary.get("predictions"):
             findings.append(f"Wrote {made['rows']:,} predictions to {made['output']}.")
             findings += [f"Missing at {who}, and marked as such: {rows:,}." for who, rows in made["missing"].items()]
