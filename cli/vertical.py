@@ -78,7 +78,7 @@ vertical_app.command(
         _quietly(vertical.serve),
         flags.signature(
             ServeSpec,
-            _PANELS | {"id": "Table", "epsilon": "Privacy", "parties": "Federation", "predict": "Prediction"},
+            _PANELS | {"id": "Table", "private_epochs": "Privacy", "parties": "Federation", "predict": "Prediction"},
             [flags.argument("table", "Your IDs and labels, and any columns of your own, as FILE or NAME=FILE.")],
             skip=NOT_FOR_SERVE,
         ),

@@ -8,6 +8,8 @@ from ..shared.errors import InputError
 from ..shared.options import Options
 from .spec import Settings, Sizes
 
+_EPOCHS = 30
+
 
 def _by_protocol(name: str, cv: Any, blog: Any) -> Any:
     """An option of `Settings`, with Pima's defaults."""
@@ -44,13 +46,18 @@ class Spec(Settings, _Protocol):
     encoder_sizes: Sizes = _by_protocol("encoder_sizes", (16,), (8,))
     embedding: int = _by_protocol("embedding", 8, 4)
     head_sizes: Sizes = _by_protocol("head_sizes", (16,), ())
-    epochs: int = _by_protocol("epochs", 30, 50)
+    epochs: int = _by_protocol("epochs", _EPOCHS, 50)
     patience: int = _by_protocol("patience", 0, 0)
     batch_size: int | None = _by_protocol("batch_size", 64, None)
     lr: float = _by_protocol("lr", 0.003, 0.01)
     weight_decay: float = _by_protocol("weight_decay", 0.001, 0.0)
     averaging: bool = Field(False, description=Settings.model_fields["averaging"].description)
     party_dropout: float = _by_protocol("party_dropout", 0.0, 0.0)
+    private_epochs: int | None = Field(
+        default_factory=lambda given: 10 if given["epochs"] == _EPOCHS else None,
+        ge=1,
+        description="Epochs on the noised labels. Default: 10, or --epochs if that is changed.",
+    )
 
     @property
     def blog(self) -> bool:

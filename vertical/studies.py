@@ -30,7 +30,7 @@ class Comparisons:
 
     def effort(self, spec: Spec) -> Effort:
         epochs = min(spec.epochs, 3)
-        contest, _ = pima_contest(spec.model_copy(update={"epochs": epochs}))
+        contest, _ = pima_contest(spec.model_copy(update={"epochs": epochs, "private_epochs": 1}))
         folds, began = make_folds(spec, contest.cohort.labels), time.perf_counter()
         contest((folds[0], contest.models))
         return Effort(len(folds), (time.perf_counter() - began) * spec.epochs / epochs, guessed=spec.patience > 0)

@@ -128,7 +128,7 @@ class Host:
         return Trainer(self.stage(common), cohort.target, labels, self.encoders, watches=False)
 
     def stage(self, common: Common) -> Settings:
-        return first_stage(common.spec, len(common.rows)) if self.spec.protect else common.spec
+        return first_stage(common.spec) if self.spec.protect else common.spec
 
     @property
     def encoders(self) -> dict[str, OwnEncoder]:

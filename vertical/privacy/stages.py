@@ -19,16 +19,13 @@ from ..splitnn import Fit, Trainer
 from ..target import Target
 
 WIDE = 16  # Nothing is sent in the refit, so nothing there need be narrow.
-# Under so many rows, a validation loss stops at random, above all on noised labels.
-_SHORT, _SHORT_EPOCHS, _SHORT_STEPS = 2000, 5, 120
+_SHORT, _SHORT_STEPS = 2000, 120  # Under so many rows, the refit does better without setting any aside to stop on.
 _FAINT = 0.03  # A direction with a smaller variance than this is not blown up to 1.
 
 
-def first_stage(spec: Settings, rows: int) -> Settings:
-    """The settings of the training on noised labels."""
-    if rows >= _SHORT or not spec.patience:
-        return spec
-    return spec.model_copy(update={"epochs": min(spec.epochs or _SHORT_EPOCHS, _SHORT_EPOCHS), "patience": 0})
+def first_stage(spec: Settings) -> Settings:
+    """The training on noised labels has a set length, as their validation loss would stop it at random."""
+    return spec.model_copy(update={"epochs": spec.private_epochs or spec.epochs, "patience": 0})
 
 
 def as_columns(embeddings: Array) -> pd.DataFrame:
@@ -65,7 +62,7 @@ class Refit:
         rows = len(self.labels)
         update = {"embedding": WIDE, "batch_size": 4 * (self.spec.batch_size or rows)}
         if rows < _SHORT:
-            update |= {"patience": 0, "epochs": _SHORT_STEPS // math.ceil(0.8 * rows / update["batch_size"])}
+            update |= {"patience": 0, "epochs": math.ceil(_SHORT_STEPS / math.ceil(0.8 * rows / update["batch_size"]))}
         return self.spec.model_copy(update=update)
 
 
