@@ -26,6 +26,16 @@ def mlp(sizes: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+@torch.no_grad()
+def secret_mlp(hidden: Sequence[int], rng: np.random.Generator, inputs: int, outputs: int) -> nn.Module:
+    """Drawn as torch would, but from `rng`: torch's own generator has so few seeds that all can be tried."""
+    network = mlp([inputs, *hidden, outputs])
+    for layer in (layer for layer in network if isinstance(layer, nn.Linear)):
+        for weights in layer.parameters():
+            weights.copy_(torch.from_numpy(rng.uniform(-1, 1, weights.shape) / layer.in_features**0.5))
+    return network
+
+
 def top(fusion: str, parties: int, embedding: int, hidden: Sequence[int], outputs: int) -> Top:
     return Top(fusion, mlp([embedding * (parties if fusion == "concat" else 1), *hidden, outputs]))
 

@@ -241,6 +241,21 @@ def test_nothing_that_a_party_sees_depends_on_the_true_labels(net, task):
     assert (first["privacy"]["drawn"], second["privacy"]["drawn"], second["privacy"]["total_epsilon"]) == (300, 0, 1)
 
 
+def test_a_protected_run_resumes_to_the_same_result_from_the_party_s_own_secret(net):
+    def models(out, secret, *kills):
+        def known():
+            seat._secret = lambda: secret
+
+        server = net.serve(out=out, epochs=3)
+        for kill in kills:
+            assert net.join(first=lambda kill=kill: (known(), kill())).result() is None
+        net.join(first=None if kills else known).result()
+        return server.result()["models"]
+
+    whole = models("whole", 1)
+    assert models("cut", 1, at_call(guest.Guest, "_forward", 12, die)) == whole != models("other", 2)
+
+
 def test_a_party_is_shown_what_it_gives_away_and_may_decline(net, capfd):
     def typing(answer):
         def at_a_terminal():

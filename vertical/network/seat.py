@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from ...shared.records import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_
 from .. import saved
 from ..cohort import hashes_of
 from ..folds import make_folds
+from ..networks import OwnEncoder, secret_mlp
 from ..party import Party, as_inputs
 from ..splitnn import make_party
 from .holding import Holding
@@ -92,7 +94,10 @@ class Seat:
         self._fold, self._epoch = make_folds(settings, np.zeros(self.rows))[number - 1], epoch
         self._features = Features.fit(self._frame.iloc[self._fold.train])
         inputs, own = as_inputs(self._features, self._frame), settings.model_copy(update={"seed": start})
-        self._party = make_party(own, inputs, self._fold.stopping(settings), self.plan.number, self._holding.encoder)
+        encoder = self._holding.encoder
+        if self.plan.protected and not encoder:
+            encoder = OwnEncoder("", partial(secret_mlp, settings.encoder_sizes, seeds.rng(start, "encoder", number)))
+        self._party = make_party(own, inputs, self._fold.stopping(settings), self.plan.number, encoder)
         self._party.keep()
         if epoch:
             state = self.folder.read_arrays(_CHECKPOINTS[epoch % 2])
