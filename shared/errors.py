@@ -31,3 +31,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def describe(error: BaseException) -> str:
     """Someone else's exception on one line."""
     return f"{type(error).__name__}: {textwrap.shorten(str(error), 400)}"
+
+
+def printable(text: object) -> str:
+    """Another party's words, which must neither steer a terminal nor flood it."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text)[:500])

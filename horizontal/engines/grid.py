@@ -10,7 +10,7 @@ from flwr.app import Message, MessageType
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid, ServerApp
 
-from ...shared.errors import describe
+from ...shared.errors import describe, printable
 from ..federation import Evaluate, Failure, Reply, Train
 from . import wire
 from .local import Roster
@@ -92,4 +92,4 @@ def _opened(reply: Message) -> Parcel:
 
 
 def _malformed(error: Exception) -> str:
-    return wire.printable(f"Its reply was malformed. {describe(error)}")
+    return printable(f"Its reply was malformed. {describe(error)}")

@@ -10,13 +10,13 @@ from flwr.app import Array, ArrayRecord, RecordDict
 from pydantic import TypeAdapter
 
 from ...shared.arrays import flatten, unflatten
+from ...shared.errors import printable
 from ...shared.metrics import Tally
 from ...shared.records import Json
 from ...shared.training import Recipe
 from ..federation import Evaluate, Failure, Reply, Train
 
 _RECIPE = TypeAdapter(Recipe)
-_LONGEST_REASON = 500
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,6 @@ class Parcel:
         return Failure(
             client, printable(self.head["failure"]), *(bool(self.head.get(k)) for k in ("blew_up", "silent"))
         )
-
-
-def printable(text: object) -> str:
-    """Another party's words, which must not steer a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in str(text)[:_LONGEST_REASON])
 
 
 def from_task(task: Train | Evaluate) -> Parcel:

@@ -3,10 +3,9 @@
 import ssl
 from http.client import HTTPException, HTTPSConnection
 
-from ...shared.errors import InputError
+from ...shared.errors import InputError, printable
 from ...shared.network.credentials import CERTIFICATE, ROOT, Credentials
 from ...shared.network.names import Address
-from ..engines.wire import printable
 
 ADMIT = "/flkit/admit"
 _PATIENCE = 20

@@ -11,7 +11,7 @@ from torch import nn
 from ...datasets.holdings import Holding
 from ...shared import modules
 from ...shared.arrays import sha256
-from ...shared.errors import FlkitError, InputError, describe
+from ...shared.errors import FlkitError, InputError, describe, printable
 from ...shared.memo import Memo
 from ...shared.plan import choose_plan
 from ...shared.records import MANIFEST, SUMMARY, Json, RunFolder, claim, record_name
@@ -20,7 +20,7 @@ from ...shared.user_code import anchored
 from .. import models
 from ..client import Client
 from ..engines.client_app import answer
-from ..engines.wire import Parcel, printable
+from ..engines.wire import Parcel
 from ..result import MODEL, Run
 from .spec import READING, JoinSpec
 from .vault import Vault

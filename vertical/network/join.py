@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 import grpc
 
-from ...shared.errors import FlkitError, InputError
+from ...shared.errors import FlkitError, InputError, printable
 from ...shared.isolation import repeatable
 from ...shared.network.credentials import CERTIFICATE, KEY, ROOT, Credentials
 from ...shared.network.names import Address
@@ -85,7 +85,7 @@ def _talk(guest: Guest, address: Address, credentials: Credentials, say: Callabl
                 if step == 1:
                     say(f"Joined {address}.")
                 if message.kind == "refused":
-                    raise FlkitError(f"The server says that this party {_printable(message.facts.get('reason'))}.")
+                    raise FlkitError(f"The server says that this party {printable(message.facts.get('reason'))}.")
                 if message.kind == "end":
                     break
                 answers.put(Message.of(message.kind, step, guest.answer(message)).encode())
@@ -98,7 +98,7 @@ def _talk(guest: Guest, address: Address, credentials: Credentials, say: Callabl
         finally:
             answers.put(None)
     if message.facts.get("failure") or not guest.seat:
-        raise FlkitError(f"The server ended the run. {_printable(message.facts.get('failure'))}")
+        raise FlkitError(f"The server ended the run. {printable(message.facts.get('failure'))}")
     if guest.predicted:
         say(f"Sent the embeddings of {guest.predicted:,} rows to predict. Only the server gets the predictions.")
     return guest.seat.leave()
@@ -116,8 +116,3 @@ def _setback(error: grpc.RpcError, address: Address, name: str) -> str:
     if code == grpc.StatusCode.ALREADY_EXISTS:
         return f"The server still has a connection from {name}. Waiting for that to end."
     return f"Lost the server at {address}. Trying again."
-
-
-def _printable(text: object) -> str:
-    """The server's words must not steer a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in str(text)[:500])
