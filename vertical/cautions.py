@@ -27,8 +27,12 @@ def single_columns(cohort: Cohort, used: dict[str, list[str]]) -> list[Json]:
     return sorted(found, key=lambda one: -one["score"])
 
 
+def giveaways(columns: list[Json], target: Target) -> list[str]:
+    return [one["column"] for one in columns if _share(one, target) >= GIVES_AWAY]
+
+
 def leaks(columns: list[Json], target: Target) -> list[str]:
-    shares = [(one["score"] - chance(target)) / (1 - chance(target)) for one in columns]
+    shares = [_share(one, target) for one in columns]
     title = TITLES["r2" if target.task == "regression" else "auc"]
     named = [f'"{one["column"]}" at {one["party"]} ({title} {one["score"]:.3f} alone)' for one in columns]
     if given := [name for name, share in zip(named, shares, strict=True) if share >= GIVES_AWAY]:
@@ -36,6 +40,10 @@ def leaks(columns: list[Json], target: Target) -> list[str]:
     if len(shares) >= _FEWEST_COLUMNS and shares[0] >= max(_STRONG, _STANDS_OUT * shares[1]):
         return [f"Column {named[0]} is far stronger than any other, and may leak the label. {LEAK_CURE}"]
     return []
+
+
+def _share(column: Json, target: Target) -> float:
+    return float((column["score"] - chance(target)) / (1 - chance(target)))
 
 
 def rare_classes(target: Target, labels: Array) -> list[str]:

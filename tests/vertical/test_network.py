@@ -21,9 +21,11 @@ import torch
 from flkit import vertical
 from flkit.shared.network.authority import issue
 from flkit.vertical import FlkitError, InputError
-from flkit.vertical.network import exchange, guest, join, seat, serve, wire
+from flkit.vertical.network import exchange, guest, join, outcomes, seat, serve, wire
 from flkit.vertical.network.wire import Message
 from flkit.vertical.privacy import stages
+from flkit.vertical.privacy.ledger import Ledger
+from flkit.vertical.target import Target
 
 FORK = multiprocessing.get_context("fork")
 PLAIN = {"protect": False, "epochs": 4, "embedding": 3, "folds": 2}
@@ -290,12 +292,50 @@ def test_ids_that_do_not_match_end_the_run_and_are_quoted_to_no_one(net):
         (["a", "b"] * 150, {"parties": "clinic"}, "as is one of --parties"),
         (["a", "b"] * 150, {"predict": "new.csv"}, "go together"),
         (np.linspace(0, 1, 300), {"bounds": "1,0"}, "the lower one first"),
+        (np.linspace(5, 99, 300), {"bounds": "0,10"}, "284 of the 300 .* outside --bounds"),
+        (lambda clinic: clinic["smoker"], {}, 'true labels to every party.* --drop "smoker"'),
+        (["no", "yes", "unknown"] * 99 + ["no", "yes", "maybe"], {}, 'Class "maybe" .* --classes'),
     ],
 )
 def test_bad_input_is_refused_before_listening(net, outcome, options, message):
     options = net.common | {"label": "outcome", "parties": "lab", "listen": net.address} | options
     with pytest.raises(InputError, match=message):
         serve.serve({"clinic": net.tables["clinic"].assign(outcome=outcome)}, serve.ServeSpec.build(options))
+
+
+@pytest.mark.parametrize("words", [("no", "yes", "maybe"), ("0", "1", "2")])
+def test_with_declared_classes_no_label_decides_whether_another_is_a_gap(net, words):
+    def read(first, *more):
+        options = {"label": "outcome", "parties": "lab", "listen": net.address, "classes": [*words, *more]}
+        spec = serve.ServeSpec.build(net.common | options)
+        clinic = net.tables["clinic"].assign(outcome=[first, *[words[1], "Unknown", "n/a", words[0]] * 75][:300])
+        return outcomes.read_outcomes(serve.Holding.read("clinic", clinic, spec), spec).y[1:5].tolist()
+
+    assert read(words[0], "unknown") == read(words[2], "unknown") == [1, 3, -1, 0]
+    assert read(words[0]) == read(words[2]) == [1, -1, -1, 0]
+
+
+def test_a_party_leaves_out_its_copy_of_the_label(net, capfd):
+    copied = net.tables["lab"].assign(Outcome=net.tables["clinic"]["outcome"])
+    server = net.serve(epochs=1)
+    assert "Add columns to learn from" in str(net.join(table=copied[["patient", "Outcome"]]).result())
+    share = net.join(table=copied).result()
+    assert (set(share["rebuild"]), list(share["dropped"])) == ({"sugar", "iron"}, ["Outcome"])
+    assert 'Left out "Outcome"' in capfd.readouterr().err
+    assert server.result()["rows"] == 300
+
+
+def test_a_repeated_command_has_the_ledger_s_present_total(net, capfd):
+    def total(**options):
+        privacy = net.serve(epochs=1, out="first", **options).result()["privacy"]
+        return privacy["total_epsilon"], "Started a new ledger in " in capfd.readouterr().err
+
+    party = net.join()
+    assert total() == (1, True)
+    assert party.result()["rows"] == 300
+    Ledger(None).draw("death", ["0007"], Target("binary", ("a", "b")), np.zeros(1, int), 4.0, None)
+    assert [total(), total(ledger="mistyped")] == [(5, False), (5, True)]
+    assert "ε = 5 in total" in repr(vertical.load("first"))
 
 
 def test_a_table_with_several_rows_a_patient_is_refused(net):

@@ -125,3 +125,20 @@ def test_other_labels_are_protected_and_audited_too(tables, compare, task):
     assert private < plain - 0.15
     assert result.table[result.headline]["split_private"] > 0.85
     assert list(result.summary["audit"]["split"]) == ["lab"]
+
+
+def test_the_draw_that_covers_most_of_the_patients_is_reused():
+    def draw(rows, labels):
+        return Ledger(None).draw("outcome", IDS[rows], BINARY, labels[rows], 1.0, None)
+
+    changed = np.where(np.arange(2000) < 300, 1 - LABELS, LABELS)
+    _, both, rest = draw(slice(1000), LABELS), draw(slice(None), changed), draw(slice(1000, None), changed)
+    assert (both.total, rest.new, rest.total) == (2, 0, 1)
+    assert np.array_equal(rest.labels, both.labels[1000:])
+
+
+def test_another_rare_outcome_under_the_same_name_is_drawn_anew():
+    one, other = (np.random.default_rng(0).random((2, 2000)) < 0.04).astype(int)
+    corrected = np.where(np.arange(2000) < 10, 1, one)
+    draws = [Ledger(None).draw("outcome", IDS, BINARY, labels, 1.0, None) for labels in (one, corrected, other)]
+    assert [(draw.new, draw.total) for draw in draws] == [(2000, 1), (0, 1), (2000, 2)]

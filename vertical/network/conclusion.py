@@ -52,7 +52,7 @@ def conclude(host: Host) -> None:
         "folds_run": len(records),
         "models": {PRIVATE if spec.protect else SPLIT: {metric: spread(records, metric) for metric in names}},
         "folds": records,
-        "privacy": facts["privacy"],
+        "privacy": host.privacy(),
         "matching": {"matched": len(common.rows), "unlabelled": unlabelled, "tables": own_table | facts["tables"]},
         "dropped": dropped,
         "notes": host.notes,

@@ -39,9 +39,10 @@ class Holding:
     def read(cls, name: str, source: Source, spec: ServeSpec | JoinSpec) -> "Holding":
         options = {"--id": spec.id, "--categorical": spec.categorical, "--drop": spec.drop}
         id_, categorical, drop = (Mentions.parse(flag, words, [name]) for flag, words in options.items())
-        table = read(
-            name, source, header=spec.header, text=[*id_.words(name), *categorical.words(name), *drop.words(name)]
-        )
+        text = [*id_.words(name), *categorical.words(name), *drop.words(name)]
+        if isinstance(spec, ServeSpec) and spec.classes:  # Among numbers, a class "unknown" would be read as a gap.
+            text.append(spec.label)
+        table = read(name, source, header=spec.header, text=text)
         for mentions in (id_, categorical, drop):
             mentions.require({name: table})
         id_column = id_.one(name, table)

@@ -12,7 +12,7 @@ from ...shared.arrays import Rows, sha256
 from ...shared.errors import InputError
 from ...shared.progress import Display
 from ...shared.records import MANIFEST, Json, RunFolder, claim, folder_name
-from ..cautions import leaks, single_columns
+from ..cautions import giveaways, leaks, single_columns
 from ..cohort import FEWEST_ROWS, Cohort
 from ..folds import Fold, make_folds
 from ..networks import OwnEncoder
@@ -30,6 +30,7 @@ from .spec import NOT_FOR_SERVE, ServeSpec
 from .wire import MOST_NUMBERS
 
 FACTS, _ROWS = "facts.json", "rows.safetensors"
+RELEASED = "released"  # The parties have been told that the training is over.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Host:
 
     def __init__(self, holding: Holding, spec: ServeSpec, stack: ExitStack) -> None:
         self.holding, self.spec, self._stack, self._say = holding, spec, stack, Display(spec.progress).say
-        self._labels, self._ledger = read_outcomes(holding, spec), Ledger(spec.ledger) if spec.protect else None
+        self._labels = read_outcomes(holding, spec)
         self.labelled = np.flatnonzero(self._labels.known)
         if len(self.labelled) < FEWEST_ROWS:
             raise InputError(f"Only {len(self.labelled)} rows have an ID and a label, and a run needs {FEWEST_ROWS}.")
@@ -68,7 +69,14 @@ class Host:
             self._claim()
         elif self.folder.has(MODEL):
             raise InputError(f"{self.folder.path} is not a run folder, yet holds {MODEL}. Choose another --out.")
-        self.notes = leaks(single_columns(cohort, cohort.columns), cohort.target)
+        alone = single_columns(cohort, cohort.columns)
+        self.notes = leaks(alone, cohort.target)
+        if spec.protect and not self.folder.has(RELEASED) and (given := giveaways(alone, cohort.target)):
+            raise InputError(
+                "Gradients would hand the true labels to every party, noise or not, as your own columns give them "
+                f'away. Leave those out, with --drop "{",".join(given)}".'
+            )
+        self.ledger = Ledger(spec.ledger) if spec.protect else None
 
     @property
     def begun(self) -> bool:
@@ -109,9 +117,9 @@ class Host:
         cohort, spec, labels = common.cohort, common.spec, common.cohort.labels
         tables = {name: {"rows": match.offered, "lost": match.offered - len(labels)} for name, match in matches.items()}
         facts: Json = {"tables": tables, "privacy": None}
-        if self._ledger:
+        if self.ledger:
             ids = self.holding.roster.ids[common.rows].tolist()
-            draw = self._ledger.draw(cohort.label, ids, cohort.target, labels, spec.epsilon, spec.bounds)
+            draw = self.ledger.draw(cohort.label, ids, cohort.target, labels, spec.epsilon, spec.bounds)
             labels, counts = draw.labels, {"drawn": draw.new, "changed": draw.changed}
             facts["privacy"] = {"epsilon": spec.epsilon, "total_epsilon": draw.total} | counts
         facts["labels"] = sha256({"labels": labels})[:16]
@@ -119,13 +127,21 @@ class Host:
             self._claim()
             self.folder.write_json(FACTS, facts)
             self.folder.write_arrays(_ROWS, {"rows": common.rows})
-            for line in privacy_text(facts["privacy"]):
-                self._say(line)
         elif self.folder.read_json(FACTS)["labels"] != facts["labels"]:
             raise InputError(
                 f"{self.folder.path} began with another ledger. Give that as --ledger, or choose another --out."
             )
+        for line in privacy_text(self.privacy()):
+            self._say(line)
         return Trainer(self.stage(common), cohort.target, labels, self.encoders, watches=False)
+
+    def privacy(self) -> Json | None:
+        """With today's total, as other runs spend too. A ledger that is not the run's own cannot lower it."""
+        if not self.ledger:
+            return None
+        began: Json = self.folder.read_json(FACTS)["privacy"]
+        known = (self.folder.summary() or {}).get("privacy", began)["total_epsilon"]
+        return began | {"total_epsilon": max(known, self.ledger.total(self.holding.roster.ids[self.rows()].tolist()))}
 
     def stage(self, common: Common) -> Settings:
         return first_stage(common.spec) if self.spec.protect else common.spec

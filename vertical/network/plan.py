@@ -30,9 +30,12 @@ _MOST_LAYERS, _TRIAL_ROWS, _TRIAL_EPOCHS, _TRIALS = 8, 1000, 20, 5
 
 @dataclass(frozen=True)
 class Plan:
+    """`label` is the name of the server's label column, if its table has a header."""
+
     settings: Settings
     number: int
     protected: bool
+    label: str
 
     @classmethod
     def read(cls, message: Message) -> "Plan":
@@ -45,7 +48,8 @@ class Plan:
             raise MalformedError("its settings are not those of this flkit") from None
         if len(settings.encoder_sizes) > _MOST_LAYERS:
             raise MalformedError(f"it asks for an encoder of over {_MOST_LAYERS} layers")
-        return cls(settings, message.number("number", 0, MOST_PARTIES), message.facts.get("protected") is True)
+        protected, label = message.facts.get("protected") is True, str(message.facts.get("label") or "")
+        return cls(settings, message.number("number", 0, MOST_PARTIES), protected, label)
 
     @property
     def trainings(self) -> int:

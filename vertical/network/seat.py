@@ -19,6 +19,7 @@ from ..cohort import hashes_of
 from ..folds import make_folds
 from ..networks import OwnEncoder, secret_mlp
 from ..party import Party, as_inputs
+from ..sources import among
 from ..splitnn import make_party
 from .holding import Holding
 from .plan import Plan, consent, estimate
@@ -28,6 +29,7 @@ from .wire import MalformedError
 
 # The server may be an epoch behind, so the last two are kept.
 _CHECKPOINTS = ("checkpoint-even.safetensors", "checkpoint-odd.safetensors")
+_COPY = "it has the name of the server's label"
 
 
 class Seat:
@@ -64,7 +66,10 @@ class Seat:
             )
 
     def agree(self, plan: Plan, rows: Rows) -> None:
-        holding, frame = self._holding, self._holding.frame(rows)
+        holding, copies = self._holding, among(self._holding.columns, [plan.label] * self._holding.header)
+        frame, self._left_out = holding.frame(rows).drop(columns=copies), dict.fromkeys(copies, _COPY)
+        if frame.columns.empty:
+            raise InputError(f'{holding.table.name} has only "{copies[0]}", and {_COPY}. Add columns to learn from.')
         content = sha256({"rows": hashes_of(frame.assign(**{holding.id_column: holding.roster.ids[rows]}))})[:16]
         mark = holding.encoder and holding.encoder.fingerprint(
             max(Features.fit(frame).width, 1), plan.settings.embedding
@@ -72,7 +77,7 @@ class Seat:
         terms = {
             "plan": plan.to_json(),
             "rows": len(rows),
-            "columns": holding.columns,
+            "columns": list(frame.columns),
             "data": content,
             "encoder": mark,
         }
@@ -82,6 +87,8 @@ class Seat:
                 "as you did then, or ask the server for a new run, with another --out."
             )
         if terms != {name: self._terms.get(name) for name in terms}:
+            for column in copies:
+                Display(True).say(f'Left out "{column}": {_COPY}.')
             found = estimate(plan, frame, holding.encoder)
             consent(plan, len(rows), found, self._spec, Display(True).say)
             # A server that knew the first weights could repeat the training, and solve for the columns.
@@ -121,7 +128,8 @@ class Seat:
             member = self._holding.member(self._features, self.party.predictor, self._frame, settings.encoder_sizes)
             saved.save_member(member, self._model, self._spec.name, settings.embedding, self.run)
             kept = {name: self._terms[name] for name in ("rows", "plan", "rebuild")}
-            summary = {"status": "finished", "name": self._spec.name, "dropped": self._features.dropped} | kept
+            dropped = self._left_out | self._features.dropped
+            summary = {"status": "finished", "name": self._spec.name, "dropped": dropped} | kept
             self.folder.write_json(SUMMARY, summary)
 
     def member(self) -> saved.Member:

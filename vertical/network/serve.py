@@ -4,10 +4,12 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from ...datasets.words import column_key
 from ...shared.errors import FlkitError, InputError
 from ...shared.network.credentials import Credentials
 from ...shared.network.names import SERVER
 from ...shared.progress import Display
+from ...shared.records import SUMMARY
 from ...shared.spreadsheets import check_output
 from ..folds import Fold
 from ..prediction import absences
@@ -17,14 +19,12 @@ from .conclusion import conclude
 from .exchange import CHECKPOINT, Exchange, received_name
 from .forecast import Forecast
 from .holding import Holding
-from .host import Host
+from .host import RELEASED, Host
 from .hub import DroppedError, Hub, Link
 from .plan import SHARED
 from .remote import Match, intersect
 from .result import Deployment
 from .spec import ServeSpec
-
-_RELEASED = "released"  # The parties have been told that the training is over.
 
 
 def serve(table: Source, spec: ServeSpec) -> Deployment:
@@ -39,11 +39,20 @@ def serve(table: Source, spec: ServeSpec) -> Deployment:
     with ExitStack() as stack:
         host = Host(holding, spec, stack)
         forecast = None if spec.predict is None else Forecast(host)
-        if forecast or not host.folder.has(_RELEASED):
+        if host.ledger and host.ledger.empty:
+            Display(True).say(
+                f"Started a new ledger in {host.ledger.path}. If you have one, stop and give it as --ledger."
+            )
+        if forecast or not host.folder.has(RELEASED):
             _Meeting(host, forecast).hold(credentials)
-            host.folder.write(_RELEASED, b"")
-        if not host.folder.summary():
+            host.folder.write(RELEASED, b"")
+        else:
+            Display(spec.progress).say("The training is over, so the server does not listen, and no party need join.")
+        if not (summary := host.folder.summary()):
             conclude(host)
+        elif summary["privacy"] != (privacy := host.privacy()):
+            host.folder.remove("report.html", "report.md")
+            host.folder.write_json(SUMMARY, summary | {"privacy": privacy})
         host.folder.remove(CHECKPOINT, *(path.name for path in host.folder.path.glob("received-*")))
         deployment = Deployment(host.folder.path)
         if spec.report and not host.folder.has("report.html"):
@@ -80,7 +89,7 @@ class _Meeting:
     def _sit(self, links: list[Link]) -> None:
         host = self._host
         # A party's folder is made at its first step, so only a checkpoint proves that it has one.
-        trained = host.folder.has(_RELEASED)
+        trained = host.folder.has(RELEASED)
         for link in links:
             link.ask("hello", run=host.run, begun=trained or host.folder.has(CHECKPOINT))
         _wait(links)
@@ -97,9 +106,10 @@ class _Meeting:
             if (matches[link.name].places[places] < 0).any():
                 raise link.dismiss("lacks IDs with which the run began, and must join with the table that it had then")
         self._display.say(f"{len(places):,} labelled rows are in every table.")
+        label = column_key(host.holding.label) if host.spec.header else None
         for number, link in enumerate(links, start=len(common.cohort.frames)):
             chosen = matches[link.name].chosen(places)
-            link.ask("plan", settings=settings, number=number, protected=host.spec.protect, chosen=chosen)
+            link.ask("plan", settings=settings, number=number, protected=host.spec.protect, label=label, chosen=chosen)
         _wait(links)
         trainer, epochs, folds = host.trainer(common, matches), settings["epochs"], len(common.folds)
 

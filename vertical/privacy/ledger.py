@@ -25,7 +25,8 @@ from ..target import Target
 from .response import respond
 
 _KEY, _INDEX = "key", "ledger.json"
-_MOST_CHANGED = 0.1  # With more of its labels changed, it is another column under the same name.
+# With more changed, it is another column under the same name: a share of the labels, and of what chance would change.
+_MOST_CHANGED, _MOST_OF_CHANCE = 0.1, 0.2
 
 
 @dataclass(frozen=True)
@@ -79,18 +80,13 @@ class Ledger:
         patients = self._hashed("patient", ids)
         marks = self._hashed("label", (f"{label:.9g} {id_}" for label, id_ in zip(labels.tolist(), ids, strict=True)))
         with self._lock:
-            entries: list[Json] = self._files.read_json(_INDEX)["draws"] if self._files.has(_INDEX) else []
-            stored = [pd.DataFrame(self._files.read_arrays(_name(n))).set_index("patient") for n in range(len(entries))]
+            entries, stored = self._read()
             places = [one.index.get_indexer(pd.Index(patients)) for one in stored]
             changes = [
                 (one["mark"].to_numpy()[at] != marks) & (at >= 0) for one, at in zip(stored, places, strict=True)
             ]
-            same = (
-                n
-                for n, e in enumerate(entries)
-                if e == about and changes[n].sum() <= _MOST_CHANGED * (places[n] >= 0).sum()
-            )
-            number = next(same, len(entries))
+            fitting = (n for n, e in enumerate(entries) if e == about and _alike(labels[places[n] >= 0], changes[n]))
+            number = max(fitting, key=lambda n: int((places[n] >= 0).sum()), default=len(entries))
             luck = (self._hashed(f"luck {number} {json.dumps(about)}", ids) >> np.uint64(11)) / 2**53
             noised = respond(target, labels, epsilon, bounds, luck)
             rows = pd.DataFrame({"mark": marks, "noised": noised}, pd.Index(patients, name="patient"))
@@ -103,10 +99,24 @@ class Ledger:
                 self._files.write_arrays(_name(number), {n: one.to_numpy() for n, one in rows.reset_index().items()})
                 self._files.write_json(_INDEX, {"draws": [*entries[:number], about, *entries[number + 1 :]]})
                 self._seal()
-        others = (
-            e["epsilon"] * (at >= 0) for n, (e, at) in enumerate(zip(entries, places, strict=True)) if n != number
-        )
-        return Draw(noised, int(new.sum()), changed, round(epsilon + float(np.max(sum(others))), 9))
+        return Draw(noised, int(new.sum()), changed, self.total(ids))
+
+    def total(self, ids: list[str]) -> float:
+        """The most ε that any of these patients has spent, in all runs."""
+        patients = pd.Index(self._hashed("patient", ids))
+        with self._lock:
+            spent = sum(entry["epsilon"] * patients.isin(one.index) for entry, one in zip(*self._read(), strict=True))
+        return round(float(np.max(spent)), 9)
+
+    @property
+    def empty(self) -> bool:
+        return not self._files.has(_INDEX)
+
+    def _read(self) -> tuple[list[Json], list[pd.DataFrame]]:
+        entries = [] if self.empty else self._files.read_json(_INDEX)["draws"]
+        return entries, [
+            pd.DataFrame(self._files.read_arrays(_name(n))).set_index("patient") for n in range(len(entries))
+        ]
 
     def _hashed(self, purpose: str, words: Iterable[str]) -> Array:
         key = hashlib.blake2b(purpose.encode(), key=self._key).digest()
@@ -117,6 +127,12 @@ class Ledger:
     def _seal(self) -> None:
         for file in self.path.iterdir():
             file.chmod(0o600)
+
+
+def _alike(labels: Array, changes: Array) -> bool:
+    """Two unrelated rare outcomes agree on most patients too, so agreement is also held against chance."""
+    chance = 1 - ((np.unique(labels, return_counts=True)[1] / len(labels)) ** 2).sum()
+    return bool(changes.sum() <= min(_MOST_CHANGED, _MOST_OF_CHANCE * chance) * len(labels))
 
 
 def _name(number: int) -> str:
