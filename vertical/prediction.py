@@ -1,6 +1,6 @@
 """Predictions from a saved model, for every ID that any party has."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -61,12 +61,15 @@ def predict(run: Path, given: Sources, spec: PredictSpec) -> pd.DataFrame:
         places = tables[first].positions[np.sort(rosters[first].places.to_numpy())]
     if len(tables) == 1 and isinstance(source, pd.DataFrame):
         frame.index = source.index[places]
-    nameless = {roster.name: roster.rows - len(roster.ids) for roster in rosters.values()}
-    notes += [f"Rows of {name} left out for having no ID: {rows:,}." for name, rows in nameless.items() if rows]
-    frame.attrs["notes"] = [*notes, *near_misses(rosters)]
+    frame.attrs["notes"] = [*notes, *nameless(rosters.values()), *near_misses(rosters)]
     if spec.output:
         write_table(frame, spec.output)
     return frame
+
+
+def nameless(rosters: Iterable[Roster]) -> list[str]:
+    lost = {roster.name: roster.rows - len(roster.ids) for roster in rosters}
+    return [f"Rows of {name} left out for having no ID: {rows:,}." for name, rows in lost.items() if rows]
 
 
 def _require_overlap(rosters: dict[str, Roster], ids: int) -> None:
@@ -89,6 +92,11 @@ def absences(frame: pd.DataFrame) -> dict[str, int]:
     return {str(parties): int(rows) for parties, rows in frame[ABSENT].value_counts().items() if parties}
 
 
+def header_of(id_column: str, classes: Sequence[str]) -> list[str]:
+    rest = ["prediction", *(f"probability_{name}" for name in classes), ABSENT]
+    return ["id" if id_column in rest else id_column, *rest]
+
+
 def table_of(model: Model, held: Mapping[str, tuple[pd.DataFrame, Rows]], ids: pd.Index) -> pd.DataFrame:
     """ID, prediction, each class's probability, and the parties that had nothing on the row."""
     values, classes = model.predict(held, len(ids)), model.target.classes
@@ -97,14 +105,14 @@ def table_of(model: Model, held: Mapping[str, tuple[pd.DataFrame, Rows]], ids: p
         absent[held[party][1] if party in held else [], number] = False
     if classes:
         shares = values if values.ndim == 2 else np.column_stack([1 - values, values])
-        columns = {"prediction": np.array(classes, object)[guesses(values)]}
-        columns |= {f"probability_{name}": share for name, share in zip(classes, shares.T, strict=True)}
+        columns = [np.array(classes, object)[guesses(values)], *shares.T]
     else:
-        columns = {"prediction": values}
-    frame = pd.DataFrame(columns)
+        columns = [values]
+    first, *headings, _ = header_of(str(ids.name), classes)
+    frame = pd.DataFrame(dict(zip(headings, columns, strict=True)))
     frame.loc[absent.all(axis=1)] = np.nan  # With no party there is nothing to predict from.
     codes, patterns = pd.factorize(absent @ (1 << np.arange(absent.shape[1])))
     names = [", ".join(party for at, party in enumerate(model.members) if bits >> at & 1) for bits in patterns]
     frame[ABSENT] = np.array(names, object)[codes]
-    frame.insert(0, "id" if ids.name in frame else str(ids.name), ids)
+    frame.insert(0, first, ids)
     return frame

@@ -10,7 +10,9 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -95,6 +97,15 @@ def at_call(owner, name, number, act):
 
 def die(_):
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def typing(answer):
+    def at_a_terminal():
+        keyboard, terminal = pty.openpty()
+        sys.stdin, sys.stderr = open(terminal), open(os.dup(terminal), "w")  # noqa: PTH123, SIM115
+        os.write(keyboard, answer)
+
+    return at_a_terminal
 
 
 def local(net, compare, names):
@@ -259,14 +270,6 @@ def test_a_protected_run_resumes_to_the_same_result_from_the_party_s_own_secret(
 
 
 def test_a_party_is_shown_what_it_gives_away_and_may_decline(net, capfd):
-    def typing(answer):
-        def at_a_terminal():
-            keyboard, terminal = pty.openpty()
-            sys.stdin, sys.stderr = open(terminal), open(os.dup(terminal), "w")  # noqa: PTH123, SIM115
-            os.write(keyboard, answer)
-
-        return at_a_terminal
-
     server = net.serve(epochs=2, out="server")
     assert "above --max-rebuild" in str(net.join(max_rebuild=0.1).result())
     assert "  sugar" in capfd.readouterr().err
@@ -292,6 +295,8 @@ def test_ids_that_do_not_match_end_the_run_and_are_quoted_to_no_one(net):
         (["a", "b"] * 150, {"parties": "clinic"}, "as is one of --parties"),
         (["a", "b"] * 150, {"predict": "new.csv"}, "go together"),
         (np.linspace(0, 1, 300), {"bounds": "1,0"}, "the lower one first"),
+        (["a", "b"] * 150, {"encoder_sizes": [4] * 9}, "Shorten --encoder-sizes"),
+        (["a", "b"] * 150, {"predict": pd.DataFrame({"patient": ["1"]}), "output": "p.csv"}, "lacks age"),
         (np.linspace(5, 99, 300), {"bounds": "0,10"}, "284 of the 300 .* outside --bounds"),
         (lambda clinic: clinic["smoker"], {}, 'true labels to every party.* --drop "smoker"'),
         (["no", "yes", "unknown"] * 99 + ["no", "yes", "maybe"], {}, 'Class "maybe" .* --classes'),
@@ -336,6 +341,77 @@ def test_a_repeated_command_has_the_ledger_s_present_total(net, capfd):
     Ledger(None).draw("death", ["0007"], Target("binary", ("a", "b")), np.zeros(1, int), 4.0, None)
     assert [total(), total(ledger="mistyped")] == [(5, False), (5, True)]
     assert "ε = 5 in total" in repr(vertical.load("first"))
+
+
+def test_predictions_come_from_the_finished_run_or_are_refused(net):
+    def predict(**options):
+        return net.serve(**{"parties": "gp,lab", "epochs": 1, "predict": new, "output": "p.csv"} | options).result()
+
+    new = net.tables["clinic"][:40].drop(columns="outcome")
+    new.loc[:2, "patient"] = None
+    tables = []
+    for order in ("lab,gp", "gp,lab"):
+        parties, summary = [net.join("lab"), net.join("gp")], predict(parties=order)
+        assert [party.result()["plan"]["number"] for party in parties] == [1, 2]
+        assert summary["predictions"]["notes"] == ["Rows of clinic left out for having no ID: 3."]
+        tables.append(Path("p.csv").read_bytes())
+    assert tables[0] == tables[1]
+    Path("mine.csv").write_text("patient,notes\n")
+    assert "holds another table" in str(predict(output="mine.csv"))
+    assert "Cannot write" in str(predict(output="mine.csv/p.csv"))
+    assert "lacks age" in str(predict(predict=new.drop(columns="age")))
+    assert "epochs is 1 there and 2 here" in str(predict(epochs=2))
+    net.tables["clinic"] = net.tables["clinic"][1:]
+    assert "labelled rows or its columns differ" in str(predict())
+    assert len(list(Path("runs").glob("clinic-*"))) == 1
+
+
+def test_prediction_needs_matching_ids_and_the_party_s_consent(net):
+    new, options = net.tables["clinic"][:40], {"epochs": 1, "output": "p.csv"}
+    party, error = net.join(), net.serve(predict=new.assign(patient=range(40)), **options).result()
+    assert 'No party has any ID of clinic, such as "0"' in str(error)
+    assert "The server ended the run" in str(party.result())
+    server = net.serve(predict=new, **options)
+    assert "above --max-rebuild" in str(net.join(max_rebuild=0).result())
+    assert "To answer for fewer patients" in str(net.join(first=typing(b"n\n")).result())
+    assert not Path("p.csv").exists()
+    assert net.join(first=typing(b"y\n")).result()["rows"] == 300
+    assert server.result()["predictions"]["rows"] == 40
+
+
+def test_a_party_that_diverges_ends_the_run_with_the_cause(net):
+    party, error = net.join(first=lambda: setattr(guest, "sound", lambda _: False)), net.serve().result()
+    assert str(error) == "The encoder of lab diverged. Lower --lr."
+    assert "needs a lower --lr" in str(party.result())
+
+
+def test_a_waiting_party_is_told_why(net, capfd):
+    def told(first=lambda: None):
+        def once():
+            first()
+            join.time = SimpleNamespace(sleep=die)
+
+        assert net.join(first=once, progress=True).result() is None
+        return capfd.readouterr().err
+
+    def unresolved(*_):
+        raise socket.gaierror
+
+    def answer_in_plain_text():
+        for _ in range(2):  # A party knocks before it reads its table, and after.
+            with plain.accept()[0] as connection, suppress(ConnectionError):
+                connection.recv(4096)
+                connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+                connection.recv(4096)
+
+    assert told() == f"Waiting for the server at {net.address}.\n"
+    assert "does not resolve" in told(lambda: setattr(socket, "getaddrinfo", unresolved))
+    with socket.create_server(join.Address.parse(net.address)) as plain:
+        Child(answer_in_plain_text)
+    assert "does not speak TLS" in told()
+    party = net.join(first=lambda: setattr(seat.Seat, "leave", die))
+    assert (net.serve(epochs=1).result()["rows"], party.result()) == (300, None)
+    assert "you can stop this command" in told()
 
 
 def test_a_table_with_several_rows_a_patient_is_refused(net):

@@ -11,9 +11,10 @@ import pandas as pd
 import torch
 
 from ...shared.arrays import Array, Rows
-from ...shared.errors import DivergedError
 from ...shared.progress import Display
 from ..cohort import FEWEST_ROWS
+from ..prediction import nameless
+from ..recognition import unseen_notes
 from ..saved import Member
 from . import psi
 from .holding import Holding
@@ -104,6 +105,8 @@ class Guest:
             source = self._holding.source if self._spec.predict is None else self._spec.predict
             roster, frame, rows = self._holding.to_predict(source, member)
             self._new = member, frame
+            for note in [*unseen_notes(member.features, frame), *nameless([roster])]:
+                Display(True).say(note)
         asked = message.number("ids", 1, MOST_IDS)
         self._offer = self._offers[purpose] = _Offer(roster.ids.tolist(), rows[psi.shuffled(len(rows))], asked)
         self._say(f"Matching {len(rows):,} IDs privately with the server's {asked:,}, to {purpose}.")
@@ -139,8 +142,9 @@ class Guest:
     def _pick(self, message: Message) -> None:
         if not self._new or "predict" not in self._offers:
             raise MalformedError("it comes out of turn")
-        self._picked = self._new[0], self._new[1].take(self._offers["predict"].chosen(message))
-        self.predicted = len(self._picked[1])
+        rows = (offer := self._offers["predict"]).chosen(message)
+        self._seated.agree_to_predict({offer.ids[row] for row in rows})
+        self._picked, self.predicted = (self._new[0], self._new[1].take(rows)), len(rows)
 
     def _predict(self, message: Message) -> Parts:
         if not self._picked:
@@ -153,6 +157,4 @@ class Guest:
 
 
 def _embedding(values: Array) -> Parts:
-    if not sound(values):
-        raise DivergedError("This party's encoder diverged. Ask the server for a lower --lr.")
-    return {"embedding": values}
+    return {"embedding": values} if sound(values) else {"diverged": True}

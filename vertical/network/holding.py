@@ -12,11 +12,10 @@ from ...datasets.identifiers import row_groups
 from ...datasets.tables import Table
 from ...shared.arrays import Rows
 from ...shared.errors import InputError
-from ...shared.progress import Display
 from ..alignment import Roster
 from ..cohort import lengths_of, ordered
 from ..networks import OwnEncoder, own_encoders
-from ..recognition import require_columns, typed_columns, unseen_notes
+from ..recognition import require_columns, typed_columns
 from ..saved import Member
 from ..sources import Mentions, Source, among, read
 from .spec import JoinSpec, ServeSpec
@@ -84,8 +83,6 @@ class Holding:
             require_columns(member, self.name, table)
         columns = among(table.frame.columns, member.features.columns if member else [])
         frame = table.frame[columns].take(roster.places.to_numpy())
-        for note in unseen_notes(member.features, frame) if member else ():
-            Display(True).say(note)
         return roster, frame, np.flatnonzero(member.knows(frame) if member else [])
 
 

@@ -52,17 +52,14 @@ class Host:
         self.labelled = np.flatnonzero(self._labels.known)
         if len(self.labelled) < FEWEST_ROWS:
             raise InputError(f"Only {len(self.labelled)} rows have an ID and a label, and a run needs {FEWEST_ROWS}.")
-        cohort = self._cohort(self.labelled)
+        cohort = self.whole = self._cohort(self.labelled)
         marks = [
             holding.encoder.fingerprint(_width(cohort), width) for width in (spec.embedding, WIDE) if holding.encoder
         ]
         self.options = spec.model_dump(exclude=NOT_FOR_SERVE)
-        self._identity = self.options | {
-            "encoder": marks,
-            "name": holding.name,
-            "data fingerprint": cohort.fingerprint(),
-        }
-        self.folder = RunFolder(spec.out or Path("runs") / folder_name(holding.name, self._identity))
+        rest = {"parties": sorted(spec.parties), "encoder": marks, "name": holding.name}
+        self.identity = self.options | rest | {"data fingerprint": cohort.fingerprint()}
+        self.folder = RunFolder(spec.out or Path("runs") / folder_name(holding.name, self.identity))
         # Parties are told this, and never the identity, which is a hash of the true labels.
         self.run, self._claimed = secrets.token_hex(8), False
         if self.folder.has(MANIFEST):
@@ -161,8 +158,11 @@ class Host:
     def _claim(self) -> None:
         if not self._claimed:
             details = {"spec": self.options, "run": self.run}
-            opening = claim(self.folder.path, kind=Deployment.kind, label="", identity=self._identity, details=details)
-            self.run, self._claimed = self._stack.enter_context(opening).manifest()["run"], True
+            opening = claim(self.folder.path, kind=Deployment.kind, label="", identity=self.identity, details=details)
+            manifest = self._stack.enter_context(opening).manifest()
+            # The parties keep the order with which the run began, as it gives each its place in the head.
+            self.spec = self.spec.model_copy(update={"parties": manifest["spec"]["parties"]})
+            self.run, self._claimed = manifest["run"], True
 
 
 def _width(cohort: Cohort) -> int:

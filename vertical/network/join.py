@@ -18,6 +18,7 @@ from ..sources import Source
 from .guest import Guest
 from .holding import Holding
 from .result import Share
+from .seat import unreleased
 from .spec import JoinSpec
 from .wire import METHOD, OPTIONS, SERVICE, MalformedError, Message
 
@@ -33,20 +34,20 @@ def join(table: Source, spec: JoinSpec) -> Share:
     with ExitStack() as stack, repeatable(0):
         guest = Guest(holding, spec, stack)
         while True:
-            if knock(address, credentials):
+            if (trouble := knock(address, credentials)) is None:
                 try:
                     return _talk(guest, address, credentials, say)
                 except grpc.RpcError as error:
                     news = _setback(error, address, spec.name)
             else:
-                news = f"Waiting for the server at {address}."
+                news = f"Waiting for the server at {address}{trouble and ': '}{trouble}.{unreleased(spec)}"
             if news != said:
                 say(said := news)
             time.sleep(_PAUSE)
 
 
-def knock(address: Address, credentials: Credentials) -> bool:
-    """Whether the server is up. gRPC reports a refused certificate just as it does a server that is not."""
+def knock(address: Address, credentials: Credentials) -> str | None:
+    """None if the server is up, or else what is odd, if anything. To gRPC, a refused certificate looks the same."""
     trust = ssl.create_default_context(cadata=credentials.pem(ROOT).decode())
     trust.load_cert_chain(credentials.folder / CERTIFICATE, credentials.folder / KEY)
     trust.set_alpn_protocols(["h2"])
@@ -58,14 +59,20 @@ def knock(address: Address, credentials: Credentials) -> bool:
                 suppress(ssl.SSLError, ConnectionError),
             ):
                 if tls.recv(1):
-                    return True
+                    return None
         except ssl.SSLCertVerificationError as error:
             raise InputError(
                 f"The certificate of the server at {address} is refused: {error.verify_message.rstrip('.')}. Use the "
                 "--certs of its federation, and a host that flkit certs was given."
             ) from None
-        except OSError:
-            return False
+        except ConnectionError:
+            return ""
+        except (socket.gaierror, UnicodeError):
+            return "that host name does not resolve, so check --server"
+        except ssl.SSLError:
+            return "what answers there does not speak TLS, so check the port in --server"
+        except OSError as error:
+            return f"{error.strerror or 'nothing answers in TLS'}, so check --server and the firewall"
         time.sleep(_PAUSE)
     raise InputError(
         f"The server at {address} refuses the certificate in {credentials.folder}. Use the --certs of its federation, "

@@ -17,7 +17,7 @@ from ..privacy.audit import KNOWN, Tap, rebuilt
 from ..spec import MOST_PARTIES, Settings
 from ..splitnn import Trainer
 from ..target import Target
-from .spec import JoinSpec
+from .spec import MOST_LAYERS, JoinSpec
 from .wire import MalformedError, Message
 
 # All that a party needs to build and train its encoder. Each follows from the options and the number of rows.
@@ -25,7 +25,7 @@ SHARED = {
     *("seed", "folds", "repeats", "encoder_sizes", "embedding", "epochs", "patience", "batch_size"),
     *("lr", "weight_decay", "averaging"),
 }
-_MOST_LAYERS, _TRIAL_ROWS, _TRIAL_EPOCHS, _TRIALS = 8, 1000, 20, 5
+_TRIAL_ROWS, _TRIAL_EPOCHS, _TRIALS = 1000, 20, 5
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Plan:
             settings = Settings.build(given)
         except (InputError, TypeError):
             raise MalformedError("its settings are not those of this flkit") from None
-        if len(settings.encoder_sizes) > _MOST_LAYERS:
-            raise MalformedError(f"it asks for an encoder of over {_MOST_LAYERS} layers")
+        if len(settings.encoder_sizes) > MOST_LAYERS:
+            raise MalformedError(f"it asks for an encoder of over {MOST_LAYERS} layers")
         protected, label = message.facts.get("protected") is True, str(message.facts.get("label") or "")
         return cls(settings, message.number("number", 0, MOST_PARTIES), protected, label)
 
@@ -80,26 +80,46 @@ def estimate(plan: Plan, columns: pd.DataFrame, own: OwnEncoder | None) -> dict[
 
 def consent(plan: Plan, rows: int, found: dict[str, float], spec: JoinSpec, say: Callable[[str], None]) -> None:
     """Show the estimate, and raise unless the party may send."""
-    settings, worst = plan.settings, sorted(found.items(), key=lambda pair: -pair[1])
+    settings = plan.settings
     say(
         f"The server asks for {settings.embedding} numbers for each of {rows:,} matched rows, in each of up to "
         f"{(settings.epochs or 1) * plan.trainings:,} epochs. If it knows a column for {min(KNOWN, rows // 2)} of "
         "them, it can rebuild it for the others at about this R² (1 is exactly):"
     )
-    for column, r2 in worst[:20]:
-        say(f"  {r2:.2f}  {column}")
-    if len(worst) > 20:
-        say(f"  and {len(worst) - 20} more columns, at less.")
+    _show(found, say)
     if not plan.protected:
         say(
             "Its protection is off: you get its labels, and it knows your encoder's first weights, which tells it more."
         )
-    if spec.max_rebuild is not None and worst and worst[0][1] > spec.max_rebuild:
+    require_within(
+        found, spec, "Leave it out with --drop, or ask the server for a lower --embedding and fewer --epochs."
+    )
+    _ask(spec, say, "To leave columns out, join again with --drop.")
+
+
+def consent_to_predict(rows: int, found: dict[str, float], spec: JoinSpec, say: Callable[[str], None]) -> None:
+    say(f"The server asks for the embeddings of {rows:,} rows to predict. In training, the estimate of R² was:")
+    _show(found, say)
+    _ask(spec, say, "To answer for fewer patients, join again with their rows as --predict.")
+
+
+def require_within(found: dict[str, float], spec: JoinSpec, cure: str) -> None:
+    if spec.max_rebuild is not None and found and found[worst := max(found, key=found.__getitem__)] > spec.max_rebuild:
         raise InputError(
-            f'"{worst[0][0]}" could be rebuilt at R² {worst[0][1]:.2f}, above --max-rebuild, so no embedding was sent. '
-            "Leave it out with --drop, or ask the server for a lower --embedding and fewer --epochs."
+            f'"{worst}" could be rebuilt at R² {found[worst]:.2f}, above --max-rebuild, so no embedding was sent. '
+            + cure
         )
+
+
+def _show(found: dict[str, float], say: Callable[[str], None]) -> None:
+    for column, r2 in sorted(found.items(), key=lambda pair: -pair[1])[:20]:
+        say(f"  {r2:.2f}  {column}")
+    if len(found) > 20:
+        say(f"  and {len(found) - 20} more columns, at less.")
+
+
+def _ask(spec: JoinSpec, say: Callable[[str], None], cure: str) -> None:
     if not spec.yes and spec.max_rebuild is None and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
         say("Send them? [y/N]")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise InputError("No embedding was sent. To leave columns out, join again with --drop.")
+            raise InputError(f"No embedding was sent. {cure}")

@@ -87,4 +87,6 @@ class Remote:
 
     def _embedding(self, rows: int) -> Tensor:
         with self._link.answer() as answer:
+            if answer.facts.get("diverged"):  # It would again, if it joined again.
+                raise DivergedError(f"The encoder of {self._link.name} diverged. Lower --lr.")
             return torch.from_numpy(answer.array("embedding", np.float32, rows, self._width))

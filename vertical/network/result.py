@@ -29,6 +29,7 @@ class Deployment(Result):
         if made := summary.get("predictions"):
             findings.append(f"Wrote {made['rows']:,} predictions to {made['output']}.")
             findings += [f"Missing at {who}, and marked as such: {rows:,}." for who, rows in made["missing"].items()]
+            findings += made["notes"]
         protocol = f"{summary['folds_run']} folds" if repeated else "a single split"
         title = f"Split learning with {', '.join(summary['spec']['parties'])}, {summary['rows']:,} rows, {protocol}"
         return Overview(title, cells, findings)

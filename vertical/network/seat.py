@@ -22,7 +22,7 @@ from ..party import Party, as_inputs
 from ..sources import among
 from ..splitnn import make_party
 from .holding import Holding
-from .plan import Plan, consent, estimate
+from .plan import Plan, consent, consent_to_predict, estimate, require_within
 from .result import Share
 from .spec import JoinSpec
 from .wire import MalformedError
@@ -43,8 +43,10 @@ class Seat:
         self._plan: Plan | None = None
         self._party: Party | None = None
         self._claimed, self.rows = False, 0
+        self._offered = set[str]()  # The IDs whose prediction the party has agreed to.
         if self.folder.has(MANIFEST):
             self._claim()
+            require_within(self._terms["rebuild"], spec, "Raise that, or ask the server for a new run.")
 
     @property
     def plan(self) -> Plan:
@@ -94,6 +96,11 @@ class Seat:
             # A server that knew the first weights could repeat the training, and solve for the columns.
             self._terms = terms | {"rebuild": found, "start": _secret() if plan.protected else plan.settings.seed}
         self._plan, self._frame, self.rows = plan, frame, len(rows)
+
+    def agree_to_predict(self, ids: set[str]) -> None:
+        if not ids <= self._offered:
+            consent_to_predict(len(ids), self._terms["rebuild"], self._spec, Display(True).say)
+            self._offered = ids
 
     def begin(self, number: int, epoch: int) -> None:
         settings, start = self.plan.settings, self._terms["start"]
@@ -159,6 +166,17 @@ class Seat:
     def _reseed(self) -> None:
         """For a user's encoder that draws numbers, so that an epoch is the same after an interruption."""
         torch.default_generator.manual_seed(seeds.derive(self._terms["start"], "epoch", self._fold.number, self._epoch))
+
+
+def unreleased(spec: JoinSpec) -> str:
+    """A note for a party that missed the end of a run, which it cannot tell from a server that will come back."""
+    for path in [spec.out] if spec.out else sorted(Path("runs").glob(f"{spec.name}-{'?' * 8}")):
+        if RunFolder(path).has(SUMMARY) and any(map(RunFolder(path).has, _CHECKPOINTS)):
+            return (
+                f" {path} has this party's trained encoder, but the end of that run never arrived. If the server has "
+                "finished it, nothing is lost and you can stop this command: it listens again only to predict."
+            )
+    return ""
 
 
 def _secret() -> int:

@@ -5,12 +5,11 @@ from contextlib import ExitStack
 import numpy as np
 
 from ...datasets.words import column_key
-from ...shared.errors import FlkitError, InputError
+from ...shared.errors import DivergedError, FlkitError, InputError
 from ...shared.network.credentials import Credentials
 from ...shared.network.names import SERVER
 from ...shared.progress import Display
 from ...shared.records import SUMMARY
-from ...shared.spreadsheets import check_output
 from ..folds import Fold
 from ..prediction import absences
 from ..sources import Source, named
@@ -34,8 +33,6 @@ def serve(table: Source, spec: ServeSpec) -> Deployment:
         require_free(name, "Name the table as NAME=FILE.")
         if name.lower() in map(str.lower, spec.parties):
             raise InputError(f'Your own table is called "{name}", as is one of --parties. Give it as NAME=FILE.')
-    if spec.output:
-        check_output(spec.output, [source, spec.predict])
     with ExitStack() as stack:
         host = Host(holding, spec, stack)
         forecast = None if spec.predict is None else Forecast(host)
@@ -59,7 +56,8 @@ def serve(table: Source, spec: ServeSpec) -> Deployment:
             deployment.write_report()
         if forecast:
             frame = deployment.predictions = forecast.write()
-            deployment.summary["predictions"] = {"rows": len(frame), "missing": absences(frame), "output": spec.output}
+            made = {"rows": len(frame), "missing": absences(frame), "notes": frame.attrs["notes"]}
+            deployment.summary["predictions"] = made | {"output": spec.output}
     return deployment
 
 
@@ -82,6 +80,9 @@ class _Meeting:
                     return hub.end()
                 except DroppedError as error:
                     say(str(error))
+                except DivergedError:
+                    hub.end("The training diverged, and needs a lower --lr.")
+                    raise
                 except FlkitError:
                     hub.end("Its own screen says why.")  # The error may quote the label holder's data.
                     raise

@@ -11,6 +11,7 @@ from ..spec import MOST_PARTIES, NARROW, Reading, TableSpec, Words, require_free
 
 NOT_FOR_SERVE = {"columns", "clients", "boosting", "private", "private_embedding", "workers"}
 NOT_FOR_JOIN = {"seed", "workers"}
+MOST_LAYERS = 8
 _CERTS = "The folder that flkit certs wrote, or your own part of it."
 
 
@@ -55,6 +56,8 @@ class ServeSpec(TableSpec):
     def _fits(self) -> Self:
         for name in self.parties:
             require_free(name, "Choose another name in --parties.")
+        if len(self.encoder_sizes) > MOST_LAYERS:
+            raise InputError(f"Parties take encoders of up to {MOST_LAYERS} hidden layers. Shorten --encoder-sizes.")
         if (self.predict is None) != (self.output is None):
             raise InputError("--predict TABLE and --output FILE.csv go together. Give both.")
         if self.bounds and (self.classes or self.task == "classification"):
