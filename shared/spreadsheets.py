@@ -20,7 +20,7 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     return inert.to_csv(index=False).encode("utf-8-sig")
 
 
-def check_output(path: str | Path, inputs: Iterable[object] = ()) -> Path:
+def check_output(path: str | Path, inputs: Iterable[object] = (), header: list[str] | None = None) -> Path:
     """Refuse what can be told before any work is done. Those of `inputs` that are no paths are passed over."""
     path = Path(path).expanduser()
     if path.suffix.lower() != ".csv" or os.path.isdir(path):  # noqa: PTH112 (never raises)
@@ -28,20 +28,21 @@ def check_output(path: str | Path, inputs: Iterable[object] = ()) -> Path:
     sources = (Path(source).expanduser() for source in inputs if isinstance(source, str | Path))
     if os.path.exists(path) and any(source.exists() and path.samefile(source) for source in sources):  # noqa: PTH110
         raise InputError(f"{path} is one of the inputs, and would be lost. Choose another --output.")
+    nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))  # noqa: PTH110
+    if not os.access(nearest, os.R_OK | os.W_OK) or not (nearest == path or nearest.is_dir()):
+        raise InputError(f"Cannot write {path}. Choose another --output.")
+    if nearest == path and header:
+        with path.open("rb") as file:
+            if file.read(len(line := csv_bytes(pd.DataFrame(columns=header)))) not in (b"", line):
+                raise InputError(f"{path} exists and holds another table. Remove it, or choose another --output.")
     return path
 
 
 def write_table(frame: pd.DataFrame, path: str | Path, *, inputs: Iterable[object] = ()) -> Path:
     """Write `frame` without its index. It replaces only a file with the same header, which is an earlier output."""
-    path, content = check_output(path, inputs), csv_bytes(frame)
+    path = check_output(path, inputs, list(frame.columns))
     try:
-        if path.exists() and path.stat().st_size:
-            with path.open("rb") as file:
-                if file.readline(len(content)) != content[: content.index(b"\n") + 1]:
-                    raise InputError(f"{path} exists and holds another table. Remove it, or choose another --output.")
-        RunFolder(path.parent).write(path.name, content)
-    except InputError:
-        raise
+        RunFolder(path.parent).write(path.name, csv_bytes(frame))
     except (OSError, FlkitError) as error:
         reason = getattr(error.__cause__ or error, "strerror", error)
         raise InputError(f"Cannot write {path}: {reason}. Choose another --output.") from None

@@ -1,30 +1,28 @@
 """A site's knock at the server, which tells a server that is not up yet from one that will never let it in."""
 
 import ssl
+from collections.abc import Callable
 from http.client import HTTPException, HTTPSConnection
 
 from ...shared.errors import InputError, printable
 from ...shared.network.credentials import CERTIFICATE, ROOT, Credentials
 from ...shared.network.names import Address
+from ...shared.network.trouble import why_unreached
 
 ADMIT = "/flkit/admit"
 _PATIENCE = 20
 
 
-def knock(address: Address, credentials: Credentials) -> str | None:
-    """The site's node ID, which is new whenever the server is; or None if the server cannot be reached."""
+def knock(address: Address, credentials: Credentials, waiting: Callable[[str], object] = str) -> str | None:
+    """The site's node ID, which is new whenever the server is; or None, and then `waiting` is told why."""
     trust = ssl.create_default_context(cadata=credentials.pem(ROOT).decode())
     connection = HTTPSConnection(*address, timeout=_PATIENCE, context=trust)
     try:
         connection.request("POST", ADMIT, credentials.pem(CERTIFICATE))
         response = connection.getresponse()
         text = printable(response.read(1000).decode(errors="replace"))
-    except ssl.SSLCertVerificationError as error:
-        raise InputError(
-            f"The certificate of the server at {address} is refused: {error.verify_message.rstrip('.')}. Use the "
-            "--certs of its federation, and a host that flkit certs was given."
-        ) from None
-    except (OSError, HTTPException):
+    except (OSError, UnicodeError, HTTPException) as error:
+        waiting(why_unreached(error, address))
         return None
     finally:
         connection.close()

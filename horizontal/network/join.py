@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import time
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -35,11 +35,9 @@ def join(spec: JoinSpec) -> Run:
     if spec.label or not holds_tables(expanded(str(spec.dataset))):
         site.holding({})
     while True:
-        if not (node := knock(address, credentials)):
-            site.say(f"Waiting for the server at {address}.")
-        while not node:
+        told = cache(lambda why: site.say(f"Waiting for the server at {address}{why and ': '}{why}."))
+        while not (node := knock(address, credentials, told)):
             time.sleep(_PAUSE)
-            node = knock(address, credentials)
         site.say(f"Joined {address} as {spec.name}.")
         ending = _stay(site, address, credentials, node)
         if isinstance(ending, FlkitError):

@@ -1,7 +1,6 @@
 """Joint prediction: parties send embeddings of the IDs that they have, and only the label holder sees the outcome."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from ...datasets.tables import write_table
 from ...shared.arrays import Rows
 from ...shared.errors import InputError
 from ...shared.records import MANIFEST, SUMMARY, RunFolder
-from ...shared.spreadsheets import check_output, csv_bytes
+from ...shared.spreadsheets import check_output
 from .. import saved
 from ..prediction import header_of, nameless, table_of
 from ..privacy.stages import as_columns
@@ -40,9 +39,7 @@ class Forecast:
         self._roster, frame, _ = holding.to_predict(spec.predict, member)
         if member:
             member.features.transform(frame)
-        _require_room(
-            check_output(spec.output or "", [holding.source, spec.predict]), header_of(holding.id_column, classes)
-        )
+        check_output(spec.output or "", [holding.source, spec.predict], header_of(holding.id_column, classes))
 
     def collect(self, links: list[Link]) -> None:
         ids = self._roster.ids.tolist()
@@ -92,15 +89,3 @@ def _require_first(host: Host) -> None:
             f"To predict with it, give the table and options that it had, and --out {path}. "
             "To train anew, give a new --out."
         )
-
-
-def _require_room(path: Path, header: list[str]) -> None:
-    """What `write_table` would refuse."""
-    nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))  # noqa: PTH110
-    if not os.access(nearest, os.R_OK | os.W_OK) or not (nearest == path or nearest.is_dir()):
-        raise InputError(f"Cannot write {path}. Choose another --output.")
-    if nearest == path:
-        with path.open("rb") as file:
-            line = csv_bytes(pd.DataFrame(columns=header))
-            if file.read(len(line)) not in (b"", line):
-                raise InputError(f"{path} exists and holds another table. Remove it, or choose another --output.")

@@ -13,6 +13,7 @@ from ...shared.errors import FlkitError, InputError, printable
 from ...shared.isolation import repeatable
 from ...shared.network.credentials import CERTIFICATE, KEY, ROOT, Credentials
 from ...shared.network.names import Address
+from ...shared.network.trouble import why_unreached
 from ...shared.progress import Display
 from ..sources import Source
 from .guest import Guest
@@ -60,19 +61,8 @@ def knock(address: Address, credentials: Credentials) -> str | None:
             ):
                 if tls.recv(1):
                     return None
-        except ssl.SSLCertVerificationError as error:
-            raise InputError(
-                f"The certificate of the server at {address} is refused: {error.verify_message.rstrip('.')}. Use the "
-                "--certs of its federation, and a host that flkit certs was given."
-            ) from None
-        except ConnectionError:
-            return ""
-        except (socket.gaierror, UnicodeError):
-            return "that host name does not resolve, so check --server"
-        except ssl.SSLError:
-            return "what answers there does not speak TLS, so check the port in --server"
-        except OSError as error:
-            return f"{error.strerror or 'nothing answers in TLS'}, so check --server and the firewall"
+        except (OSError, UnicodeError) as error:
+            return why_unreached(error, address)
         time.sleep(_PAUSE)
     raise InputError(
         f"The server at {address} refuses the certificate in {credentials.folder}. Use the --certs of its federation, "
