@@ -118,7 +118,7 @@ def _sentences(setting: Setting) -> list[str]:
         )
     gained, lost = effects.won_back(setting)
     if len(gained):
-        share = f", {gained.mean() / lost.mean():.0%} of the {100 * lost.mean():.1f} lost" if lost.mean() > 0 else ""
+        share = f", {gained.mean() / lost.mean():.0%} of the {100 * lost.mean():.1f} lost" if lost.min() > 0 else ""
         said.append(f"The remedy changes macro F1 by {percent(gained, '+')}{share}.")
     return [f"{setting.name}: " * bool(setting.name) + " ".join(said)] * bool(said)
 
@@ -164,7 +164,7 @@ def _remedy_table(setting: Setting) -> pd.DataFrame:
     pairs = {name: effects.won_back(setting, f"{score}_all") for score, name in SCORES.items()}
     return pd.DataFrame(
         {"score": name, "seeds": len(lost), "lost": percent(lost), "won back": percent(gained, "+")}
-        | {"share": f"{gained.mean() / lost.mean():.0%}" if lost.mean() > 0 else ""}
+        | {"share": f"{gained.mean() / lost.mean():.0%}" if lost.min() > 0 else ""}
         for name, (gained, lost) in pairs.items()
     )
 
