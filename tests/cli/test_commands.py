@@ -54,7 +54,7 @@ def test_json_is_all_that_stdout_carries():
 def test_pima_with_chosen_columns():
     done = flkit("vertical pima --columns lab=Glucose,Insulin --columns gp=Age --folds 2 --repeats 1 --epochs 2 --json")
     models = json.loads(done.stdout)["models"]
-    assert list(models) == ["lab", "gp", "split", "centralized"]
+    assert list(models) == ["lab", "gp", "split", "split_private", "centralized"]
     assert models["split"]["auc"].keys() == models["gp"]["accuracy"].keys() == {"mean", "std"}
 
 

@@ -1,14 +1,17 @@
 """Flower's simulation engine and a Ray cluster give what this machine gives."""
 
+import os
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from flwr.supercore import telemetry
 
 from flkit import horizontal
 from flkit.horizontal import InputError
+from flkit.horizontal.engines.hush import hushed
 from flkit.shared.cluster import confined
 
 pytestmark = pytest.mark.servers
@@ -86,3 +89,13 @@ class Held(FedAvg):
 def test_a_cluster_that_is_not_there_is_refused_at_once():
     with pytest.raises(InputError, match="No Ray cluster answers"):
         horizontal.study("stopping", dataset="digits", ray="127.0.0.1:1")
+
+
+def test_flower_and_ray_are_told_to_call_nobody_and_the_environment_is_given_back(monkeypatch):
+    monkeypatch.setattr(telemetry, "FLWR_TELEMETRY_ENABLED", "1")
+    monkeypatch.setattr(os, "environ", {"HOME": "/mine"})
+    with hushed(), confined():
+        assert telemetry.FLWR_TELEMETRY_ENABLED == os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+        assert os.environ["FLWR_DISABLE_UPDATE_CHECK"] == "1"
+        assert Path(os.environ["HOME"], "ray_bootstrap_config.yaml").exists()
+    assert os.environ == {"HOME": "/mine"}
