@@ -1,7 +1,10 @@
 """Ray, started or joined so that it talks to nobody else."""
 
 import logging
+import os
 import socket
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -20,7 +23,7 @@ _SWITCHES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO
 
 
 def require_ray(flag: str) -> None:
-    if not find_spec("ray"):
+    if not find_spec("ray") or not find_spec("psutil"):
         raise InputError(f"{flag} needs Ray. In flkit's folder, run pip install '.[ray]'.")
 
 
@@ -58,7 +61,12 @@ def confined() -> Iterator[None]:
 @contextmanager
 def own_cluster(cores: int, gpus: int) -> Iterator[Any]:
     size = {"num_cpus": cores, "num_gpus": gpus, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-    with _connected("local", confined(), size) as ray:
+    # -P keeps this folder's modules from shadowing Python's own.
+    reaper = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), str(os.getpid())]
+    with (
+        subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True),
+        _connected("local", confined(), size) as ray,
+    ):
         yield ray
 
 
