@@ -1,12 +1,12 @@
 """The options that choose a data set, and those that deal it to clients."""
 
 import os
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from ..shared.errors import InputError
-from ..shared.options import FolderOptions, UserPath, flag
+from ..shared.options import PATH_AS_TEXT, FolderOptions, UserPath, flag
 
 MOST_CLIENTS = 10_000
 _TABLE_OPTIONS = ("label", "client_column", "drop", "categorical", "header")
@@ -87,7 +87,7 @@ class PartitionSpec(DataSpec):
     alpha: float = Field(0.5, gt=0, le=1e9, description="Dirichlet concentration; the lower, the more skew.")
     target_hd: float | None = Field(None, gt=0, lt=1, description="Find the alpha that gives this Hellinger distance.")
     shards: int | None = Field(None, ge=1, description="Label shards a client. Default: 2 under --partition shards.")
-    counts: str | None = Field(
+    counts: Annotated[str | None, PATH_AS_TEXT] = Field(
         None, min_length=1, description="A CSV with a header of class names and a row of training counts a client."
     )
     quantity_alpha: float | None = Field(
@@ -116,11 +116,6 @@ class PartitionSpec(DataSpec):
         # The alpha that was found stands for the target.
         unset |= set(_TABLE_OPTIONS)  # The data's fingerprint stands for them.
         return unset | ({"target_hd"} if drawn else {"target_hd", "alpha"})
-
-    @field_validator("counts", mode="before")
-    @classmethod
-    def _counts_as_text(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @model_validator(mode="after")
     def _one_way_to_deal(self) -> Self:

@@ -176,7 +176,7 @@ class RoundLoop:
         watches, keepers = [], []
         for team, watch in zip(self.teams, state.watches, strict=True):
             if not watch.reason(self.spec.stopping):
-                score, loss, tie = state.score["accuracy"], math.inf, state.score["loss"]
+                score, loss = state.score["accuracy"], math.inf
                 if self.spec.strategy == "local":
                     # On a lone client's few rows, accuracy stands still for epochs while the model is learning.
                     score, loss = tallies[team[0]].accuracy, tallies[team[0]].loss
@@ -185,7 +185,7 @@ class RoundLoop:
                     watch.after(rule, state.round, score, loss) if sure else watch.at_least(rule, state.round, score)
                 )
                 if self.spec.strategy != "local" and sure:
-                    watch = watch.untied(score, tie)
+                    watch = watch.untied(score, state.score["loss"])
                 keepers += team if watch.selected(self.spec.select) == state.round else []
             watches.append(watch)
         if self.strategy.personal:

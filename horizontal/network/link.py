@@ -80,7 +80,7 @@ class Link(InMemoryLinkState):
             return super().deactivate_node(node_id)
 
     def get_message_ins(self, node_id: int, limit: int | None, *, run_id: int | None = None) -> list[Message]:
-        self._seen[node_id] = time.monotonic()
+        self.heard(node_id)
         return super().get_message_ins(node_id, limit, run_id=run_id)
 
     def store_message_ins(self, message: Message) -> str | None:

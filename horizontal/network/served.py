@@ -49,7 +49,7 @@ class Served(Experiment):
 
     def setups(self) -> list[Json]:
         """Each site is told its own counts, and no other's."""
-        details = {key: self.details()[key] for key in ("spec", "data", "layers")}
+        details = {key: value for key, value in self.details().items() if key in ("spec", "data", "layers")}
         common = {"token": self.agreement["token"], "reading": self.agreement["reading"], "model": self.network.name}
         return [
             common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}

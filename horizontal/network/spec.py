@@ -1,14 +1,13 @@
 """The options of `serve` and `join`."""
 
-import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ...datasets.spec import DataSpec, PartitionSpec
 from ...shared.errors import InputError
 from ...shared.network.names import HostPort, Name, Names, listed
-from ...shared.options import FolderOptions, RunOptions, UserPath, flag
+from ...shared.options import PATH_AS_TEXT, FolderOptions, RunOptions, UserPath, flag
 from ..spec import Spec
 
 # How a site reads its data. The server may say so for all, and a site for itself.
@@ -48,7 +47,9 @@ class JoinSpec(DataSpec, RunOptions):
     name: Name = Field(description="This site's name, as in its certificate.")
     server: HostPort = Field(description="HOST:PORT of the server, with the host as in its certificate.")
     certs: UserPath = Field(description=_CERTS)
-    model: Any = Field(None, description="Your copy of the server's own model, as FILE.py:NAME or module:NAME.")
+    model: Annotated[Any, PATH_AS_TEXT] = Field(
+        None, description="Your copy of the server's own model, as FILE.py:NAME or module:NAME."
+    )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description=Spec.model_fields["device"].description)
 
     @model_validator(mode="before")
@@ -57,8 +58,3 @@ class JoinSpec(DataSpec, RunOptions):
         for name in sorted(NOT_FOR_JOIN & given.keys()):
             raise InputError(f"join takes no {flag(name)}.")
         return given
-
-    @field_validator("model", mode="before")
-    @classmethod
-    def _path_as_text(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value

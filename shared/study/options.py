@@ -1,16 +1,14 @@
 """What the study command takes, beside the options of a run."""
 
-from typing import Any
+from pydantic import Field
 
-from pydantic import Field, field_validator
-
-from ..options import RunOptions
+from ..options import RunOptions, Texts
 
 
 class StudyOptions(RunOptions):
     seed: int = Field(0, ge=0, lt=2**62, description="Added to each of the study's seeds.")
     quick: bool = Field(False, description="Run the study's small version, which shows the report and proves nothing.")
-    only: list[str] = Field(
+    only: Texts = Field(
         default_factory=list,
         exclude=True,
         description="Run only these cells for now, as part=NAME, seed=0 or AXIS=LABEL,LABEL; repeatable.",
@@ -19,8 +17,3 @@ class StudyOptions(RunOptions):
         None, min_length=1, exclude=True, description="Spread the runs over the Ray cluster at this HOST:PORT."
     )
     dry_run: bool = Field(False, exclude=True, description="Check every cell and estimate the time, but train nothing.")
-
-    @field_validator("only", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
