@@ -72,7 +72,6 @@ def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int, mem
     """A baseline is a federation that shares nothing, and whose clients keep their optimizer."""
     descent = Descent(spec.optimizer, spec.lr, spec.momentum, spec.weight_decay, spec.adam_eps)
     stopping = Rule(spec.client_patience, spec.client_min_delta, spec.client_threshold)
-    recipe = Recipe(descent, spec.batch_size, spec.local_epochs, 0, spec.is_baseline, spec.local_steps, stopping)
     trainable, fingerprint = modules.trainable(model), ""
     rule: ServerRule
     if callable(spec.strategy) or ":" in spec.strategy:
@@ -81,10 +80,12 @@ def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int, mem
         rule = UserRule(factory, spec.param, modules.to_arrays(trainable), spec.seed)
         rule.check(spec.cohort_size(spec.clients))
         # Code that has travelled to another machine can hash differently.
-        recipe, own = replace(recipe, mu=rule.mu), rule.fingerprint
+        mu, own = rule.mu, rule.fingerprint
         fingerprint = memo(("strategy's fingerprint", given, repr(spec.param)), lambda: own)
     else:
-        rule, recipe = _built_in(spec, descent, all_rows), replace(recipe, mu=spec.param.get("mu", 0))
+        rule, mu = _built_in(spec, descent, all_rows), spec.param.get("mu", 0)
+    descent = replace(descent, mu=mu)
+    recipe = Recipe(descent, spec.batch_size, spec.local_epochs, spec.is_baseline, spec.local_steps, stopping)
     personal = frozenset(_personal(spec, model, shape))
     return Strategy(rule, recipe, tuple(trainable), personal, str(spec.strategy), fingerprint)
 

@@ -11,19 +11,17 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from . import modules
-from .arrays import Weights
-
 
 @dataclass(frozen=True)
 class Descent:
-    """An optimizer's settings. Momentum applies to SGD alone, and `eps` to Adam."""
+    """An optimizer's settings. Momentum applies to SGD alone, and `eps` to Adam. The loss gains mu/2 · ‖w − w_start‖²."""
 
     name: Literal["adam", "sgd"]
     lr: float
     momentum: float = 0.0
     weight_decay: float = 0.0
     eps: float = 1e-8
+    mu: float = 0.0
 
     def reach(self, steps: int) -> float:
         """How far so many steps of SGD go on a constant gradient of 1, as momentum builds up from rest."""
@@ -32,20 +30,23 @@ class Descent:
 
 
 class Optimizer:
-    """`mu` pulls the parameters to where they began. `correction` is added to every gradient."""
+    """If it is `corrected`, every gradient gains that parameter's tensor in `corrections`."""
 
-    def __init__(
-        self, parameters: Mapping[str, Tensor], descent: Descent, *, mu: float = 0.0, correction: Weights | None = None
-    ) -> None:
-        self._mu, self._anchors = mu, [(p, p.detach().clone()) for p in parameters.values() if mu]
-        corrections = {name: torch.empty_like(p) for name, p in parameters.items() if correction}
-        modules.assign(corrections, correction or {})
-        self._corrections = [(parameters[name], tensor) for name, tensor in corrections.items()]
+    def __init__(self, parameters: Mapping[str, Tensor], descent: Descent, *, corrected: bool = False) -> None:
         self._names, self._parameters, self._descent = list(parameters), list(parameters.values()), descent
+        self.corrections = {name: torch.zeros_like(p) for name, p in parameters.items() if corrected}
+        self._anchors = [p.detach().clone() for p in self._parameters if descent.mu]
         self._first = [torch.zeros_like(p) for p in self._parameters]
         self._second = [torch.zeros_like(p) for p in self._parameters if descent.name == "adam"]
         self._steps = self._parameters[0].new_zeros(len(parameters))
         self._own_steps = self._steps.unbind()
+
+    @torch.no_grad()
+    def restart(self) -> None:
+        """As new, from the parameters as they now are. Every tensor stays where it is, which a recorded step needs."""
+        torch._foreach_zero_([*self._first, *self._second, self._steps])
+        if self._anchors:
+            torch._foreach_copy_(self._anchors, self._parameters)
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -57,18 +58,19 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> None:
         """Update the parameters that have a gradient, and clear it."""
-        for parameter, anchor in self._anchors:
-            if parameter.grad is not None:
-                parameter.grad.add_(parameter - anchor, alpha=self._mu)
-        for parameter, correction in self._corrections:
-            if parameter.grad is not None:
-                parameter.grad.add_(correction)
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
         used, descent = [p.grad is not None for p in self._parameters], self._descent
+        if not any(used):
+            return
+        gradients = [p.grad for p in self._parameters if p.grad is not None]
         parameters, first = list(compress(self._parameters, used)), list(compress(self._first, used))
+        if self._anchors:
+            pulls = torch._foreach_sub(parameters, list(compress(self._anchors, used)))
+            torch._foreach_add_(gradients, pulls, alpha=descent.mu)
+        if self.corrections:
+            torch._foreach_add_(gradients, list(compress(self.corrections.values(), used)))
         if descent.name == "adam":
-            self._steps.add_(1 if all(used) else self._steps.new_tensor(used))
             second, steps = list(compress(self._second, used)), list(compress(self._own_steps, used))
+            torch._foreach_add_([self._steps] if all(used) else steps, 1)
             torch._fused_adam_(
                 parameters, gradients, first, second, [], steps, lr=descent.lr, beta1=0.9, beta2=0.999,
                 eps=descent.eps, weight_decay=descent.weight_decay, amsgrad=False, maximize=False,

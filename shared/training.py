@@ -30,7 +30,6 @@ class Recipe:
     descent: Descent
     batch_size: int
     epochs: int
-    mu: float = 0.0  # The loss gains mu/2 · ‖w − w_start‖².
     keep_optimizer: bool = False
     most_steps: int | None = None
     stopping: Rule = field(default_factory=Rule)  # Checked after each epoch, and the best one is returned.
@@ -130,7 +129,8 @@ class Trainer:
             return Crash(describe(error))
 
     def _train(self, model: nn.Module, job: Job, recipe: Recipe) -> Outcome:
-        optimizer = Optimizer(modules.trainable(model), recipe.descent, mu=recipe.mu, correction=job.correction)
+        optimizer = Optimizer(modules.trainable(model), recipe.descent, corrected=bool(job.correction))
+        modules.assign(optimizer.corrections, job.correction)
         if job.optimizer_state:
             modules.assign(optimizer.state, job.optimizer_state)
         shuffler, watch, steps, samples = np.random.default_rng(job.seed), Watch(), 0, 0

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -115,7 +116,7 @@ def test_a_bf16_step_is_near_the_plain_one():
 
 def test_the_proximal_term_is_half_mu_times_the_squared_distance():
     model = network("mlp")
-    tuned, task = trainer(model), job(model, Recipe(SGD, 40, 3, mu=5.0))
+    tuned, task = trainer(model), job(model, Recipe(replace(SGD, mu=5.0), 40, 3))
     outcome = tuned([task])[0]
     assert update_error(outcome, task.weights, plain_loop(model, tuned, 3, mu=5.0)) < 1e-3
     assert update_error(outcome, task.weights, plain_loop(model, tuned, 3)) > 0.05
