@@ -1,5 +1,6 @@
 """`flkit certs`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,17 +10,18 @@ from ..shared.errors import InputError
 from ..shared.network.names import checked_name, distinct, listed
 from ..shared.options import expanded
 
+_authority = partial(typer.Option, rich_help_panel="As the authority")
+_party = partial(typer.Option, rich_help_panel="As a party")
+
 
 def certs(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the keys go, a folder a role.")],
-    host: Annotated[
-        list[str] | None, typer.Option(metavar="HOST,HOST", help="The names or IP addresses of the server.")
-    ] = None,
+    host: Annotated[list[str] | None, _authority(metavar="HOST,HOST", help="The server's names or addresses.")] = None,
     parties: Annotated[
-        list[str] | None, typer.Option(metavar="NAME,NAME", help="Make a key and a certificate for each of these.")
+        list[str] | None, _authority(metavar="NAME,NAME", help="Each gets a key and certificate.")
     ] = None,
-    sign: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Sign a party's request; repeatable.")] = None,
-    request: Annotated[str | None, typer.Option(metavar="NAME", help="As a party: make a key and a request.")] = None,
+    sign: Annotated[list[Path] | None, _authority(metavar="FILE", help="Sign a party's request; repeatable.")] = None,
+    request: Annotated[str | None, _party(metavar="NAME", help="Make your own key, and a request to sign.")] = None,
 ) -> None:
     """Make the keys and certificates of a real federation. Running it again adds parties, and replaces no key."""
     from ..shared.network import authority

@@ -1,7 +1,7 @@
 """Flags made from a spec's fields. The spec does all checking, so the command and Python give the same errors."""
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -11,23 +11,23 @@ from pydantic.fields import FieldInfo
 from ..shared.errors import InputError
 from ..shared.options import Options, RunOptions, flag
 
+Flags = list[inspect.Parameter]
 _PAIR = "KEY=VALUE"
+_METAVARS: dict[Callable[..., Any], str] = {int: "N", float: "X", Path: "DIR"}
 
 
-def signature(
-    spec: type[Options], panels: dict[str, str], first: Sequence[inspect.Parameter] = (), skip: Collection[str] = ()
-) -> inspect.Signature:
+def of(spec: type[Options], panels: Mapping[str, str], skip: Collection[str] = ()) -> Flags:
     """The spec's own fields, then the common ones and --json. `panels` titles the help from a field onward."""
     names = sorted((n for n in spec.model_fields if n not in skip), key=lambda name: name in RunOptions.model_fields)
-    parameters, panel = list(first), "Options"
+    parameters, panel = [], "Options"
     for name in names:
         panel = "Run" if name in RunOptions.model_fields else panels.get(name, panel)
         parameters.append(_parameter(name, spec.model_fields[name], panel))
-    as_json = typer.Option(False, "--json", help="Print the summary as JSON, and nothing else.", rich_help_panel="Run")
-    return inspect.Signature([*parameters, _keyword("as_json", bool, as_json)])
+    as_json = typer.Option(False, "--json", help="Print the summary as JSON, and nothing else.", rich_help_panel=panel)
+    return [*parameters, _keyword("as_json", bool, as_json)]
 
 
-def overrides(spec: type[Options], shown: Collection[str]) -> list[inspect.Parameter]:
+def overrides(spec: type[Options], shown: Collection[str]) -> Flags:
     """A run's flags on a study. Most are left out of the help, and their defaults are the study file's."""
     parameters = []
     for name, field in spec.model_fields.items():
@@ -38,44 +38,48 @@ def overrides(spec: type[Options], shown: Collection[str]) -> list[inspect.Param
     return parameters
 
 
-def argument(name: str, text: str) -> inspect.Parameter:
-    return _keyword(name, str, typer.Argument(help=text))
+def argument(name: str, text: str, kind: Any = str, *, default: Any = ..., **more: Any) -> inspect.Parameter:
+    return _keyword(name, kind, typer.Argument(default, help=text, show_default=False, **more))
 
 
-def switch(name: str, text: str) -> inspect.Parameter:
-    return _keyword(name, bool, typer.Option(False, flag(name), help=text))
+def switch(name: str, text: str, panel: str) -> inspect.Parameter:
+    return _keyword(name, bool, typer.Option(False, flag(name), help=text, rich_help_panel=panel))
 
 
-def given(values: dict[str, Any], signature: inspect.Signature) -> dict[str, Any]:
-    """The spec's input, with each repeated KEY=VALUE flag as a dictionary."""
-    pairs = {name for name, parameter in signature.parameters.items() if parameter.default.metavar == _PAIR}
-    if isinstance(tables := values.get("dataset"), list) and len(tables) == 1:
-        values = values | {"dataset": tables[0]}
-    return {name: _pairs(name, value) if name in pairs and value else value for name, value in values.items()}
+def given(values: dict[str, Any], parameters: Flags) -> dict[str, Any]:
+    """The spec's input, with each repeated KEY=VALUE flag as a dictionary, and DATA as more of --dataset."""
+    pairs = {parameter.name for parameter in parameters if parameter.default.metavar == _PAIR}
+    values = {name: _pairs(name, value) if name in pairs and value else value for name, value in values.items()}
+    if "datasets" in values:
+        tables = [*(values["dataset"] or []), *(values.pop("datasets") or [])]
+        values["dataset"] = tables[0] if len(tables) == 1 else tables or None
+    return values
 
 
 def _parameter(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     kind, flags, text = field.annotation, flag(name), field.description or ""
+    first = kind if get_origin(kind) is Literal else (get_args(kind) or (kind,))[0]
+    choices = get_args(first) if get_origin(first) is Literal else ()
     annotation: Any = str | None
-    metavar: str | None = _metavar(kind)
-    if kind is bool:
-        annotation, flags, metavar = bool | None, f"{flags}/--no-{name}" if field.default else flags, None
+    metavar: str | None = _METAVARS.get((get_args(first) or (first,))[0], "TEXT")
+    if bool in (kind, first):
+        annotation, flags, metavar = bool | None, flags if field.default is False else f"{flags}/--no-{name}", None
     elif get_origin(kind) is dict:
         annotation, metavar = list[str] | None, _PAIR
     elif get_origin(kind) is list or tuple[str, ...] in get_args(kind):
         annotation, metavar = list[str] | None, "TEXT"
-    elif get_origin(kind) is Literal:
-        metavar, text = "NAME", f"{text} One of {', '.join(get_args(kind))}."
-    if not field.is_required() and not field.default_factory and field.default is not None and kind is not bool:
-        text += f" Default: {field.default}."
+    elif choices:
+        metavar, text = "NAME", f"{text} {'One of' if choices[1:] else 'Takes'} {', '.join(choices)}."
+    elif name == "output":
+        metavar = "FILE"
+    if field.is_required():
+        text += " Required."
+    elif not field.default_factory and field.default is not None and field.default is not False:
+        text += f" Default: {'on' if field.default is True else field.default}."
     option = typer.Option(None, flags, help=text, metavar=metavar, show_default=False, rich_help_panel=panel)
+    if words := choices or field.examples:
+        option.autocompletion = lambda: words
     return _keyword(name, annotation, option)
-
-
-def _metavar(kind: Any) -> str:
-    first = (get_args(kind) or (kind,))[0]
-    names: dict[Callable[..., Any], str] = {int: "N", float: "X", Path: "DIR"}
-    return names.get((get_args(first) or (first,))[0], "TEXT")
 
 
 def _keyword(name: str, annotation: Any, option: Any) -> inspect.Parameter:

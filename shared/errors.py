@@ -1,14 +1,21 @@
 """Errors whose message is meant for the user, and is shown without a traceback."""
 
 import difflib
+import sysconfig
 import textwrap
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class FlkitError(Exception):
     """The work could not be finished."""
 
     exit_code = 1
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. flkit's own frames would only bury the message."""
+        return [f"{type(self).__name__}: {self}"]
 
 
 class InputError(FlkitError, ValueError):
@@ -29,8 +36,15 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """Someone else's exception on one line."""
-    return f"{type(error).__name__}: {textwrap.shorten(str(error), 400)}"
+    """Someone else's exception on one line, with the last place that it passed in a user's own code."""
+    libraries = ("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    places = [
+        f" ({frame.f_code.co_name} in {Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith(libraries)
+        and not frame.f_globals.get("__name__", "").startswith("flkit.")
+    ]
+    return f"{type(error).__name__}: {textwrap.shorten(str(error), 400)}{''.join(places[-1:])}"
 
 
 def printable(text: object) -> str:
