@@ -8,7 +8,7 @@ from ..shared import arrays, modules
 from ..shared.arrays import Weights
 from ..shared.errors import FlkitError
 from ..shared.metrics import Scores, Tally, pooled
-from ..shared.records import SUMMARY, Json, RunFolder, record_name
+from ..shared.records import Json, RunFolder, record_name
 from .engines.observer import Observer
 from .experiment import Experiment
 from .result import MODEL, PERSONAL
@@ -69,7 +69,7 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
         "clients": clients,
         **({"untested": [c["site"] for c in clients if not c["test_rows"]]} if observer.reachable else {}),
     }
-    _publish(folder, summary, saved, personal)
+    folder.publish(summary, {MODEL: saved} | ({PERSONAL: personal} if any(personal.values()) else {}))
 
 
 def _joint_scores(experiment: Experiment, loop: RoundLoop, row: Json, model: Weights, own_test: Tally) -> Json:
@@ -112,12 +112,3 @@ def _local_scores(spec: Spec, observer: Observer, state: State, own_test: list[T
 
 def _mean_scores(tallies: list[Tally]) -> Scores:
     return {name: fmean(tally.scores()[name] for tally in tallies) for name in tallies[0].scores()}
-
-
-def _publish(folder: RunFolder, summary: Json, model: Weights, personal: dict[int, Weights]) -> None:
-    """The summary goes first and comes back last, so that it never stands beside another round's model."""
-    folder.remove(SUMMARY, "report.html", "report.md")
-    folder.write_arrays(MODEL, model)
-    if any(personal.values()):
-        folder.write_arrays(PERSONAL, personal)
-    folder.write_json(SUMMARY, summary)

@@ -5,22 +5,19 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import safetensors.numpy
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from .arrays import flatten, unflatten
 from .errors import FlkitError, InputError, describe
+from .formats import FORMAT, array_bytes, damaged, json_bytes, load_arrays, load_json
+from .formats import Json as Json
 
-Json = dict[str, Any]
-
-FORMAT = 2
 MANIFEST, SUMMARY = "run.json", "summary.json"
 _PACKAGES = ("flkit-federated", "torch", "numpy", "flwr", "scikit-learn")
 _OURS = re.compile(
@@ -36,88 +33,115 @@ class RunFolder:
         return os.path.exists(self.path / name)  # noqa: PTH110 (never raises)
 
     def write(self, name: str, content: bytes) -> None:
-        target = self.path / name
-        draft = target.with_name(f".{target.name}.part")
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        except OSError as error:
-            raise FlkitError(f"Cannot write {target}: {error.strerror}. Mend that and run again to resume.") from error
+        self._replace({name: content})
+
+    def publish(self, summary: Json, arrays: Mapping[str, Mapping[Any, Any]] | None = None) -> None:
+        """Replace the result. The summary goes first and comes back last, so it never stands beside another's model."""
+        files = {name: array_bytes(tree) for name, tree in (arrays or {}).items()}
+        self._replace(files | {SUMMARY: json_bytes(summary)}, "report.html", "report.md", *[SUMMARY] * bool(files))
 
     def remove(self, *names: str) -> None:
-        for name in names:
-            (self.path / name).unlink(missing_ok=True)
+        for name in filter(self.has, names):
+            with self._writing(name) as path:
+                path.unlink(missing_ok=True)
 
     def read(self, name: str) -> bytes:
         with self._reading(name) as path:
             return path.read_bytes()
 
     def write_json(self, name: str, value: Json) -> None:
-        self.write(name, json.dumps(value, indent=1, allow_nan=False).encode())
+        self.write(name, json_bytes(value))
 
     def read_json(self, name: str) -> Json:
         with self._reading(name) as path:
-            return dict(json.loads(path.read_bytes()))
+            return load_json(path)
 
     def write_arrays(self, name: str, tree: Mapping[Any, Any]) -> None:
-        self.write(name, safetensors.numpy.save(flatten(tree)))
+        self.write(name, array_bytes(tree))
 
     def read_arrays(self, name: str) -> dict[str, Any]:
         with self._reading(name) as path:
-            return unflatten(safetensors.numpy.load_file(path))
+            return load_arrays(path)
 
     def manifest(self, kind: str | None = None) -> Json:
-        """What the run is, once it is known to be of this `kind` and of a format that this release reads."""
+        """What the run is, once it is known to be of this `kind`."""
         if not self.has(MANIFEST):
-            raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
+            raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. Restore that, or name another.")
         manifest = self.read_json(MANIFEST)
         if not isinstance(manifest.get("format"), int) or "identity" not in manifest:
-            raise InputError(f"{self.path / MANIFEST} was not written by flkit. Choose another folder.")
-        if manifest["format"] > FORMAT:
-            raise InputError(f"{self.path} was written by a newer flkit (format {manifest['format']}). Upgrade flkit.")
+            raise InputError(f"{self.path / MANIFEST} was not written by flkit, or is damaged. Choose another folder.")
         if kind not in (None, manifest["kind"]):
             raise InputError(f"{self.path} holds a {manifest['kind']} run, not a {kind} one. Choose another folder.")
         return manifest
 
     def summary(self) -> Json | None:
         """The summary, if the run has finished."""
-        summary = self.read_json(SUMMARY) if self.has(SUMMARY) else {}
-        return summary if summary.get("status") == "finished" else None
+        summary = self.read_json(SUMMARY) if self.has(SUMMARY) else {"status": "unfinished"}
+        return summary if summary["status"] == "finished" else None
 
     def result(self, kind: str) -> Json:
         """The summary of a run that must have finished."""
         self.manifest(kind)
         if summary := self.summary():
             return summary
-        raise InputError(f"The run in {self.path} has no result. Run its command again to resume it, or to see why.")
+        raise InputError(
+            f"The run in {self.path} has no result. Wait for its command, or run that again to resume it or to see why."
+        )
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".lock")
+    def locked(self, name: str = ".lock", seconds: float = 1) -> Iterator[None]:
+        """The usual wait is for the workers of a killed command, which hold the lock for a moment."""
+        lock = FileLock(self.path / name)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=1)  # The workers of a killed command hold it for a moment.
+            lock.acquire(timeout=seconds)
         except Timeout:
-            raise InputError(f"Another command is using {self.path}. Wait for it, or choose another --out.") from None
+            raise InputError(f"Another command is using {self.path}. Wait for it, or use another folder.") from None
         except OSError as error:
-            raise InputError(f"Cannot use {self.path} as a folder: {error.strerror}. Choose another --out.") from None
+            raise InputError(
+                f"Cannot write in {self.path}: {error.strerror}. Mend that, or use another folder."
+            ) from None
         try:
             yield
         finally:
             lock.release()
 
+    def _replace(self, files: Mapping[str, bytes], *stale: str) -> None:
+        """Nothing is touched until all `files` are written, so a full disk loses nothing."""
+        drafts = {name: (self.path / name).with_name(f".{Path(name).name}.part") for name in files}
+        try:
+            for name, content in files.items():
+                with self._writing(name) as path:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with drafts[name].open("wb") as file:
+                        file.write(content)
+                        file.flush()
+                        os.fsync(file.fileno())
+            self.remove(*stale)
+            for name in files:
+                with self._writing(name) as path:
+                    drafts[name].replace(path)
+        except FlkitError:
+            for draft in drafts.values():
+                with suppress(OSError):
+                    draft.unlink()
+            raise
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except OSError as error:
+            raise FlkitError(f"Cannot write {self.path / name}: {error.strerror}. Mend that and run again.") from error
+
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
         try:
             yield self.path / name
+        except InputError:
+            raise
         except (OSError, ValueError, TypeError, SafetensorError) as error:
-            raise InputError(
-                f"{self.path / name} is missing or damaged ({describe(error)}). Restore it, or choose another --out."
-            ) from None
+            raise damaged(self.path / name, getattr(error, "strerror", None) or describe(error)) from None
 
 
 def record_name(number: int) -> str:

@@ -12,10 +12,11 @@ from ...datasets.holdings import Holding
 from ...shared import modules
 from ...shared.arrays import sha256
 from ...shared.errors import FlkitError, InputError, describe, printable
+from ...shared.jobs import Samples
 from ...shared.memo import Memo
 from ...shared.plan import choose_plan
-from ...shared.records import MANIFEST, SUMMARY, Json, RunFolder, claim, record_name
-from ...shared.training import Samples, Trainer
+from ...shared.records import MANIFEST, Json, RunFolder, claim, record_name
+from ...shared.training import Trainer
 from ...shared.user_code import anchored
 from .. import models
 from ..client import Client
@@ -115,11 +116,9 @@ class Site:
         saved = modules.state_dict(shop.model, parcel.arrays["weights"] | client.memory.get("kept", {}))
         manifest = folder.manifest()
         manifest["spec"]["rounds"] = summary["spec"]["rounds"]
-        folder.remove(SUMMARY, "report.html", "report.md")
         folder.write_json(MANIFEST, manifest)
         for row in summary["history"]:
             folder.write_json(record_name(int(row["round"])), {"round": row, "clients": []})
-        folder.write_arrays(MODEL, saved)
         own = {"spec": manifest["spec"], "plan": manifest["plan"], "weights_sha256": sha256(saved)}
-        folder.write_json(SUMMARY, summary | own | {"site": self.spec.name})
+        folder.publish(summary | own | {"site": self.spec.name}, {MODEL: saved})
         self.ending = folder.path

@@ -3,6 +3,7 @@
 import hashlib
 import ipaddress
 import os
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -29,15 +30,26 @@ def issue(folder: Path, hosts: list[str], parties: list[str], requests: list[Pat
             raise InputError(f"{folder} has certificates, but no {AUTHORITY}/{KEY} to sign more. Restore that folder.")
         if not hosts:
             raise InputError(f"{folder} has no authority yet. Pass --host, the name by which parties reach the server.")
+    with RunFolder(folder).locked():
+        said = _vouch_for_all(folder, places, parties, signed)
+    return [*said, f"Give each folder to its holder alone, and keep {folder / AUTHORITY} to yourself."]
+
+
+def _vouch_for_all(
+    folder: Path,
+    places: list[x509.GeneralName],
+    parties: list[str],
+    signed: list[tuple[str, ec.EllipticCurvePublicKey]],
+) -> list[str]:
     authority, said = _Authority(folder), []
-    for name in [*[SERVER] * bool(hosts), *parties]:
+    for name in [*[SERVER] * bool(places), *parties]:
         if (folder / name / CERTIFICATE).exists() and not (folder / name / KEY).exists():
             said.append(f"{folder / name} has a certificate and keeps its key elsewhere, so it is left as it is.")
         else:
             said.append(authority.vouch(name, _key(folder / name).public_key(), places if name == SERVER else []))
     for name, key in signed:
         said.append(f"{authority.vouch(name, key, [])} Check with {name} that its key is {_fingerprint(key)}.")
-    return [*said, f"Give each folder to its holder alone, and keep {folder / AUTHORITY} to yourself."]
+    return said
 
 
 def request(folder: Path, name: str) -> list[str]:
@@ -111,6 +123,9 @@ def _key(folder: Path) -> ec.EllipticCurvePrivateKey:
             with open(folder / KEY, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
         except OSError as error:
+            if not isinstance(error, FileExistsError):
+                with suppress(OSError):  # Half a key would stand in the way for ever.
+                    (folder / KEY).unlink()
             raise InputError(f"Cannot write {folder / KEY}: {error.strerror}. Choose another folder.") from None
     return read_key(folder / KEY)
 

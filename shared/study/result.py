@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
-from filelock import FileLock
 
 from ..errors import InputError, suggest
 from ..overview import Overview
@@ -158,7 +157,7 @@ class Study(Result):
     def write_report(self) -> None:
         from .report import write
 
-        with FileLock(self.folder / ".report.lock"):
+        with self._files.locked(".report.lock", seconds=600):
             write(self, self._files)
 
     def rebuild_report(self) -> None:
