@@ -92,7 +92,8 @@ def confusion_matrix(counts: Array, classes: Sequence[str], ax: Axes) -> Axes:
         ax.set_yticks(range(len(names)), names)
         for row, column in zip(*np.nonzero(counts), strict=True):
             colour, size = "white" if shares[row, column] > 0.5 else "black", min(10, 80 / len(classes))
-            ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=size)
+            count = ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=size)
+            count.set_in_layout(False)  # Measuring them all takes as long as drawing them.
     else:
         ax.figure.colorbar(image, label="share of the true class")
     ax.set(xlabel="predicted class", ylabel="true class")
