@@ -22,20 +22,27 @@ from ...shared.study.result import by_seed, finished, spread_text
 from .. import diagnostics
 from ..params import STRATEGIES
 from . import EXPLORATION, baselines
+from .answer import Answer
 from .figures import colour_of, curves_section
 from .grid import PART, REFERENCE, Grid
-from .questions import answers
+from .personalization import personalizing
+from .rankings import alike, degrading, improving
+from .traffic import traffic
 
 if TYPE_CHECKING:
     from .result import Study
 
 
-def overview(study: "Study", grid: Grid) -> Overview:
+def answers(study: "Study", grid: Grid) -> list[Answer]:
+    return [alike(grid), degrading(grid), improving(grid), personalizing(grid), traffic(study, grid)]
+
+
+def overview(study: "Study", grid: Grid, answered: list[Answer]) -> Overview:
     findings = ["Accuracy on the common test set, in %."]
     if grid.personalized:
         findings[0] += " There, personal layers are averaged; personalized is each client on its own test rows."
     findings += [_worth(study, grid)] + [
-        f"{number}. {answer.question} {answer.text}" for number, answer in enumerate(answers(study, grid), start=1)
+        f"{number}. {answer.question} {answer.text}" for number, answer in enumerate(answered, start=1)
     ]
     columns = {name: (name, "test_accuracy") for name in grid.strategies}
     several = len(grid.personalized) > 1
@@ -50,7 +57,7 @@ def overview(study: "Study", grid: Grid) -> Overview:
     return study.framed(cells, list(filter(None, findings)))
 
 
-def sections(study: "Study", grid: Grid) -> list[Section]:
+def sections(study: "Study", grid: Grid, answered: list[Answer]) -> list[Section]:
     done = [row for rows in grid.cells.values() for row in finished(rows)]
     text = (
         "Each point is an alpha: the mean over seeds, with their standard deviation, set slightly apart sideways. "
@@ -58,7 +65,7 @@ def sections(study: "Study", grid: Grid) -> list[Section]:
     )
     chart = Chart("accuracy-against-hd", partial(accuracy_against_hd, study, grid), (8, 4.4))
     found = [Section("Accuracy against skew", f"{text}\n\n{METHOD}", [chart] if done else [])]
-    for number, answer in enumerate(answers(study, grid), start=1):
+    for number, answer in enumerate(answered, start=1):
         found += [Section(f"{number}. {answer.question}", answer.text), *answer.evidence]
     found += [
         curves_section(study, PART),

@@ -1,17 +1,22 @@
 """A horizontal study: what it measures in a run, and which report it gets."""
 
 import json
+from collections.abc import Mapping
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 import pandas as pd
 
+from ...shared.options import RunOptions
 from ...shared.overview import Overview
 from ...shared.records import Json
 from ...shared.report import Section
 from ...shared.study import result
+from ...shared.study.cells import Cell
 from ..result import Run
-from . import course, stopping
+from . import course, stopping, worth
+from .answer import Answer
 from .failures import report as failures
 from .failures import risk, verdicts
 from .failures.settings import Setting, settings
@@ -24,6 +29,10 @@ _BOTH_WAYS = ("accuracy_all", "accuracy_present", "macro_f1_all", "macro_f1_pres
 class Study(result.Study):
     kind = "horizontal study"
     headline = ("test_accuracy", "personalized_accuracy", "validation_accuracy", "rounds_run")
+
+    @classmethod
+    def needed(cls, analysis: str, cells: list[Cell], specs: Mapping[str, RunOptions]) -> list[Cell]:
+        return risk.dealt_alike(cells, specs) if analysis == "risk" else cells
 
     def measures(self, summary: Json) -> Json:
         """`test_accuracy` is always on the common test set, or a personalized strategy would be flattered."""
@@ -85,33 +94,40 @@ class Study(result.Study):
     def overview(self) -> Overview:
         if self._of_failures:
             return failures.overview(self, self._settings)
-        if grid := self._course():
-            return course.overview(self, grid)
-        return stopping.overview(self) if self.manifest["analysis"] == "stopping" else super().overview()
+        if self._analysis == "course":
+            return course.overview(self, *self._course)
+        if self._analysis == "stopping":
+            return stopping.overview(self)
+        return self.framed(self.scores(), worth.findings(worth.comparisons(self)))
 
     def sections(self) -> list[Section]:
         if self._of_failures:
             return failures.sections(self, self._settings)
-        if grid := self._course():
-            return course.sections(self, grid)
-        own = stopping.sections(self) if self.manifest["analysis"] == "stopping" else []
+        if self._analysis == "course":
+            return course.sections(self, *self._course)
+        own = stopping.sections(self) if self._analysis == "stopping" else worth.sections(worth.comparisons(self))
         return [*own, *super().sections(), curves_section(self)]
 
     @property
+    def _analysis(self) -> str:
+        return str(self.manifest["analysis"])
+
+    @property
     def _of_failures(self) -> bool:
-        return self.manifest["analysis"] in ("failures", "risk")
+        return self._analysis in ("failures", "risk")
 
     def _read_summary(self) -> Json:
         summary = super()._read_summary()
         if self._of_failures:
             self._settings: list[Setting] = settings(self, summary["cells"])
-            summary["findings"] = verdicts.verdicts(self._settings) if self.manifest["analysis"] == "failures" else []
+            summary["findings"] = verdicts.verdicts(self._settings) if self._analysis == "failures" else []
             tables = ((s.name, json.loads(risk.table(s).to_json(orient="records"))) for s in self._settings)
             summary["risk"] = [{"setting": name} | row for name, rows in tables for row in rows]
         return summary
 
-    def _course(self) -> Grid | None:
-        return Grid.of(self) if self.manifest["analysis"] == "course" else None
+    @cached_property
+    def _course(self) -> tuple[Grid, list[Answer]]:
+        return (grid := Grid.of(self)), course.answers(self, grid)
 
 
 def _lone_clients(summary: Json) -> Json:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 import pandas as pd
 
 from ..errors import InputError, suggest
+from ..options import RunOptions
 from ..overview import Overview
 from ..progress import clock
 from ..records import Json
@@ -38,6 +40,11 @@ class Study(Result):
     @abstractmethod
     def measures(self, summary: Json) -> Json:
         """The numbers of a finished run that go into the tables."""
+
+    @classmethod
+    def needed(cls, analysis: str, cells: list[Cell], specs: Mapping[str, RunOptions]) -> list[Cell]:
+        """Of the cells that a file asks for, those that its analysis can use."""
+        return cells
 
     def _read_summary(self) -> Json:
         self.manifest = self._unwritten or self._files.manifest(self.kind)
@@ -131,10 +138,14 @@ class Study(Result):
         return [name for name in self.headline if name in found or name == self.headline[0]]
 
     def overview(self) -> Overview:
+        return self.framed(self.scores(), [])
+
+    def scores(self) -> list[list[str]]:
+        """A row a cell, as text under a header."""
         cells = [["", *(name.replace("_", " ") for name in self.shown())]]
         for part, labels, rows in self.groups():
             cells.append([cell_name(part, labels), *(spread_text(rows, name) for name in self.shown())])
-        return self.framed(cells, [])
+        return cells
 
     def framed(self, cells: list[list[str]], findings: list[str]) -> Overview:
         """An overview that also says whether the study is quick, and how far it has come."""

@@ -34,7 +34,7 @@ def run_study(
         require_cluster(options.ray)
     design = Design.read(path, quick=options.quick)
     planner = Planner(subject, design, path.absolute().parent, overrides, options.seed)
-    cells = planner.cells(unfold)
+    cells = result.needed(design.analysis, planner.cells(unfold), planner.specs)
     due = selected(cells, options.only)
     details = {
         "title": design.title or path.stem,

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 from flkit import horizontal
 from flkit.horizontal import InputError, rounds
 from flkit.horizontal.studies.failures import verdicts
+from flkit.shared.records import RunFolder
 from flkit.shared.study.comparisons import family
 
 QUIET = {"workers": 2, "report": False, "progress": False}
@@ -115,7 +115,10 @@ def test_the_failures_study_computes_each_finding_from_its_paired_runs():
     risk = result.risk.query("setting == 'base skew'")
     assert risk["shapley"].tolist() == pytest.approx(values)
     assert risk["macro_f1_loss"].tolist() == pytest.approx(lost)
-    assert {"evaluation-macro_f1-1", "leavers-1", "sizes-accuracy-1", "timing-1", "remedy-1"} <= {
+    third = [result.open(name).history["macro_f1_all"][3] for name in runs.query("part == 'leaving'")["run"]]
+    whole = result.open(timing.query("scenario == 'no failure' and seed == 0")["run"].item()).history["macro_f1_all"][3]
+    assert risk["immediate_macro_f1_loss"].tolist() == pytest.approx(whole - np.array(third))
+    assert {"rows-1", "evaluation-macro_f1-1", "leavers-1", "sizes-accuracy-1", "timing-1", "remedy-1"} <= {
         path.stem for path in result.folder.glob("report/*.png")
     }
 
@@ -128,7 +131,15 @@ def test_the_risk_study_finds_the_participant_that_alone_holds_classes():
     assert result.risk["only_holder_of"].tolist() == [[], [], ["7", "8", "9"]]
     assert result.risk["macro_f1_loss"][2] > 0.15 > result.risk["macro_f1_loss"][:2].max()
     assert "The leaving of participant 2 costs most" in str(result)
-    assert horizontal.load_study(result.folder).summary == json.loads((result.folder / "summary.json").read_text())
+    assert horizontal.load_study(result.folder).summary == RunFolder(result.folder).read_json("summary.json")
+
+
+@pytest.mark.parametrize(("dealing", "seeds"), [({"alpha": 1}, {0}), ({"counts": "c.csv"}, {0, 1, 2})])
+def test_the_risk_study_trains_only_the_seeds_that_its_table_can_use(dealing, seeds):
+    Path("c.csv").write_text("0,1,2,3,4,5,6,7,8,9\n" + "9,9,9,9,9,9,9,9,9,9\n" * 2)
+    result = horizontal.study("risk", dataset="digits", clients=2, dry_run=True, **dealing, **QUIET)
+    assert set(result.runs["seed"]) == seeds
+    assert len(result.runs) == 4 * len(seeds)
 
 
 def test_the_risk_study_names_sites_and_takes_a_remedy_as_part_of_the_federation():

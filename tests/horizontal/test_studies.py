@@ -10,7 +10,7 @@ from scipy.stats import ttest_rel
 
 from flkit import horizontal, vertical
 from flkit.horizontal import FlkitError, InputError, studies
-from flkit.horizontal.studies import questions
+from flkit.horizontal.studies import course
 from flkit.horizontal.studies.grid import Grid
 from flkit.shared import workers
 from flkit.shared.study.comparisons import family
@@ -224,7 +224,7 @@ def answers(scores):
         for name, by_alpha in scores.items()
         for alpha, seeds in zip((1000, 1, 0.1), by_alpha, strict=True)
     }
-    return [answer.text for answer in questions.answers(None, Grid([1000, 1, 0.1], list(scores), cells))]
+    return [answer.text for answer in course.answers(None, Grid([1000, 1, 0.1], list(scores), cells))]
 
 
 def test_the_questions_find_what_is_there_and_do_not_rank_a_diverging_strategy():
@@ -242,6 +242,21 @@ def test_the_questions_find_what_is_there_and_do_not_rank_a_diverging_strategy()
     assert alike.startswith("No.")
     assert "robust loses least" in degrading
     assert "missing for lucky (diverged)" in degrading
+
+
+def test_the_worth_study_sets_the_federation_against_both_baselines():
+    result = horizontal.study("worth", dataset="digits", clients=3, rounds=2, progress=False)
+    common, own = (
+        result.runs.pivot(index="seed", columns="strategy", values=v) for v in ("test_accuracy", "mean_client_accuracy")
+    )
+    for name, one, other in (
+        ("fedavg − local", common["fedavg"], common["local"]),
+        ("fedavg − local, on each client's own rows", own["fedavg"], own["local"]),
+        ("centralized − fedavg", common["centralized"], common["fedavg"]),
+    ):
+        low, high = ttest_rel(one, other).confidence_interval()
+        assert f"{name}: {100 * (one - other).mean():+.2f} [{100 * low:+.2f}, {100 * high:+.2f}]" in str(result)
+    assert "Against the baselines" in (result.folder / "report.md").read_text()
 
 
 def test_the_stopping_report_prices_each_criterion():

@@ -3,11 +3,19 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ....datasets.figures import bubbles
 from ....shared import figures
 from . import effects, risk
 from .settings import Setting, Trials
 
 _WHOLE = "no failure"
+
+
+def holdings(setting: Setting, ax: Axes) -> Axes:
+    """Of the largest federation, whose first participants are the smaller ones."""
+    trial = min(setting.trials, key=lambda trial: (trial.spec["seed"], -len(trial.counts)))
+    ax.set_title(figures.literal(setting.name), fontsize="medium", loc="left")
+    return bubbles(trial.counts, trial.classes, ax)
 
 
 def evaluation(setting: Setting, score: str, ax: Axes) -> Axes:

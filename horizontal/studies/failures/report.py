@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..result import Study
 
 _MOST_CLASSES, _MOST_PRINTED = 4, 20
+_NOT_PRINTED = ["main holder of", "macro F1 lost at once", "seeds"]
 _PROTOCOL = (
     "Participant 0 is there in two rounds alone: the first two (start), two in the middle, or the last two (end). "
     "Scores are in points, at the round that a run reports, on the validation rows of all participants unless they "
@@ -28,11 +29,7 @@ _PROTOCOL = (
 def overview(study: "Study", settings: list[Setting]) -> Overview:
     found = [sentence for setting in settings for sentence in _sentences(setting)]
     if study.manifest["analysis"] == "risk":
-        table = (
-            _joined(settings, _risk_table)
-            .head(_MOST_PRINTED)
-            .drop(columns=["main holder of", "seeds"], errors="ignore")
-        )
+        table = _joined(settings, _risk_table).head(_MOST_PRINTED).drop(columns=_NOT_PRINTED, errors="ignore")
         return study.framed(Section("", "", table=table).cells if len(table) else [[""]], found)
     rows = study.summary["findings"]
     cells = [["finding", "", "effect", "verdict"]]
@@ -54,8 +51,9 @@ def sections(study: "Study", settings: list[Setting]) -> list[Section]:
     consortium = [
         Section(
             "Risk",
-            f"What each participant brings, and the points lost if it leaves after round {risk.EARLY}. Its Shapley "
-            f"value is its share of the accuracy gained until then. A main holder has {risk.MOST:.0%} of a class.",
+            f"What each participant brings, and the points lost if it leaves after round {risk.EARLY}: at once, in "
+            "the next round, and by the last. Its Shapley value is its share of the accuracy gained until it leaves. "
+            f"A main holder has {risk.MOST:.0%} of a class.",
             _charts("leavers", left, charts.leavers),
             _joined(settings, _risk_table),
         ),
@@ -96,10 +94,9 @@ def sections(study: "Study", settings: list[Setting]) -> list[Section]:
         _charts("remedy", helped, lambda setting, ax: charts.timing(setting, ["start", "start, with remedy"], ax)),
         _joined(helped, _remedy_table),
     )
-    found = (
-        [*consortium, remedy] if study.manifest["analysis"] == "risk" else [*paper[:3], *consortium, *paper[3:], remedy]
-    )
-    return [section for section in found if section.table is not None and len(section.table)]
+    found = consortium if study.manifest["analysis"] == "risk" else [*paper[:3], *consortium, *paper[3:]]
+    rows = Section("Who holds what", "Training rows, in the first seed.", _charts("rows", settings, charts.holdings))
+    return [s for s in (*found, remedy) if s.table is not None and len(s.table)] + [rows] * bool(settings)
 
 
 def _sentences(setting: Setting) -> list[str]:
@@ -152,6 +149,7 @@ def _risk_table(setting: Setting) -> pd.DataFrame:
             "Shapley value": percent(pd.Series([row["shapley"]]), "+"),
             "only holder of": named(row["only_holder_of"]),
             "main holder of": named(row["main_holder_of"]),
+            "macro F1 lost at once": percent(pd.Series([row["immediate_macro_f1_loss"]])),
             "macro F1 lost": percent(pd.Series([row["macro_f1_loss"]])),
             "test accuracy lost": percent(pd.Series([row["test_accuracy_loss"]])),
             "seeds": row["seeds"],

@@ -1,13 +1,31 @@
 """What each participant brings, and what is lost if it leaves."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from ....shared.arrays import Array
+from ....shared.memo import Memo
+from ....shared.study.cells import Cell, cell_name
 from .effects import loss
 from .settings import Setting, Trial, Trials
 
 # The rounds before a participant leaves.
 EARLY, MOST = 2, 0.8
+
+
+def dealt_alike(cells: list[Cell], specs: Mapping[str, Any]) -> list[Cell]:
+    """Without the seeds that draw another partition than the first, in which a number means another participant."""
+    from ...experiment import Experiment  # A report has no need of torch.
+
+    memo, firsts, found = Memo(), dict[str, Array](), []
+    for cell in cells:
+        counts = Experiment.prepare(specs[cell.choices[0].run], memo).counts
+        if np.array_equal(counts, firsts.setdefault(cell_name(cell.part, cell.labels), counts)):
+            found.append(cell)
+    return found
 
 
 def early_value(valued: Trials, client: int) -> "pd.Series[float]":
@@ -48,6 +66,7 @@ def table(setting: Setting) -> pd.DataFrame:
             "only_holder_of": [trial.classes[label] for label in np.flatnonzero(own == 1)],
             "main_holder_of": [trial.classes[label] for label in np.flatnonzero((own >= MOST) & (own < 1))],
             "macro_f1_loss": loss(setting, without := left.get(client, Trials({}))).mean(),
+            "immediate_macro_f1_loss": (whole.at(EARLY + 1) - without.at(EARLY + 1)).mean(),
             "test_accuracy_loss": (whole.test("accuracy") - without.test("accuracy")).mean(),
             "seeds": len(without.by_seed),
         }

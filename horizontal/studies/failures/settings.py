@@ -57,6 +57,9 @@ class Trials:
     def last(self, key: str = "macro_f1_all") -> "pd.Series[float]":
         return self.each(lambda trial: trial.last.get(key))
 
+    def at(self, round_: int, key: str = "macro_f1_all") -> "pd.Series[float]":
+        return self.each(lambda t: next((row.get(key) for row in t.summary["history"][round_:]), None))
+
     def test(self, key: str) -> "pd.Series[float]":
         return self.each(lambda trial: trial.summary["test"][key])
 
