@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..shared.arrays import Rows, Weights
-from ..shared.training import Crash, Job, Outcome
+from ..shared.jobs import Crash, Job, Outcome
 from .federation import Evaluate, Failure, Reply, Train
 
 
@@ -23,7 +23,9 @@ class Client:
             correction = {name: np.asarray(c - own.get(name, 0)) for name, c in task.control.items()}
             train, validation, moments = self.rows["train"], self.rows["validation"], self._recall("optimizer")
             return Job(weights, train, task.recipe, task.seed, moments, validation, correction, task.offsets)
-        return Job(task.weights | self._recall("kept" if task.kept else "personal"), self.rows[task.split])
+        personal = self._recall("kept" if task.kept else "personal")
+        # Jobs with the very same dictionary of weights are scored in one pass.
+        return Job(task.weights | personal if personal else task.weights, self.rows[task.split])
 
     def reply(self, task: Train | Evaluate, outcome: Outcome | Crash) -> Reply | Failure:
         if isinstance(outcome, Crash):

@@ -76,7 +76,7 @@ def _joint_scores(experiment: Experiment, loop: RoundLoop, row: Json, model: Wei
     """The clients' test rows add up to the whole split, unless a table of counts left some out."""
     personalized = bool(experiment.strategy.personal) and not experiment.spec.is_baseline
     scored = own_test.rows == len(experiment.data.rows["test"]) and not personalized
-    whole = loop.score_whole(model, "test") if loop.score_whole and not scored else own_test
+    whole = loop.score_whole([model], "test")[0] if loop.score_whole and not scored else own_test
     test = own_test if personalized else whole
     return {
         "best_round": row["round"],

@@ -13,10 +13,11 @@ from ..datasets.partitions import SETTLED, Dealt, partition
 from ..shared import modules
 from ..shared.arrays import Array, Rows, Weights, sha256
 from ..shared.errors import InputError
+from ..shared.jobs import Samples
 from ..shared.memo import Memo
-from ..shared.plan import Plan, choose_plan
+from ..shared.plan import Plan
+from ..shared.planning import choose_plan
 from ..shared.records import Json
-from ..shared.training import Samples
 from ..shared.user_code import anchored
 from . import models
 from .architectures import BY_DATA, Factory, suited
@@ -58,7 +59,7 @@ class Experiment:
         data = memo(("data", *source), lambda: images.load_chosen(spec))
         spec = with_model(spec, data)
         samples = Samples(data.x, data.y, len(data.classes), *data.scaling)
-        key = ("network", *source, spec.model, spec.seed, min(spec.batch_size, 4), spec.device, spec.precision)
+        key = ("network", *source, spec.model, spec.seed, spec.batch_size, spec.device, spec.precision)
         network = memo(key, lambda: _network(spec, data, samples, memo))
         # A table of counts is a file, which the machines of a cluster lack.
         key = ("dealt", *source, spec.counts, spec.seed, spec.clients, spec.population, spec.strategy == "centralized")
@@ -151,7 +152,7 @@ def _network(spec: Spec, data: Dataset, samples: Samples, memo: Memo) -> Network
     model = models.build(_factory(spec, memo), data.shape, len(data.classes), spec.seed)
     batch = samples.inputs(data.rows["train"][: min(spec.batch_size, 4)])
     with models.blamed_on_model(data.shape, len(data.classes)):
-        plan = choose_plan(model, batch, device=spec.device, precision=spec.precision)
+        plan = choose_plan(model, batch, device=spec.device, precision=spec.precision, batch_size=spec.batch_size)
     return Network(models.identified(spec.model_dump()["model"], model, data.shape), model, plan)
 
 

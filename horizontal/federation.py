@@ -6,8 +6,8 @@ from typing import Protocol
 
 from ..shared.arrays import Array, Weights
 from ..shared.errors import FlkitError
+from ..shared.jobs import Recipe
 from ..shared.metrics import Tally
-from ..shared.training import Recipe
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,11 @@ class Federation(Protocol):
 
     def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
         """A reply or a failure for each task that has an answer, in any order. `Keep` has none."""
+
+
+class ScoreWhole(Protocol):
+    def __call__(self, models: Sequence[Weights], split: str, clients: list[int] | None = None) -> list[Tally]:
+        """Whole models on a whole split, or on these clients' rows of it. Only a server that has the data can."""
 
 
 def answers(federation: Federation, tasks: Sequence[Task]) -> tuple[list[Reply], list[Failure]]:

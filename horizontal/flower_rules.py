@@ -1,7 +1,7 @@
 """Flower's server rules, called on named arrays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, cast
@@ -12,7 +12,7 @@ from flwr.server import strategy as flower
 from flwr.server.client_proxy import ClientProxy
 from threadpoolctl import ThreadpoolController
 
-from ..shared.arrays import Weights, cast_like
+from ..shared.arrays import Weights, cast_like, weighted_mean
 from .federation import Reply
 
 Moments = dict[str, Weights]
@@ -26,9 +26,13 @@ _thread_pools = cache(ThreadpoolController)
 
 @dataclass(frozen=True)
 class FlowerRule:
-    """The rule is built anew each time, so all its state is in what is returned."""
+    """The rule is built anew each time, so all its state is in what is returned.
+
+    One that reads only the clients' mean gets that as a single reply, since Flower copies each reply four times.
+    """
 
     make: Callable[..., flower.Strategy]
+    reads_mean: bool = False
 
     def __call__(
         self, weights: Weights, moments: Moments, replies: list[Reply], number: int
@@ -36,6 +40,9 @@ class FlowerRule:
         rule = self.make(initial_parameters=as_parameters(weights), fit_metrics_aggregation_fn=lambda _: {})
         for attribute, saved in moments.items():
             setattr(rule, attribute, [saved[name] for name in weights])
+        if self.reads_mean:
+            updates = [{name: reply.weights[name] for name in weights} for reply in replies]
+            replies = [replace(replies[0], weights=weighted_mean(updates, [r.size for r in replies]), size=1)]
         merged = merge(rule, weights, replies, number)
         return merged, {a: _like(weights, getattr(rule, a)) for a in _MOMENTS if getattr(rule, a, None)}
 
@@ -43,9 +50,10 @@ class FlowerRule:
 def flower_rule(name: str, param: dict[str, Any]) -> ServerRule:
     adaptive = {"fedadam": flower.FedAdam, "fedyogi": flower.FedYogi, "fedadagrad": flower.FedAdagrad}
     if name in adaptive:
-        return FlowerRule(partial(adaptive[name], **param))
+        return FlowerRule(partial(adaptive[name], **param), reads_mean=True)
     if name == "fedavgm":
-        return FlowerRule(partial(flower.FedAvgM, server_momentum=param["beta"], server_learning_rate=param["eta"]))
+        settings = {"server_momentum": param["beta"], "server_learning_rate": param["eta"]}
+        return FlowerRule(partial(flower.FedAvgM, **settings), reads_mean=True)
     if name == "median":
         return FlowerRule(flower.FedMedian)
     if name == "trimmed-mean":
@@ -54,8 +62,8 @@ def flower_rule(name: str, param: dict[str, Any]) -> ServerRule:
         return FlowerRule(
             partial(flower.Krum, num_malicious_clients=param["malicious"], num_clients_to_keep=param["keep"])
         )
-    # FedProx, FedPer and FedBN differ on the client alone. Not in place, the sum rounds as FedAvgM's does.
-    return FlowerRule(partial(flower.FedAvg, inplace=False))
+    # FedProx, FedPer and FedBN differ on the client alone.
+    return FlowerRule(flower.FedAvg, reads_mean=True)
 
 
 def _trimmed_mean(

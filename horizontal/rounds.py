@@ -1,25 +1,25 @@
 """The one round loop, for every strategy and baseline. A step takes a state and returns the next."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..shared import seeds
-from ..shared.arrays import Array, Weights, weighted_mean
+from ..shared.arrays import Array, Weights, nbytes, weighted_mean
 from ..shared.errors import DivergedError
 from ..shared.metrics import Scores, Tally, pooled
-from ..shared.shapley import Shares, shapley
+from ..shared.shapley import Coalition, Shares, shapley
 from ..shared.stopping import Watch
 from .attendance import estimate
-from .federation import Evaluate, Failure, Federation, Keep, Reply, Train, answers
+from .federation import Evaluate, Failure, Federation, Keep, Reply, ScoreWhole, Train, answers
 from .flower_rules import Moments
 from .forgetting import logit_offsets
 from .spec import Spec
 from .strategies import Strategy
 
 _TRIES = 3
+_COALITION_BYTES = 2**27  # Of models that are scored together.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class RoundLoop:
     strategy: Strategy
     federation: Federation
     teams: list[list[int]]
-    score_whole: Callable[[Weights, str], Tally] | None  # A whole model on a whole split, where the server has it.
+    score_whole: ScoreWhole | None
     counts: Array  # Each client's training rows of each class, which only a remedy reads.
 
     def start(self, weights: Weights, census: Array) -> tuple[State, Events]:
@@ -143,7 +143,7 @@ class RoundLoop:
 
     def _validate(self, weights: Weights, clients: list[int]) -> tuple[Tally, Events]:
         if self.score_whole and self.spec.server_validates:
-            return self.score_whole(weights, "validation"), Events(clients, [], [])
+            return self.score_whole([weights], "validation")[0], Events(clients, [], [])
         scores, failures = answers(self.federation, [Evaluate(client, weights, "validation") for client in clients])
         if self._hopeless(failures):
             raise failures[0].error()
@@ -152,16 +152,26 @@ class RoundLoop:
     def _shares(self, before: Weights, state: State, events: Events) -> Shares:
         """A coalition's model is its members' mean by rows. The empty one has the model that the round began with."""
 
-        def worth(coalition: frozenset[int]) -> float:
+        def model(coalition: Coalition) -> Weights:
             members = [events.updates[place] for place in sorted(coalition)]
-            mean = weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before
-            if self.score_whole and self.spec.shapley_rows == "test":
-                return self.score_whole(mean, "test").accuracy
-            tally, _ = self._validate(mean, events.present)
-            return estimate(tally, state.census).accuracy if tally.rows else 0.0
+            return weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before
+
+        def worths(coalitions: list[Coalition]) -> list[float]:
+            size = 1 + _COALITION_BYTES // nbytes(before)
+            parts = (list(map(model, coalitions[at : at + size])) for at in range(0, len(coalitions), size))
+            return [worth for models in parts for worth in self._accuracies(models, state.census, events.present)]
 
         rng = seeds.rng(self.spec.seed, "shapley", state.round)
-        return shapley(worth, len(events.updates), self.spec.permutations, rng)
+        return shapley(worths, len(events.updates), self.spec.coalitions, rng)
+
+    def _accuracies(self, models: list[Weights], census: Array, present: list[int]) -> list[float]:
+        if self.score_whole and self.spec.shapley_rows == "test":
+            return [tally.accuracy for tally in self.score_whole(models, "test")]
+        if self.score_whole and not self.strategy.personal:
+            tallies = self.score_whole(models, "validation", None if self.spec.server_validates else present)
+        else:
+            tallies = [self._validate(weights, present)[0] for weights in models]
+        return [estimate(tally, census).accuracy if tally.rows else 0.0 for tally in tallies]
 
     def _diverged(self, state: State) -> DivergedError:
         cure = "--lr or --param eta" if "eta" in self.spec.param else "--lr"

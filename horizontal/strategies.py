@@ -10,10 +10,10 @@ from torch import nn
 from ..shared import modules
 from ..shared.arrays import Weights, weighted_mean
 from ..shared.errors import InputError, suggest
+from ..shared.jobs import Recipe
 from ..shared.memo import Memo
 from ..shared.optimizer import Descent
 from ..shared.stopping import Rule
-from ..shared.training import Recipe
 from ..shared.user_code import load_named
 from .architectures import Shape
 from .corrections import FedNova, Scaffold

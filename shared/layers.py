@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .kernels import ConvReluPool, Dense, ReluMaxPool
+from .modules import has_hooks
 
 # Below this many weights, setting up a product in oneDNN takes longer than the whole product in MKL.
-_SMALL_LINEAR = 20_000
+_SMALL_LINEAR = 50_000
 # The floats in a vector register.
 _NARROW = 16
 # Their backward pass does not read their output, so a ReLU may overwrite it.
@@ -16,7 +17,7 @@ _OVERWRITABLE = (nn.Conv2d, nn.Linear, nn.BatchNorm1d, nn.BatchNorm2d)
 
 def quicken(model: nn.Module) -> None:
     """Swap layers in place. Subclassed layers and models with hooks may do anything, and are left alone."""
-    if any(map(_has_hooks, list(model.modules())[1:])):
+    if any(map(has_hooks, list(model.modules())[1:])):
         return
     has_onednn = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2", False)
     for sequence in [module for module in model.modules() if type(module) is nn.Sequential]:
@@ -28,10 +29,6 @@ def quicken(model: nn.Module) -> None:
             module.__class__ = _Dropout
         elif type(module) is nn.Linear and has_onednn:
             module.__class__ = _SmallLinear if module.weight.numel() < _SMALL_LINEAR else _LargeLinear
-
-
-def _has_hooks(layer: nn.Module) -> bool:
-    return any((layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks))
 
 
 def _quicken_relu(sequence: nn.Sequential, index: int, *, fuse: bool) -> None:

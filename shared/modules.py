@@ -36,3 +36,20 @@ def state_dict(model: nn.Module, weights: Weights) -> Weights:
     names = {id(tensor): name for name, tensor in tensors(model).items()}
     stored = ((key, names.get(id(tensor))) for key, tensor in model.state_dict(keep_vars=True).items())
     return {key: weights[name] for key, name in stored if name and name in weights}
+
+
+def in_mode(model: nn.Module, *, train: bool) -> nn.Module:
+    """`train()` visits every layer, which takes as long as a small model's step."""
+    return model if model.training == train else model.train(train)
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    return any((layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks))
+
+
+def is_stock(model: nn.Module) -> bool:
+    """Whether it runs none of a user's code."""
+    return all(
+        type(layer).__module__.startswith("torch.nn.modules.") and not has_hooks(layer) and "forward" not in vars(layer)
+        for layer in model.modules()
+    )

@@ -14,7 +14,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Descent:
-    """An optimizer's settings. Momentum applies to SGD alone, and `eps` to Adam. The loss gains mu/2 · ‖w − w_start‖²."""
+    """An optimizer's settings. Momentum is SGD's, and `eps` Adam's. The loss gains mu/2 · ‖w − w_start‖²."""
 
     name: Literal["adam", "sgd"]
     lr: float

@@ -50,11 +50,10 @@ class Stack:
 
     def __call__(self, which: Copies, *inputs: Tensor, train: bool = True, shared: bool = False) -> Tensor:
         """The outputs of these copies. Each input has a batch a copy, or is one batch for all if `shared`."""
-        weights = _pick(self.weights, which).detach().requires_grad_(train)
-        others = {name: _pick(tensor, which) for name, tensor in self._others.items()}
+        weights = picked(self.weights, which).detach().requires_grad_(train)
+        others = {name: picked(tensor, which) for name, tensor in self._others.items()}
         self._drawing[:] = [self.generators[number] for number in which]
-        if self._pattern.training != train:
-            self._pattern.train(train)
+        modules.in_mode(self._pattern, train=train)
         dims, randomness = (0, *[None if shared else 0] * len(inputs)), "error" if weights.is_cpu else "different"
         outputs: Tensor = vmap(self._one, dims, randomness=randomness)(self.named(weights) | others, *inputs)
         if train:
@@ -145,7 +144,7 @@ def _adjacent(which: Copies) -> bool:
     return which[-1] - which[0] == len(which) - 1
 
 
-def _pick(stacked: Tensor, which: Copies) -> Tensor:
+def picked(stacked: Tensor, which: Copies) -> Tensor:
     """By no tensor of indices, which would have to come from the host."""
     return stacked[which[0] : which[-1] + 1] if _adjacent(which) else torch.stack([stacked[k] for k in which])
 

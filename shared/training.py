@@ -1,10 +1,10 @@
-"""The one training loop. It takes many jobs and returns many outcomes, each a function of its job alone."""
+"""The one training loop. It takes many jobs and returns many outcomes."""
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,74 +12,19 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from . import modules
-from .arrays import Array, Rows, Weights
+from .arrays import Rows
 from .errors import describe
+from .grouping import groups, share_weights
 from .isolation import repeatable
+from .jobs import Crash, Job, Outcome, Recipe, Samples
 from .metrics import Tally
-from .optimizer import Descent, Optimizer
 from .plan import Plan
-from .stopping import Rule, Watch
-from .workers import available_cores, worker_pool
+from .steppers import Alone, Feed, Stacked, Stepper
+from .stopping import Watch
 
 # Larger batches leave the CPU's cache and score more slowly.
-_SCORING_BATCH = 128
-
-
-@dataclass(frozen=True)
-class Recipe:
-    descent: Descent
-    batch_size: int
-    epochs: int
-    keep_optimizer: bool = False
-    most_steps: int | None = None
-    stopping: Rule = field(default_factory=Rule)  # Checked after each epoch, and the best one is returned.
-
-
-@dataclass(frozen=True)
-class Job:
-    """Train from `weights` on `rows`, or only score them if there is no recipe.
-
-    In training, every gradient gains `correction`, and the logits gain `offsets`.
-    """
-
-    weights: Weights
-    rows: Rows
-    recipe: Recipe | None = None
-    seed: int = 0
-    optimizer_state: Weights = field(default_factory=dict)
-    validation: Rows = field(default_factory=lambda: np.empty(0, np.int64))
-    correction: Weights = field(default_factory=dict)
-    offsets: Array | None = None
-
-    @property
-    def cost(self) -> int:
-        """About the most rows that it can go through."""
-        recipe = self.recipe
-        rows = len(self.rows) * (recipe.epochs if recipe else 1)
-        return min(rows, recipe.most_steps * recipe.batch_size if recipe and recipe.most_steps else rows) + 1
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """After training, the tally is of the returned epoch's batches, each as it was trained on.
-
-    Its loss is NaN if a weight is not finite, which is how a server learns that of weights it never sees.
-    `steps` led to the weights, while `samples` counts all rows trained on, also in epochs that were thrown away.
-    """
-
-    tally: Tally
-    weights: Weights = field(default_factory=dict)
-    optimizer_state: Weights = field(default_factory=dict)
-    steps: int = 0
-    samples: int = 0
-
-
-@dataclass(frozen=True)
-class Crash:
-    reason: str
-
-
-Execute = Callable[[Sequence[Job]], list[Outcome | Crash]]
+_SCORING_BATCH = {"cpu": 128, "cuda": 1024}
+_MOST_STEPPERS = 6
 
 
 def batches(rows: Tensor, size: int) -> list[Tensor]:
@@ -90,130 +35,125 @@ def batches(rows: Tensor, size: int) -> list[Tensor]:
     return parts
 
 
-@dataclass(frozen=True)
-class Samples:
-    """Rows as they are stored, so that images stay bytes. A model sees `(x - offset) / scale`."""
+@dataclass
+class _Course:
+    """How far one job has come."""
 
-    x: Array
-    y: Array
-    n_classes: int
-    offset: Array
-    scale: Array
-
-    def inputs(self, rows: Rows) -> Tensor:
-        return torch.from_numpy((self.x[rows] - self.offset) / self.scale)
+    job: Job
+    recipe: Recipe
+    shuffler: np.random.Generator
+    watch: Watch = field(default_factory=Watch)
+    steps: int = 0
+    samples: int = 0
 
 
 class Trainer:
     """Runs jobs for one model on one data set."""
 
     def __init__(self, model: nn.Module, samples: Samples, plan: Plan) -> None:
-        self.model, self.plan, self.n_classes = plan.prepare(model), plan, samples.n_classes
-        self.x, self.y = torch.from_numpy(samples.x).to(plan.device), torch.from_numpy(samples.y).to(plan.device)
-        self._offset = torch.from_numpy(samples.offset).to(plan.device) if samples.offset.any() else None
-        self._scale = torch.from_numpy(samples.scale).to(plan.device)
-        self._stock = all(type(layer).__module__.startswith("torch.nn.") for layer in model.modules())
+        self._model, self.plan, self.feed = copy.deepcopy(model), plan, Feed(samples, plan)
+        self._stock, self._steppers = modules.is_stock(model), dict[Hashable, Stepper]()
+        self._trainable = list(modules.trainable(model))
+        norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+        self.groups = partial(groups, plan=plan, rowwise=self._stock and all(n.track_running_stats for n in norms))
 
     def __call__(self, jobs: Sequence[Job]) -> list[Outcome | Crash]:
-        return [self._run(job) for job in jobs]
+        pairs = (zip(group, self.together([jobs[i] for i in group]), strict=True) for group in self.groups(jobs))
+        outcomes = {index: outcome for pair in pairs for index, outcome in pair}
+        return [outcomes[index] for index in range(len(jobs))]
 
-    def _run(self, job: Job) -> Outcome | Crash:
+    def together(self, jobs: Sequence[Job]) -> list[Outcome | Crash]:
+        """One of `groups`. It is halved if it fails, which finds the job at fault or a size that fits the memory."""
         try:
-            # A user's layer may count or cache outside its weights, which must not pass from client to client.
-            model = self.model if self._stock else copy.deepcopy(self.model)
-            with repeatable(job.seed, self.plan.device):
-                modules.assign(modules.tensors(model), job.weights)
-                return self._train(model, job, job.recipe) if job.recipe else Outcome(self._score(model, job.rows))
-        except Exception as error:  # One client's crash must not take the other jobs with it.
-            self.model.zero_grad()
-            return Crash(describe(error))
+            outcomes = self.attempt(jobs)
+        except Exception as error:
+            self._steppers.clear()
+            if len(jobs) == 1:
+                return [Crash(describe(error))]
+        else:
+            # A grouped kernel may let one copy's NaN into its neighbours.
+            pairs = zip(jobs, outcomes, strict=True)
+            return [done if done.tally.sound or len(jobs) == 1 else self.together([job])[0] for job, done in pairs]
+        return self.together(jobs[: len(jobs) // 2]) + self.together(jobs[len(jobs) // 2 :])
 
-    def _train(self, model: nn.Module, job: Job, recipe: Recipe) -> Outcome:
-        optimizer = Optimizer(modules.trainable(model), recipe.descent, corrected=bool(job.correction))
-        modules.assign(optimizer.corrections, job.correction)
-        if job.optimizer_state:
-            modules.assign(optimizer.state, job.optimizer_state)
-        shuffler, watch, steps, samples = np.random.default_rng(job.seed), Watch(), 0, 0
-        offsets = None if job.offsets is None else torch.from_numpy(job.offsets).to(self.plan.device)
-        watched = recipe.stopping.can_stop and len(job.validation) > 0
-        for epoch in range(1, recipe.epochs + 1):
-            order = torch.from_numpy(shuffler.permutation(job.rows)).to(self.plan.device)
-            parts = batches(order, recipe.batch_size)[: recipe.most_steps and recipe.most_steps - steps]
-            logits = self._descend(model, optimizer, parts, offsets)
-            steps, samples = steps + len(parts), samples + len(logits)
-            if watched:
-                check = self._score(model, job.validation)
-                watch = watch.after(recipe.stopping, epoch, check.accuracy, check.loss)
-            last = epoch == recipe.epochs or steps == recipe.most_steps or watch.reason(recipe.stopping)
-            if watch.best_round == epoch if watched else last:
-                tally = self._tally(logits, order[: len(logits)])
-                if not all(parameter.sum().isfinite() for parameter in modules.trainable(model).values()):
-                    tally = Tally(tally.confusion, math.nan)
-                optimizer_state = modules.to_arrays(optimizer.state) if recipe.keep_optimizer else {}
-                outcome = Outcome(tally, modules.to_arrays(modules.tensors(model)), optimizer_state, steps)
-            if last:
-                break
-        return replace(outcome, samples=samples)
+    def attempt(self, jobs: Sequence[Job]) -> list[Outcome]:
+        one_model = not jobs[0].recipe and share_weights(jobs)
+        loaded = jobs[:1] if one_model else jobs
+        with repeatable(jobs[0].seed, self.plan.device):
+            stepper = self._stepper(loaded)
+            stepper.load(loaded)
+            if jobs[0].recipe:
+                return self._train(stepper, jobs)
+            parts = [job.rows for job in jobs] if one_model else [jobs[0].rows]
+            return list(map(Outcome, self._score(stepper.score, len(loaded), parts)))
 
-    def _descend(self, model: nn.Module, optimizer: Optimizer, parts: list[Tensor], offsets: Tensor | None) -> Tensor:
-        """A step on each batch. Returns the logits that were trained on."""
-        model.train()
-        autocast, outputs = self.plan.autocast(), []
-        for batch in parts:
-            inputs = self._inputs(batch)
-            with autocast:
-                logits = model(inputs).float()
-            if offsets is not None:
-                logits = logits + offsets
-            cross_entropy(logits, self.y.index_select(0, batch)).backward()
-            optimizer.step()
-            outputs.append(logits.detach())
-        return torch.cat(outputs)
+    def _stepper(self, jobs: Sequence[Job]) -> Stepper:
+        descents, corrected = tuple(job.recipe.descent for job in jobs if job.recipe), bool(jobs[0].correction)
+        key = len(jobs), descents, corrected
+        stepper = self._steppers.pop(key, None) or (
+            Alone(self._model, self.feed, descents, corrected=corrected)
+            if len(jobs) == 1
+            else Stacked(self._model, self.feed, len(jobs), descents, corrected=corrected)
+        )
+        # A user's layer may count or cache outside its weights, which must not pass from client to client.
+        if self._stock or self.plan.replay or self.plan.stack > 1:
+            self._steppers = dict([*self._steppers.items(), (key, stepper)][-_MOST_STEPPERS:])
+        return stepper
+
+    def _train(self, stepper: Stepper, jobs: Sequence[Job]) -> list[Outcome]:
+        stepper.begin(jobs)
+        going = {
+            k: _Course(job, job.recipe, np.random.default_rng(job.seed)) for k, job in enumerate(jobs) if job.recipe
+        }
+        courses, outcomes = dict(going), dict[int, Outcome]()
+        while going:
+            parts = {number: self._next_epoch(course) for number, course in going.items()}
+            for number, logits in stepper.descend(parts, courses[0].recipe.batch_size).items():
+                chosen, last = self._after_epoch(course := going[number], stepper.models[number])
+                if chosen:
+                    outcomes[number] = self._outcome(stepper, number, course, logits, torch.cat(parts[number]))
+                if last:
+                    del going[number]
+        return [replace(outcomes[number], samples=course.samples) for number, course in courses.items()]
+
+    def _next_epoch(self, course: _Course) -> list[Tensor]:
+        recipe, order = course.recipe, self.feed.placed(course.shuffler.permutation(course.job.rows))
+        parts = batches(order, recipe.batch_size)[: recipe.most_steps and recipe.most_steps - course.steps]
+        course.steps, course.samples = course.steps + len(parts), course.samples + sum(map(len, parts))
+        return parts
+
+    def _after_epoch(self, course: _Course, model: nn.Module) -> tuple[bool, bool]:
+        """Whether this epoch is the one to return so far, and whether it is the last."""
+        recipe, validation, epoch = course.recipe, course.job.validation, course.watch.last_round + 1
+        if watched := recipe.stopping.can_stop and len(validation) > 0:
+            (check,) = self._score(lambda inputs: modules.in_mode(model, train=False)(inputs)[None], 1, [validation])
+            course.watch = course.watch.after(recipe.stopping, epoch, check.accuracy, check.loss)
+        else:
+            course.watch = replace(course.watch, last_round=epoch, progress_round=epoch)
+        last = epoch == recipe.epochs or course.steps == recipe.most_steps or bool(course.watch.reason(recipe.stopping))
+        return course.watch.best_round == epoch if watched else last, last
+
+    def _outcome(self, stepper: Stepper, number: int, course: _Course, logits: Tensor, rows: Tensor) -> Outcome:
+        weights, tally = stepper.weights(number), self._tally(logits.cpu(), self.feed.y[rows].cpu())
+        if not all(np.isfinite(weights[name]).all() for name in self._trainable):
+            tally = Tally(tally.confusion, math.nan)
+        return Outcome(
+            tally, weights, stepper.optimizer_state(number) if course.recipe.keep_optimizer else {}, course.steps
+        )
 
     @torch.no_grad()
-    def _score(self, model: nn.Module, which: Rows) -> Tally:
-        """Always in fp32, so that a reported score is the one that the saved model gives."""
-        model.eval()
-        rows = torch.from_numpy(which).to(self.plan.device)
-        outputs = [model(self._inputs(batch)) for batch in batches(rows, _SCORING_BATCH) if len(batch)]
-        logits = torch.cat(outputs) if outputs else torch.empty(0, self.n_classes, device=rows.device)
-        right, confidence = logits.argmax(1) == self.y[rows], logits.float().softmax(1).amax(1)
-        return self._tally(logits, rows).with_confidence(right.cpu().numpy(), confidence.cpu().numpy())
+    def _score(self, forward: Callable[[Tensor], Tensor], copies: int, parts: list[Rows]) -> list[Tally]:
+        """Of each copy on each part. Always in fp32, so that a reported score is the one that the saved model gives."""
+        rows, sizes, tallies = self.feed.placed(np.concatenate(parts)), list(map(len, parts)), []
+        outputs = [forward(self.feed.inputs(b)) for b in batches(rows, _SCORING_BATCH[self.plan.device]) if len(b)]
+        logits = torch.cat(outputs, dim=1).float().cpu() if outputs else torch.empty(copies, 0, self.feed.n_classes)
+        labels = self.feed.y[rows].cpu()
+        for own in logits:
+            right, confidence = (own.argmax(1) == labels), own.softmax(1).amax(1)
+            for part in zip(*(tensor.split(sizes) for tensor in (own, labels, right, confidence)), strict=True):
+                tallies.append(self._tally(*part[:2]).with_confidence(part[2].numpy(), part[3].numpy()))
+        return tallies
 
-    def _inputs(self, rows: Tensor) -> Tensor:
-        inputs = self.plan.inputs(self.x.index_select(0, rows))
-        return (inputs if self._offset is None else inputs.sub_(self._offset)).div_(self._scale)
-
-    def _tally(self, logits: Tensor, rows: Tensor) -> Tally:
-        labels = self.y[rows]
+    def _tally(self, logits: Tensor, labels: Tensor) -> Tally:
         total_loss = cross_entropy(logits, labels, reduction="sum").item()
-        return Tally.count(labels.cpu().numpy(), logits.argmax(1).cpu().numpy(), self.n_classes, total_loss)
-
-
-@contextmanager
-def spread(trainer: Trainer, *, workers: int | None, most_jobs: int) -> Iterator[Execute]:
-    """The trainer on several cores, with its outcomes still in the order of the jobs."""
-    workers = 1 if trainer.plan.device == "cuda" else workers or available_cores()
-    with worker_pool(trainer, workers=workers, most_tasks=most_jobs) as run:
-
-        def execute(jobs: Sequence[Job]) -> list[Outcome | Crash]:
-            bundles = _bundle([job.cost for job in jobs], workers)
-            outcomes: dict[int, Outcome | Crash] = {}
-            for bundle, done in zip(bundles, run([[jobs[i] for i in bundle] for bundle in bundles]), strict=True):
-                outcomes.update(zip(bundle, done, strict=True))
-            return [outcomes[i] for i in range(len(jobs))]
-
-        yield execute
-
-
-def _bundle(costs: list[int], workers: int) -> list[list[int]]:
-    """Jobs by number, largest first so that workers finish together. Small ones share a message, and its weights."""
-    bundles: list[list[int]] = []
-    enough, room = sum(costs) / (16 * workers), 0.0
-    for index in sorted(range(len(costs)), key=lambda i: -costs[i]):
-        if room <= 0:
-            bundles.append([])
-            room = enough
-        bundles[-1].append(index)
-        room -= costs[index]
-    return bundles
+        return Tally.count(labels.numpy(), logits.argmax(1).numpy(), self.feed.n_classes, total_loss)

@@ -50,7 +50,8 @@ def is_steady(model: nn.Module, *inputs: Tensor) -> bool:
 
     def python_side() -> str:
         fields = [{k: v for k, v in vars(layer).items() if k not in _TORCH_S_OWN} for layer in model.modules()]
-        buffers = [buffer.data_ptr() for buffer in model.buffers()]
+        stored = modules.tensors(model)
+        buffers = [(b.data_ptr(), name in stored or b.tolist()) for name, b in model.named_buffers()]
         return repr((fields, buffers, random.random(), np.random.random()))  # noqa: NPY002
 
     with repeatable(0, inputs[0].device.type):

@@ -12,7 +12,7 @@ from ..shared.shapley import shapley
 from .head import Head
 from .scores import chance, headline
 
-_PERMUTATIONS = 40  # Exact for up to 8 parties.
+_COALITIONS = 40  # A party. Exact for up to 8 parties.
 
 
 def attribute(head: Head, embeddings: dict[str, Tensor], truth: Array, rng: Generator) -> Json | None:
@@ -29,7 +29,8 @@ def attribute(head: Head, embeddings: dict[str, Tensor], truth: Array, rng: Gene
         assert score is not None
         return score
 
-    everyone, shares = frozenset(range(len(embeddings))), shapley(worth, len(embeddings), _PERMUTATIONS, rng)
+    everyone = frozenset(range(len(embeddings)))
+    shares = shapley(lambda coalitions: list(map(worth, coalitions)), len(embeddings), _COALITIONS, rng)
     return {
         party: {"shapley": float(shares.values[place]), "absent": worth(everyone - {place})}
         for place, party in enumerate(embeddings)

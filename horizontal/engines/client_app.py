@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from ...shared.training import Execute
+from ...shared.jobs import Execute
 from ..client import Client
 from ..federation import Failure
 from . import wire

@@ -1,12 +1,16 @@
 """The engine of a simulation, where this process has all the data."""
 
+from collections.abc import Sequence
 from functools import partial
+
+import numpy as np
 
 from ...shared.arrays import Weights
 from ...shared.errors import FlkitError
+from ...shared.jobs import Crash, Execute, Job
 from ...shared.metrics import Tally, pooled
 from ...shared.plan import Plan
-from ...shared.training import Crash, Execute, Job, Trainer, spread
+from ...shared.spreading import spread
 from ..experiment import Experiment
 from . import Work
 from .local import LocalFederation
@@ -17,8 +21,8 @@ _ROWS_A_JOB = 1024
 
 def simulate(experiment: Experiment, plan: Plan, work: Work) -> None:
     clients, on_flower = experiment.clients, experiment.spec.engine == "flower"
-    trainer = Trainer(experiment.model, experiment.samples, plan)
-    with spread(trainer, workers=1 if on_flower else experiment.spec.workers, most_jobs=len(clients)) as run_jobs:
+    workers = 1 if on_flower else experiment.spec.workers
+    with spread(experiment.model, experiment.samples, plan, workers=workers, most_jobs=len(clients)) as run_jobs:
         local = LocalFederation(clients, experiment.attendance, run_jobs)
         observer, score_whole = Observer(local, len(clients)), partial(_score_whole, experiment, run_jobs)
         if on_flower:
@@ -29,11 +33,16 @@ def simulate(experiment: Experiment, plan: Plan, work: Work) -> None:
             work(local, observer, score_whole)
 
 
-def _score_whole(experiment: Experiment, run_jobs: Execute, weights: Weights, split: str) -> Tally:
+def _score_whole(
+    experiment: Experiment, run_jobs: Execute, models: Sequence[Weights], split: str, clients: list[int] | None = None
+) -> list[Tally]:
     """In pieces of a fixed size, so that all workers help and the sums do not depend on their number."""
-    rows, tallies = experiment.data.rows[split], []
-    for outcome in run_jobs([Job(weights, rows[at : at + _ROWS_A_JOB]) for at in range(0, len(rows), _ROWS_A_JOB)]):
+    rows = experiment.data.rows[split]
+    if clients is not None:
+        rows = np.concatenate([experiment.clients[client].rows[split] for client in clients])
+    pieces, tallies = [rows[at : at + _ROWS_A_JOB] for at in range(0, len(rows), _ROWS_A_JOB)], []
+    for outcome in run_jobs([Job(weights, piece) for weights in models for piece in pieces]):
         if isinstance(outcome, Crash):
             raise FlkitError(f"Scoring the {split} rows failed. {outcome.reason}")
         tallies.append(outcome.tally)
-    return pooled(tallies)
+    return [pooled(tallies[at : at + len(pieces)]) for at in range(0, len(tallies), len(pieces))]

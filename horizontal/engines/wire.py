@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 
 from ...shared.arrays import flatten, unflatten
 from ...shared.errors import printable
+from ...shared.jobs import Recipe
 from ...shared.metrics import Tally
 from ...shared.records import Json
-from ...shared.training import Recipe
 from ..federation import Evaluate, Failure, Reply, Train
 
 _RECIPE = TypeAdapter(Recipe)

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...datasets.dataset import SPLITS, Dataset
 from ...shared.arrays import Array
+from ...shared.jobs import Samples
 from ...shared.memo import Memo
 from ...shared.plan import Plan
 from ...shared.records import Json
-from ...shared.training import Samples
 from .. import models
 from ..experiment import Experiment, Network, with_model
 from .spec import READING, ServeSpec

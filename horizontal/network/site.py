@@ -14,7 +14,7 @@ from ...shared.arrays import sha256
 from ...shared.errors import FlkitError, InputError, describe, printable
 from ...shared.jobs import Samples
 from ...shared.memo import Memo
-from ...shared.plan import choose_plan
+from ...shared.planning import choose_plan
 from ...shared.records import MANIFEST, Json, RunFolder, claim, record_name
 from ...shared.training import Trainer
 from ...shared.user_code import anchored
@@ -94,7 +94,9 @@ class Site:
         scaling = (np.array(data[key], np.float32) for key in ("offset", "scale"))
         samples = Samples(*holding.agreed(data), len(data["classes"]), *scaling)
         batch = samples.inputs(holding.data.rows["train"][: min(spec["batch_size"], 4)])
-        plan = choose_plan(model, batch, device=self.spec.device, precision=spec["precision"])
+        plan = choose_plan(
+            model, batch, device=self.spec.device, precision=spec["precision"], batch_size=spec["batch_size"]
+        )
         details = details | {"spec": spec | {"model": name}, "plan": asdict(plan)}
         identity = {"site": self.spec.name, "server's run": setup["token"], "model": setup["model"]}
         claimed = claim(self.spec.out, kind=Run.kind, label=self.spec.name, identity=identity, details=details)

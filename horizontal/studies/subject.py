@@ -11,12 +11,13 @@ from ...datasets.builtin import BUILT_IN
 from ...shared import modules
 from ...shared.arrays import nbytes
 from ...shared.errors import InputError
+from ...shared.jobs import Job
 from ...shared.memo import Memo
 from ...shared.options import RunOptions, expanded
 from ...shared.records import Json, RunFolder
 from ...shared.stopping import Rule
 from ...shared.study.subject import SCRATCH, Effort
-from ...shared.training import Job, Trainer
+from ...shared.training import Trainer
 from ...shared.user_code import anchored
 from ..checkpoints import CHECKPOINT, CannotResumeError
 from ..experiment import Experiment
@@ -84,7 +85,7 @@ class HorizontalRuns:
         costs = [Job({}, client.rows["train"], recipe).cost for client in experiment.clients]
         sampled = range(1, rounds + 1, 1 + rounds // _TYPICAL_ROUNDS)
         trained = cohort / len(costs) * fmean(sum(costs[c] for c in experiment.attendance(r)) for r in sampled)
-        passes = spec.shapley * min(2**cohort, spec.permutations * cohort)
+        passes = spec.shapley * min(2**cohort, spec.coalitions * cohort)
         handling = cohort * (_SECONDS_A_CLIENT + _SECONDS_A_BYTE * nbytes(experiment.shared_weights))
         held = sum(len(client.rows["validation"]) for client in experiment.clients)
         scored = held + passes * (len(rows["test"]) if spec.shapley_rows == "test" else held)
@@ -94,7 +95,8 @@ class HorizontalRuns:
         own = max(rounds - max(map(scenario.common, earlier), default=0), 0)
         testing = (1 + cohort * (spec.strategy == "local")) * len(rows["test"]) * scoring
         guessed = spec.stopping.can_stop or recipe.stopping.can_stop
-        return Effort(rounds + 1, (own * a_round + testing) / (rounds + 1), guessed, scenario.family)
+        seconds = (own * a_round + testing) / (rounds + 1)
+        return Effort(rounds + 1, seconds, guessed, scenario.family, experiment.network.plan.across_runs)
 
     def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
         if analysis == "course":

@@ -1,4 +1,4 @@
-"""Where a study's runs go: to processes here, or to a Ray cluster that need share no disk with this machine."""
+"""Where a study's runs go: to processes here, to one GPU together, or to a Ray cluster that need share no disk."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ import torch
 
 from ..cluster import joined_cluster, settle_worker
 from ..errors import DivergedError, FlkitError, describe
+from ..lockstep import Lockstep
 from ..memo import Memo
 from ..options import RunOptions
 from ..records import MANIFEST, SUMMARY, RunFolder
@@ -25,6 +26,19 @@ class Here(Crew):
     def __init__(self, subject: Subject) -> None:
         super().__init__()
         self._subject, self.cores = subject, available_cores()
+
+    def take(self, run: str, spec: RunOptions, files: RunFolder) -> None:
+        self.start(run, partial(_attempt, self._subject, spec, files))
+
+
+class InStep(Lockstep):
+    """For a GPU, which takes the clients of many runs to fill."""
+
+    cores = 16
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self._subject = subject
 
     def take(self, run: str, spec: RunOptions, files: RunFolder) -> None:
         self.start(run, partial(_attempt, self._subject, spec, files))
@@ -62,15 +76,18 @@ class OnRay:
         return ended
 
 
+Hands = Here | InStep | OnRay
+
+
 @contextmanager
-def hired(subject: Subject, ray_address: str | None, say: Callable[[str], None]) -> Iterator[Here | OnRay]:
+def hired(subject: Subject, ray_address: str | None, say: Callable[[str], None], *, in_step: bool) -> Iterator[Hands]:
     if ray_address:
         with joined_cluster(ray_address) as ray:
             if not ray.cluster_resources().get("CPU"):
                 say("The cluster has no CPUs now, and the runs will wait for some.")
             yield OnRay(ray, subject)
     else:
-        with Here(subject) as crew:
+        with InStep(subject) if in_step else Here(subject) as crew:
             yield crew
 
 
@@ -79,7 +96,7 @@ def fail(files: RunFolder, message: str) -> None:
 
 
 def _attempt(subject: Subject, spec: RunOptions, files: RunFolder) -> None:
-    """In a process of its own, which leaves its outcome in the run's folder."""
+    """It leaves its outcome in the run's folder."""
     try:
         subject.execute(spec)
     except DivergedError as error:

@@ -11,7 +11,7 @@ from ..progress import Display, clock
 from ..records import SUMMARY, RunFolder
 from ..workers import available_cores
 from .cells import Cell
-from .crews import Here, OnRay, fail, hired
+from .crews import Hands, fail, hired
 from .ledger import FAILURE, TIMING, Ledger
 from .options import StudyOptions
 from .subject import Effort, Subject
@@ -45,8 +45,9 @@ class Schedule:
     def carry_out(self) -> None:
         for run in {run for cell in self.cells for run in cell.runs}:
             self.ledger.files(run).remove(FAILURE)  # A failure may pass, unlike divergence.
-        if any(self.ledger.status(run) == "unfinished" for run in self._foreseen()):
-            with hired(self.subject, self.options.ray, self.display.say) as crew:
+        if due := [run for run in self._foreseen() if self.ledger.status(run) == "unfinished"]:
+            in_step = all(self._effort(run).share_stacks for run in due)
+            with hired(self.subject, self.options.ray, self.display.say, in_step=in_step) as crew:
                 self.cores = self.options.workers or crew.cores
                 self.announce()
                 self.folder.remove(SUMMARY)
@@ -63,7 +64,7 @@ class Schedule:
         ready = [run for run in runs if run not in started and self.ledger.status(run) == "unfinished"]
         return deque(sorted(ready, key=lambda r: (r not in self.trials, -self._remaining(r, 0))))
 
-    def _drive(self, crew: Here | OnRay) -> None:
+    def _drive(self, crew: Hands) -> None:
         started: set[str] = set()
         queue, foreseen = deque[str](), self._foreseen()
         left = {run for run in foreseen if self.ledger.status(run) == "unfinished"}
@@ -97,7 +98,7 @@ class Schedule:
                     if message := self.ledger.outcome(run).get("message"):
                         display.say(f"{run}: {message}")
 
-    def _start(self, crew: Here | OnRay, run: str, workers: int) -> None:
+    def _start(self, crew: Hands, run: str, workers: int) -> None:
         files = self.ledger.files(run)
         quiet = {"out": files.path, "workers": workers, "report": False, "progress": False}
         crew.take(run, self.specs[run].model_copy(update=quiet), files)

@@ -16,13 +16,15 @@ SCRATCH = ".scratch"
 class Effort:
     """A run writes about `records` records, of `seconds` each on one core. It is a guess if the run can stop early.
 
-    Runs of one `family` can take work from each other, and so had better not go at the same time.
+    Runs of one `family` can take work from each other, and so had better not go at the same time. Those that
+    `share_stacks` go in one process.
     """
 
     records: int
     seconds: float
     guessed: bool = False
     family: str = ""
+    share_stacks: bool = False
 
 
 # Given a cell's options and a way to make a spec of any, the cells that it stands for: their labels and options.

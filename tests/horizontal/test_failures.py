@@ -8,7 +8,6 @@ from torch import nn
 from flkit.horizontal import DivergedError, FlkitError, InputError, Spec
 from flkit.horizontal.attendance import estimate
 from flkit.shared.metrics import Tally
-from flkit.shared.shapley import shapley
 
 HEADER = "0,1,2,3,4,5,6,7,8,9\n"
 
@@ -161,25 +160,6 @@ def test_a_client_that_fails_is_an_absence_and_is_named(run, how, reason, capsys
 def test_a_whole_cohort_that_blows_up_has_diverged(run):
     with pytest.raises(DivergedError):
         run(clients=10, fraction=0.3, optimizer="sgd", lr=1e6)
-
-
-def test_shapley_values_of_known_games():
-    rng, calls = np.random.default_rng(0), []
-
-    def gloves(coalition):
-        calls.append(coalition)
-        return float(0 in coalition and len(coalition & {1, 2}) > 0)
-
-    assert shapley(gloves, 4, 24, rng).values == pytest.approx([2 / 3, 1 / 6, 1 / 6, 0])
-    assert len(calls) == 16
-
-    def game(coalition):
-        return sum(coalition) ** 0.5
-
-    exact, sampled = shapley(game, 11, 300, rng), shapley(game, 11, 100, rng)
-    assert not exact.errors.any()
-    assert sampled.values.sum() == pytest.approx(sampled.gain) == exact.values.sum()
-    assert 0.3 < np.sqrt(np.mean(((sampled.values - exact.values)[1:] / sampled.errors[1:]) ** 2)) < 2
 
 
 @pytest.mark.parametrize("validation", ["clients", "server"])

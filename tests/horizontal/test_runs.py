@@ -9,7 +9,6 @@ from torch import nn
 from flkit import horizontal
 from flkit.datasets import builtin, images
 from flkit.horizontal import DivergedError, InputError
-from flkit.shared.records import RunFolder
 from flkit.shared.training import Trainer
 
 STRATEGIES = ["fedavg", "fedprox", "fedavgm", "fedadam", "fedper", "centralized", "local"]
@@ -35,10 +34,10 @@ def test_a_run_resumes_whichever_write_it_died_at(run, strategy, monkeypatch):
     def write_or_die(*arguments):
         if next(writes) == fatal:
             raise Died
-        write(*arguments)
+        return write(*arguments)
 
-    expected, write = outcome(run(strategy=strategy)), RunFolder.write
-    monkeypatch.setattr(RunFolder, "write", write_or_die)
+    expected, write = outcome(run(strategy=strategy)), Path.replace
+    monkeypatch.setattr(Path, "replace", write_or_die)
     for fatal in range(9):
         writes = iter(range(99))
         with pytest.raises(Died):
@@ -155,8 +154,8 @@ def test_the_defaults_learn_real_fashion_mnist():
 
 
 def test_each_round_has_its_own_cohort_and_each_training_its_own_seed(run, monkeypatch):
-    jobs, execute = [], Trainer.__call__
-    monkeypatch.setattr(Trainer, "__call__", lambda self, some: jobs.extend(some) or execute(self, some))
+    jobs, execute = [], Trainer.together
+    monkeypatch.setattr(Trainer, "together", lambda self, some: jobs.extend(some) or execute(self, some))
     trained = run(clients=4, fraction=0.5, rounds=8).client_history.dropna(subset="train_loss")
     assert set(trained["client"]) == {0, 1, 2, 3}
     assert len({job.seed for job in jobs if job.recipe}) == 16

@@ -9,11 +9,14 @@ from torch import nn
 from flkit.horizontal.architectures import ARCHITECTURES
 from flkit.shared import modules, workers
 from flkit.shared.isolation import repeatable
+from flkit.shared.jobs import Crash, Job, Recipe, Samples
 from flkit.shared.optimizer import Descent, Optimizer
-from flkit.shared.plan import Plan, choose_plan
-from flkit.shared.training import Crash, Job, Recipe, Samples, Trainer, batches, spread
+from flkit.shared.plan import Plan
+from flkit.shared.planning import choose_plan
+from flkit.shared.spreading import spread
+from flkit.shared.training import Trainer, batches
 
-TUNED = Plan(quick_layers=True, channels_last=True)
+TUNED = Plan(quick_layers=True, channels_last=True, replay=True)
 SGD = Descent("sgd", 0.05, momentum=0.9)
 
 
@@ -26,10 +29,14 @@ def network(name="course-cnn", shape=(1, 28, 28), dropout=False):
     return model
 
 
-def trainer(model, shape=(1, 28, 28), plan=TUNED):
+def samples(shape=(1, 28, 28)):
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 256, (40, *shape), dtype=np.uint8), rng.integers(0, 10, 40)
-    return Trainer(model, Samples(x, y, 10, np.zeros((), np.float32), np.array(255, np.float32)), plan)
+    return Samples(x, y, 10, np.zeros((), np.float32), np.array(255, np.float32))
+
+
+def trainer(model, shape=(1, 28, 28), plan=TUNED):
+    return Trainer(model, samples(shape), plan)
 
 
 def job(model, recipe, rows=40, seed=0):
@@ -43,7 +50,7 @@ def plain_loop(model, data, steps, mu=0.0):
     for _ in range(steps):
         optimizer.zero_grad()
         distance = sum((p - p0).square().sum() for p, p0 in zip(model.parameters(), start, strict=True))
-        (nn.functional.cross_entropy(model(data.x.double() / 255), data.y) + mu / 2 * distance).backward()
+        (nn.functional.cross_entropy(model(data.feed.x.double() / 255), data.feed.y) + mu / 2 * distance).backward()
         optimizer.step()
     return model.state_dict()
 
@@ -204,7 +211,7 @@ def test_forked_and_spawned_workers_give_this_process_s_outcomes(accelerator, mo
     model = FromACell(network(dropout=True))
     tuned = trainer(model)
     jobs = [job(model, Recipe(SGD, 8, 1), rows, seed=rows) for rows in (10, 40, 3, 25)]
-    with spread(tuned, workers=2, most_jobs=4) as execute:
+    with spread(model, samples(), TUNED, workers=2, most_jobs=4) as execute:
         np.testing.assert_equal([o.weights for o in execute(jobs)], [o.weights for o in tuned(jobs)])
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 WINDOWS = ("start", "middle", "end")
 _SCENARIO_AXES = ("scenario", "available", "remedy", "clients", "participant")
-_SCENARIO_OPTIONS = {"available", "remedy", "clients", "seed", "rounds", "shapley", "shapley_rows", "permutations"}
+_SCENARIO_OPTIONS = {"available", "remedy", "clients", "seed", "rounds", "shapley", "shapley_rows", "coalitions"}
 
 
 @dataclass(frozen=True)

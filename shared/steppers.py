@@ -1,0 +1,158 @@
+"""The training step, for one model or for a stack of its copies."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from . import modules
+from .arrays import Rows, Weights
+from .jobs import Job, Samples
+from .optimizer import Descent, Optimizer
+from .plan import Plan
+from .replay import Records
+from .stack import Copies, Stack, StackOptimizer, in_step, picked
+
+
+class Feed:
+    """The samples, resident on the plan's device."""
+
+    def __init__(self, samples: Samples, plan: Plan) -> None:
+        self.plan, self.n_classes = plan, samples.n_classes
+        self.x, self.y, self._scale = map(self.placed, (samples.x, samples.y, samples.scale))
+        self._offset = self.placed(samples.offset) if samples.offset.any() else None
+
+    def placed(self, array: Rows) -> Tensor:
+        return torch.from_numpy(array).to(self.plan.device)
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        inputs = self.plan.inputs(self.x.index_select(0, rows))
+        return (inputs if self._offset is None else inputs.sub_(self._offset)).div_(self._scale)
+
+
+class Stepper(ABC):
+    """It serves job after job with the same tensors, so that its recorded steps stay good."""
+
+    models: list[nn.Module]
+    optimizer: Optimizer | StackOptimizer
+
+    def __init__(self, feed: Feed, size: int) -> None:
+        self._feed, self._records, self._autocast = feed, Records(), feed.plan.autocast()
+        self._tensors = [modules.tensors(model) for model in self.models]
+        self._offsets = torch.zeros(size, 1, feed.n_classes, device=feed.plan.device)
+
+    def load(self, jobs: Sequence[Job]) -> None:
+        for tensors, job in zip(self._tensors, jobs, strict=True):
+            modules.assign(tensors, job.weights)
+
+    def begin(self, jobs: Sequence[Job]) -> None:
+        """Once the weights are loaded, all else that training starts from."""
+        self.optimizer.restart()
+        self._offsets.zero_()
+        for number, job in enumerate(jobs):
+            modules.assign(self._corrections(number), job.correction)
+            if job.optimizer_state:
+                state = self._state(number)
+                steps = job.optimizer_state["steps"][: len(state["steps"])]
+                modules.assign(state, job.optimizer_state | {"steps": steps})
+            if job.offsets is not None:
+                self._offsets[number] = torch.from_numpy(job.offsets)
+
+    def descend(self, batches: Mapping[int, Sequence[Tensor]], full: int) -> dict[int, Tensor]:
+        """A step on each batch of each copy. Returns the logits that each was trained on."""
+        outputs: dict[int, list[Tensor]] = {number: [] for number in batches}
+        for which, batch in in_step(batches):
+            step = partial(self._step, which)
+            # Short batches come in too many lengths to be worth a record.
+            replayed = self._feed.plan.replay and batch.shape[1] == full
+            logits = self._records((which, full), step, batch) if replayed else step(batch)
+            for number, own in zip(which, logits.unbind(), strict=True):
+                outputs[number].append(own)
+        return {number: torch.cat(own) for number, own in outputs.items()}
+
+    def weights(self, number: int) -> Weights:
+        return modules.to_arrays(self._tensors[number])
+
+    def optimizer_state(self, number: int) -> Weights:
+        return modules.to_arrays(self._state(number))
+
+    def _step(self, which: Copies, batch: Tensor) -> Tensor:
+        rows = batch.flatten()
+        inputs = self._feed.inputs(rows)
+        with self._autocast:
+            logits = self._forward(which, inputs)
+        logits = logits.float() + picked(self._offsets, which)
+        total = cross_entropy(logits.flatten(0, 1), self._feed.y.index_select(0, rows), reduction="sum")
+        (total / batch.shape[1]).backward()
+        self.optimizer.step()
+        return logits.detach()
+
+    @abstractmethod
+    def _forward(self, which: Copies, inputs: Tensor) -> Tensor:
+        """From the copies' batches end to end, to copies × rows × classes."""
+
+    @abstractmethod
+    def score(self, inputs: Tensor) -> Tensor:
+        """Every copy's logits for one batch."""
+
+    @abstractmethod
+    def _state(self, number: int) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def _corrections(self, number: int) -> dict[str, Tensor]: ...
+
+
+class Alone(Stepper):
+    optimizer: Optimizer
+
+    def __init__(self, model: nn.Module, feed: Feed, descents: Sequence[Descent], *, corrected: bool) -> None:
+        self.models = [feed.plan.prepare(model)]
+        if descents:
+            self.optimizer = Optimizer(modules.trainable(self.models[0]), descents[0], corrected=corrected)
+        super().__init__(feed, 1)
+
+    def _forward(self, which: Copies, inputs: Tensor) -> Tensor:
+        logits: Tensor = modules.in_mode(self.models[0], train=True)(inputs)
+        return logits.unsqueeze(0)
+
+    def score(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = modules.in_mode(self.models[0], train=False)(inputs)
+        return logits.unsqueeze(0)
+
+    def _state(self, number: int) -> dict[str, Tensor]:
+        return self.optimizer.state
+
+    def _corrections(self, number: int) -> dict[str, Tensor]:
+        return self.optimizer.corrections
+
+
+class Stacked(Stepper):
+    optimizer: StackOptimizer
+
+    def __init__(
+        self, model: nn.Module, feed: Feed, size: int, descents: Sequence[Descent], *, corrected: bool
+    ) -> None:
+        self._stack = Stack([copy.deepcopy(model).to(feed.plan.device) for _ in range(size)])
+        self.models, self.optimizer = self._stack.copies, StackOptimizer(self._stack, descents, corrected=corrected)
+        super().__init__(feed, size)
+
+    def begin(self, jobs: Sequence[Job]) -> None:
+        super().begin(jobs)
+        for generator, job in zip(self._stack.generators, jobs, strict=True):
+            generator.manual_seed(job.seed)
+
+    def _forward(self, which: Copies, inputs: Tensor) -> Tensor:
+        return self._stack(which, inputs.unflatten(0, (len(which), -1)))
+
+    def score(self, inputs: Tensor) -> Tensor:
+        return self._stack(tuple(range(len(self.models))), inputs, train=False, shared=True)
+
+    def _state(self, number: int) -> dict[str, Tensor]:
+        return self.optimizer.state(number)
+
+    def _corrections(self, number: int) -> dict[str, Tensor]:
+        return self.optimizer.corrections(number)
