@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test quick lint examples reference floors benchmark
 
 demo: .venv/installed
 	$(BIN)/flkit vertical pima --clients 2
@@ -9,6 +9,23 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest
+
+quick: .venv/installed-dev
+	$(BIN)/pytest -m "not slow"
+
+examples: .venv/installed-dev
+	$(BIN)/python .ci/examples.py
+
+reference: .venv/installed-dev
+	$(BIN)/python docs/make_reference.py
+
+# A wheel, in an environment of its own that has every dependency at its lower bound.
+floors:
+	$(PYTHON) -m venv --clear build/floors
+	sed -nE 's/^ +"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > build/floors/pins.txt
+	build/floors/bin/pip install -c build/floors/pins.txt '.[dev]'
+	build/floors/bin/pytest -m "not slow"
+	build/floors/bin/python .ci/examples.py
 
 # mypy finds the packages under their installed name through the link.
 lint: .venv/installed-dev

@@ -1,6 +1,8 @@
 import ast
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -54,3 +56,16 @@ vertical.pima(folds=2, repeats=1, epochs=1, workers=1)
 print(state() == before)
 """
     assert python(code) == "True"
+
+
+def test_the_wheel_has_every_file_of_the_packages_and_the_licence():
+    for package in MAY_IMPORT:
+        shutil.copytree(ROOT / package, package, ignore=shutil.ignore_patterns("__pycache__"))
+    files = {f"flkit/{path}" for package in MAY_IMPORT for path in Path(package).rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, name)
+    python("from setuptools import build_meta; build_meta.build_wheel('dist')")
+    names = zipfile.ZipFile(next(Path("dist").glob("*.whl"))).namelist()
+    assert {name for name in names if ".dist-info" not in name} == files
+    assert {"flkit/horizontal/studies/course.toml", "flkit/shared/templates/report.html.jinja"} <= files
+    assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)

@@ -51,6 +51,20 @@ def test_json_is_all_that_stdout_carries():
     assert Path("r/report.html").exists()
 
 
+def test_tables_are_taken_as_arguments_and_predicted(patients):
+    patients[:200].to_csv("north.csv", index=False)
+    patients[200:].to_csv("south.csv", index=False)
+    assert "0: north, 1: south" in flkit("horizontal run north.csv south.csv --label ill --rounds 1 --out r").stdout
+    said = json.loads(flkit("horizontal predict r south.csv --output p.csv --id ward --json").stdout)
+    assert (said["rows"], said["output"]) == (100, "p.csv")
+    assert Path("p.csv").read_text(encoding="utf-8-sig").startswith("ward,prediction,")
+
+
+def test_an_error_in_a_users_code_names_its_line():
+    Path("net.py").write_text("from torch import nn\n\ndef Net(shape, n):\n    return nn.Linear(n)")
+    assert "(Net in net.py, line 4)" in flkit(f"{DIGITS} --model net.py:Net").stderr
+
+
 def test_pima_with_chosen_columns():
     done = flkit("vertical pima --columns lab=Glucose,Insulin --columns gp=Age --folds 2 --repeats 1 --epochs 2 --json")
     models = json.loads(done.stdout)["models"]
@@ -73,6 +87,8 @@ def test_pima_with_chosen_columns():
         ("horizontal study cours", 'Did you mean "course"?'),
         ("horizontal partition --dataset digits --alpha 0.01 --clients 500", "Raise --alpha or lower --clients"),
         ("horizontal partition --alpha 1 --target-hd 0.5", "Leave out --alpha"),
+        ("horizontal predict r new.csv", "with --output FILE.csv"),
+        ("vertical predict r a.csv b.csv", "with --output FILE.csv"),
         ("report .", "not a run folder"),
     ],
 )
