@@ -57,7 +57,7 @@ class Study(Result):
             "status": "unfinished" if counts["unfinished"] else "finished",
             **{key: self.manifest[key] for key in ("title", "quick")},
             "counts": {status: counts[status] for status in ("finished", "diverged", "failed", "unfinished")},
-            **timing,
+            **{key: timing[key] for key in ("seconds", "workers")},
             "cells": rows,
         }
 
