@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .result import Study
 
 _MOST_TOLD = 6
+_ONE_TEST_SET = "Intervals are over seeds, on the same test rows. If those are few, chance weighs more than this."
 _ROWS = (
     "A client alone is scored on everyone's test rows, unless its own are named. Those have its own mix of classes, "
     "and each client then counts once."
@@ -44,7 +45,9 @@ def comparisons(study: "Study") -> list[Comparison]:
 
 def findings(compared: list[Comparison]) -> list[str]:
     told = [f"{c.name}: {c.points} points of test accuracy ({c.verdict()})." for c in compared]
-    return told if len(told) <= _MOST_TOLD else ["The report sets each strategy against the baselines."]
+    if len(told) > _MOST_TOLD:
+        return ["The report sets each strategy against the baselines."]
+    return told + [_ONE_TEST_SET] * any(comparison.test for comparison in compared)
 
 
 def sections(compared: list[Comparison]) -> list[Section]:
