@@ -30,14 +30,12 @@ _TIMEOUT_SECONDS = 8
 
 def load_built_in(name: str, *, split: str, data_dir: Path | None) -> Dataset:
     """Decoding and splitting take seconds, with their imports, so the outcome is cached beside the download."""
-    if name == "digits":
-        return split_source(name, _digits(), split)
     root = data_dir or expanded(os.environ.get("FLKIT_DATA") or user_cache_path("flkit"))
     cache = root / f"{name}.{split}.v1.npz"
     with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(cache) as saved:
         classes, rows = tuple(saved["classes"].tolist()), {part: saved[part] for part in SPLITS}
         return Dataset(name, saved["x"], saved["y"], classes, rows, pooled=split == "pooled")
-    data = split_source(name, _debian_fashion() if _use_debian(name, root) else _download(name, root), split)
+    data = split_source(name, _source(name, root), split)
     with suppress(OSError):  # A shared, read-only data folder still works, only more slowly.
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=root) as scratch:
@@ -48,17 +46,19 @@ def load_built_in(name: str, *, split: str, data_dir: Path | None) -> Dataset:
     return data
 
 
+def _source(name: str, root: Path) -> Source:
+    downloaded = root / "FashionMNIST/raw/t10k-labels-idx1-ubyte"
+    if name == "fashion-mnist" and DEBIAN_FASHION.is_dir() and not downloaded.exists():
+        return _debian_fashion()
+    return _digits() if name == "digits" else _download(name, root)
+
+
 def _digits() -> Source:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     x, y = digits.images[:, None].astype(np.uint8), digits.target.astype(np.int64)
     return Source(x, y, tuple("0123456789"), np.full(len(y), "train"))
-
-
-def _use_debian(name: str, root: Path) -> bool:
-    downloaded = root / "FashionMNIST/raw/t10k-labels-idx1-ubyte"
-    return name == "fashion-mnist" and DEBIAN_FASHION.is_dir() and not downloaded.exists()
 
 
 def _debian_fashion() -> Source:

@@ -1,24 +1,24 @@
-"""A user's own partition: a CSV with a column a class and a row a client."""
+"""A user's own partition: a table with a column a class and a row a client."""
 
-import csv
-import io
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ..shared.arrays import Array
-from ..shared.errors import InputError, describe, suggest
-from ..shared.text import read_text
+from ..shared.errors import InputError, suggest
 from .dataset import FEWEST_ROWS, Dataset
 from .spec import MOST_CLIENTS
+from .tables import read_grid
 
 _ROW_NAMES = ("", "client", "participant", "site")
 
 
 def read_counts(path: Path, data: Dataset) -> Array:
     """The table with its columns in the order of the data's classes, once the data is known to cover it."""
-    cells = _cells(path)
+    grid = read_grid(path, str(path), header=True)
+    columns = [[grid.names[place], *grid.columns[place].to_pylist()] for place in grid.used]
+    cells = np.array([list(map(str.strip, column)) for column in columns], object).T
     if cells[0, 0].lower() in _ROW_NAMES and cells[0, 0] not in data.classes:
         if any(name.lower() in ("total", "sum", "all") for name in cells[1:, 0]):
             raise InputError(f"{path} has a row of totals. Remove it, since every row is a client.")
@@ -44,21 +44,6 @@ def read_counts(path: Path, data: Dataset) -> Array:
             f"{totals[label]} for training. Lower those counts."
         )
     return counts
-
-
-def _cells(path: Path) -> Array:
-    """The text of every cell, less empty rows and columns."""
-    text = io.StringIO(read_text(path).lstrip("\r\n"), newline=None)
-    try:
-        table = pd.read_csv(text, sep=None, engine="python", header=None, dtype=str, keep_default_na=False)
-    except (ValueError, csv.Error) as error:
-        raise InputError(
-            f"{path} is not a table with as many counts in each row as classes. {describe(error)}"
-        ) from None
-    cells = table.fillna("").map(str.strip).to_numpy(object)
-    if not (cells != "").any():
-        raise InputError(f"{path} is empty. Give it a header of class names, and a row of counts a client.")
-    return np.asarray(cells[(cells != "").any(axis=1)][:, (cells != "").any(axis=0)])
 
 
 def _columns(path: Path, header: list[str], data: Dataset) -> list[int]:

@@ -92,10 +92,10 @@ def _stack(heights: Array, colours: Sequence[object], names: Sequence[str | None
     half = 0.4 if len(heights) <= 60 else 0.5
     edges, tops = (np.arange(len(heights))[:, None] + [-half, half]).ravel(), heights.cumsum(axis=1)
     for layer, name in enumerate(names):
-        top, bottom = (np.insert(v, range(1, len(v)), 0) for v in (tops[:, layer], (tops - heights)[:, layer]))
-        ax.fill_between(
-            edges, [*bottom, 0], [*top, 0], step="post", color=colours[layer], linewidth=0, label=name and short(name)
-        )
+        bottom, top = np.repeat([(tops - heights)[:, layer], tops[:, layer]], 2, axis=1)
+        if half < 0.5:  # Nothing between the bars.
+            bottom[1::2] = top[1::2] = 0
+        ax.fill_between(edges, bottom, top, step="post", color=colours[layer], linewidth=0, label=name and short(name))
     ax.set(xlim=(-0.7, len(heights) - 0.3), ylim=(0, None))
     _number_ticks(len(heights), ax)
 

@@ -1,6 +1,10 @@
 """A user's folder of class folders, or of train/ and test/ folders that hold class folders."""
 
+import os
 import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +13,11 @@ from PIL import Image, ImageOps
 from ..shared.arrays import Array
 from ..shared.errors import InputError, describe
 from .dataset import MOST_BYTES, Source
+from .layout import SPLIT_NAMES, hidden
+from .spec import LARGEST_SIDE
 
-LARGEST_SIDE = 512
-SPLIT_NAMES = {
-    "train": "train", "training": "train", "test": "test", "testing": "test",
-    "val": "validation", "valid": "validation", "validation": "validation",
-}  # fmt: skip
-_CLUTTER = {".txt", ".md", ".csv", ".json", ".xml", ".db", ".ini", ".zip", ".pdf", ".xlsx", ".docx"}
+_THREADS_FROM = 10_000  # Bytes. A smaller file takes longer to open, under the interpreter lock, than to decode.
+_CLUTTER = (".txt", ".md", ".csv", ".json", ".xml", ".db", ".ini", ".zip", ".pdf", ".xlsx", ".docx")
 
 
 def read_folder(root: Path, image_size: int | None) -> Source:
@@ -61,26 +63,42 @@ def _split_named(folder: Path) -> str | None:
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
-def hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX"))
+def _visible(parent: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(parent) as entries:
+        return sorted((e for e in entries if not hidden(e.name)), key=lambda entry: os.path.normcase(entry.name))
 
 
 def _subfolders(parent: Path) -> list[Path]:
-    return sorted(path for path in parent.iterdir() if path.is_dir() and not hidden(path.name))
+    return [parent / entry.name for entry in _visible(parent) if entry.is_dir()]
 
 
 def image_files(folder: Path) -> list[Path]:
     """Everything but known clutter, so that an image in a form that Pillow lacks is refused, not dropped."""
-    files = [path for path in sorted(folder.rglob("*")) if not path.is_dir() and path.suffix.lower() not in _CLUTTER]
-    if visible := [path for path in files if not any(map(hidden, path.relative_to(folder).parts))]:
-        return visible
+
+    def within(parent: Path) -> Iterator[Path]:
+        for entry in _visible(parent):
+            if entry.is_dir(follow_symlinks=False):
+                yield from within(parent / entry.name)
+            elif not entry.is_dir() and not entry.name.lower().endswith(_CLUTTER):
+                yield parent / entry.name
+
+    if files := list(within(folder)):
+        return files
     raise InputError(f"{folder} holds no images. Fill it or remove it.")
+
+
+def _decoded(files: list[Path], size: tuple[int, int] | None) -> Iterator[Array]:
+    """A few at a time, so that images that are too large are refused before they fill the memory."""
+    read, cores = partial(read_image, size=size), os.cpu_count() or 1
+    with ThreadPoolExecutor(cores) as pool:
+        groups = (files[at : at + 4 * cores] for at in range(0, len(files), 4 * cores))
+        large = files[0].stat().st_size >= _THREADS_FROM
+        yield from (image for group in groups for image in pool.map(read, group)) if large else map(read, files)
 
 
 def _stack(files: list[Path], image_size: int | None) -> Array:
     images: list[Array] = []
-    for file in files:
-        image = read_image(file, (image_size, image_size) if image_size else None)
+    for file, image in zip(files, _decoded(files, (image_size, image_size) if image_size else None), strict=True):
         size, first_size = image.shape[:0:-1], (images[0] if images else image).shape[:0:-1]
         if size != first_size:
             raise InputError(f"{file} is {size} and {files[0]} is {first_size} pixels. Pass --image-size to resize.")
@@ -93,7 +111,7 @@ def _stack(files: list[Path], image_size: int | None) -> Array:
             raise InputError(f"Only one of {file} and {files[0]} has 8 bits a channel. Save all images at one depth.")
         images.append(image)
     shape = (max(len(image) for image in images), *images[0].shape[1:])
-    return np.stack([np.broadcast_to(image, shape) for image in images])
+    return np.stack([image if image.shape == shape else np.broadcast_to(image, shape) for image in images])
 
 
 def read_image(file: Path, size: tuple[int, int] | None) -> Array:
@@ -105,11 +123,11 @@ def read_image(file: Path, size: tuple[int, int] | None) -> Array:
             image = Image.fromarray(np.asarray(image, np.float32))
         elif image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-        else:
+        elif image.mode not in ("L", "RGB"):
             image = image.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{file} is not a readable image ({describe(error)}). Save it as PNG or remove it.") from None
     if size:
         image = image.resize(size, Image.Resampling.BILINEAR)
     pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    return pixels[:1].copy() if (pixels == pixels[0]).all() else pixels
+    return pixels[:1].copy() if len(pixels) > 1 and (pixels == pixels[0]).all() else pixels

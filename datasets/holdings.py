@@ -12,6 +12,7 @@ from ..shared.errors import InputError
 from ..shared.records import Json
 from .dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS, Dataset, Source
 from .images import read_source
+from .layout import own_splits, table_files
 from .moments import Moments, Spread, moments
 from .spec import DataSpec
 from .splits import keeping_together, split_sites
@@ -84,7 +85,7 @@ class Holding:
 def _table(spec: DataSpec) -> Holding:
     from .giveaways import giving_away
     from .labels import label_classes
-    from .site_files import own_splits, read_together, table_files
+    from .site_files import read_together
     from .sites import read_classes
 
     files, name = table_files(spec.dataset), str(spec.dataset)

@@ -6,12 +6,11 @@ from ..shared.errors import InputError, suggest
 from ..shared.options import expanded
 from .builtin import BUILT_IN, load_built_in
 from .dataset import Dataset, Source
-from .folders import hidden, read_folder
+from .folders import read_folder
+from .layout import PLAIN, TABLES, hidden
 from .npz import read_npz
 from .spec import DataSpec
 from .splits import for_silos, split_source, thinned
-
-_TABLES = (".csv", ".tsv", ".txt", ".data", ".xlsx", ".xls", ".parquet")
 
 
 def load_chosen(spec: DataSpec) -> Dataset:
@@ -51,7 +50,7 @@ def read_source(dataset: str, image_size: int | None) -> Source:
 
 
 def holds_tables(path: Path) -> bool:
-    return path.exists() and all(entry.suffix.lower() in _TABLES for entry in _visible(path))
+    return path.exists() and all(entry.suffix.lower() in TABLES + PLAIN for entry in _visible(path))
 
 
 def _visible(path: Path) -> list[Path]:

@@ -62,9 +62,12 @@ def readings(column: Column) -> Readings:
     if _among(lower, MISSING).all():
         return {"": np.full(len(codes), np.nan)}
     counts = np.bincount(codes, minlength=len(words)) * ~gaps
-    unit = _unit(lower)
+    digits = pc.any(pc.match_substring_regex(lower, "[0-9]")).as_py()  # The other patterns are slow to compile.
+    unit = _unit(lower) if digits else ""
     kinds = {"numbers": lambda words: _numbers(words, unit), "true and false": _booleans, "dates": read_dates}
     for kind, read in kinds.items():
+        if not digits and read is not _booleans:
+            continue
         alike, found = read(lower)
         # Most cells, or most distinct values: a lab's column can be mostly "negative".
         if not (0 < counts.sum() <= 2 * counts[alike].sum() or 2 * alike.sum() > max(2, (~gaps).sum())):
@@ -111,6 +114,8 @@ def _plain_numbers(cells: pa.ChunkedArray) -> Readings:
     """The common case, without a look at each distinct value."""
     cells = pc.if_else(pc.is_in(cells, _USUAL_GAPS), None, cells)
     top = cells.slice(0, 1000)
+    if pc.all(pc.ascii_is_decimal(top)).as_py() and pc.all(pc.ascii_is_decimal(cells)).as_py():
+        return {} if np.isinf(values := _floats(cells)).any() else {"": values}
     for style, (_, mark) in _MARKS.items():
         # 1.234 may be a thousand and more, but 0.234 and 1.23 may not.
         settled = pc.any(pc.match_substring_regex(top, rf"(^-?0|\d{{4}})[{mark}]|[{mark}](\d\d?|\d{{4,}})$")).as_py()

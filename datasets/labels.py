@@ -10,10 +10,10 @@ import pandas as pd
 
 from ..shared.arrays import Array
 from ..shared.errors import InputError
+from .dataset import MOST_CLASSES
 from .tables import Table
 from .words import GAPS, MISSING, as_code, as_text, folded, in_natural_order, tidy
 
-MOST_CLASSES = 1000
 _MOST_CODES = 20  # More distinct whole numbers than this are amounts, unless classes are asked for.
 _NEGATIVE = ("no", "n", "false", "negative", "neg", "-", "absent", "normal", "healthy", "control", "benign", "none")
 

@@ -104,7 +104,7 @@ def moments(frame: pd.DataFrame) -> dict[str, Moments]:
 
 
 def kind_of(series: "pd.Series[Any]") -> Kind:
-    if series.isna().all():
+    if pd.isna(series.array).all():
         return "nothing"
     return "dates" if series.dtype.kind == "M" else "numbers" if series.dtype.kind in "biuf" else "categories"
 

@@ -1,6 +1,5 @@
 """Dealing rows to clients. A partition is a table of counts, clients × classes."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +11,10 @@ from ..shared.errors import InputError
 from ..shared.options import expanded
 from . import schemes, table_one
 from .dataset import FEWEST_ROWS, SPLITS, Dataset
-from .skew import hellinger
+from .draws import alpha_for, draw_counts
 from .spec import PartitionSpec
 
 SETTLED = ("partition", "alpha", "quantity_alpha", "shards", "clients")
-_DRAWN = {"dirichlet": schemes.dirichlet, "capped": schemes.capped, "quantity": schemes.quantity}
-_MOST_DRAWS, _MOST_DRAWN_SHARES = 200, 4_000_000
-_HD_AIM, _HD_TOLERANCE = 0.002, 0.01
 
 
 @dataclass(frozen=True)
@@ -32,10 +28,15 @@ class Dealt:
 
 def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
     """Each client's rows of each split, all with its share of each class."""
-    if spec.population:
-        everyone = partition(data, spec.model_copy(update={"clients": spec.population, "population": None}))
-        settled = everyone.spec.model_copy(update={"clients": spec.clients, "population": spec.population})
-        return Dealt(settled, everyone.counts[: spec.clients], everyone.rows[: spec.clients])
+    everyone = _to_everyone(data, spec.model_copy(update={"clients": spec.population}) if spec.population else spec)
+    # Table I is a population too, of whom the first take part.
+    clients = spec.clients if spec.population or everyone.spec.partition == "paper-base" else len(everyone.rows)
+    return Dealt(
+        everyone.spec.model_copy(update={"clients": clients}), everyone.counts[:clients], everyone.rows[:clients]
+    )
+
+
+def _to_everyone(data: Dataset, spec: PartitionSpec) -> Dealt:
     chosen = "partition" in spec.model_fields_set
     if spec.partition == "sites" or (data.sites and spec.partition == "dirichlet" and not chosen):
         return _by_site(data, spec)
@@ -44,17 +45,18 @@ def partition(data: Dataset, spec: PartitionSpec) -> Dealt:
     if spec.partition == "paper-base":
         tables = _table_one(data, spec)
     else:
-        tables = {"train": _given_counts(data, spec, spec.counts) if spec.counts else _counts(totals, spec, rng)}
+        tables = {"train": _given_counts(data, spec, spec.counts) if spec.counts else draw_counts(totals, spec, rng)}
     counts, dealt = tables["train"], {}
     shares = _with_rest(counts, totals) / totals.clip(min=1)
     for split in SPLITS:
         held = data.class_counts(split)
         table = _with_rest(tables[split], held) if split in tables else schemes.apportion(held, shares, rng)
         dealt[split] = _deal(data.rows[split], data.y, table, rng)
-    rows = [{split: dealt[split][client] for split in SPLITS} for client in range(len(counts))]
-    if spec.partition == "paper-base":
-        counts, rows = counts[: spec.clients], rows[: spec.clients]
-    return Dealt(spec.model_copy(update={"clients": len(counts)}), counts, rows)
+    return Dealt(spec, counts, _by_client(dealt, len(counts)))
+
+
+def _by_client(dealt: dict[str, list[Rows]], clients: int) -> list[dict[str, Rows]]:
+    return [{split: dealt[split][client] for split in SPLITS} for client in range(clients)]
 
 
 def _by_site(data: Dataset, spec: PartitionSpec) -> Dealt:
@@ -78,8 +80,7 @@ def _by_site(data: Dataset, spec: PartitionSpec) -> Dealt:
             f'In {data.name}, the site "{sites[small]}" has under {FEWEST_ROWS} labelled rows for training. '
             "Check its spelling, or merge it with another."
         )
-    rows = [{split: dealt[split][client] for split in SPLITS} for client in range(len(sites))]
-    return Dealt(spec.model_copy(update={"partition": "sites", "clients": len(sites)}), counts, rows)
+    return Dealt(spec.model_copy(update={"partition": "sites"}), counts, _by_client(dealt, len(sites)))
 
 
 def _settled(data: Dataset, spec: PartitionSpec) -> PartitionSpec:
@@ -90,7 +91,7 @@ def _settled(data: Dataset, spec: PartitionSpec) -> PartitionSpec:
             f"Pass --clients {totals.sum() // FEWEST_ROWS} or fewer."
         )
     if spec.target_hd:
-        return spec.model_copy(update={"alpha": _alpha_for(spec.target_hd, totals, spec)})
+        return spec.model_copy(update={"alpha": alpha_for(spec.target_hd, totals, spec)})
     if spec.partition == "paper-base" and len(totals) != table_one.COUNTS.shape[1]:
         spec = spec.model_copy(update={"partition": "silos", "alpha": table_one.ALPHA})
     if spec.partition == "silos":
@@ -112,30 +113,6 @@ def _table_one(data: Dataset, spec: PartitionSpec) -> dict[str, Array]:
     return {"train": train, "validation": validation}
 
 
-def _counts(totals: Array, spec: PartitionSpec, rng: Generator) -> Array:
-    if spec.partition == "iid":
-        return schemes.iid(totals, spec.clients)
-    if each := spec.shards:
-        if spec.clients * each > totals.sum():
-            raise InputError(
-                f"{totals.sum()} rows make no {spec.clients} × {each} shards. Lower --shards or --clients."
-            )
-        return schemes.shards(totals, spec.clients, each, rng)
-    draws = min(_MOST_DRAWS, math.ceil(_MOST_DRAWN_SHARES / (spec.clients * len(totals))))
-    flags = "--alpha and --quantity-alpha," if spec.quantity_alpha else "--alpha"
-    for _ in range(draws):
-        if spec.quantity_alpha:
-            counts = schemes.silos(totals, spec.clients, spec.alpha, spec.quantity_alpha, rng)
-        else:
-            counts = _DRAWN[spec.partition](totals, spec.clients, spec.alpha, rng)
-        if counts.sum(axis=1).min() >= FEWEST_ROWS:
-            return counts
-    raise InputError(
-        f"At alpha {spec.alpha:g}, each of {draws} draws left one of the {spec.clients} clients with under "
-        f"{FEWEST_ROWS} rows. Raise {flags} or lower --clients; --partition shards gives many clients few classes."
-    )
-
-
 def _given_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
     from .counts import read_counts  # pandas takes a while to import.
 
@@ -146,38 +123,6 @@ def _given_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
             f"or pass --population {len(counts)} to take its first ones."
         )
     return counts
-
-
-def _alpha_for(target: float, totals: Array, spec: PartitionSpec) -> float:
-    """An alpha whose own draw under this seed has the distance, so that `--alpha` gives the same partition."""
-    found: dict[float, float] = {}
-
-    def distance(log_alpha: float) -> float:
-        alpha = float(f"{10**log_alpha:.4g}")
-        try:
-            counts = _counts(totals, spec.model_copy(update={"alpha": alpha}), seeds.rng(spec.seed, "partition"))
-        except InputError:
-            return math.inf
-        return found.setdefault(alpha, hellinger(counts))
-
-    low, high = -3.0, 7.0
-    for _ in range(12):
-        middle = (low + high) / 2
-        low, high = (middle, high) if distance(middle) > target else (low, middle)
-    # A draw's distance jumps about as alpha moves, so bisection only finds the neighbourhood.
-    for step in range(1, 41):
-        if not found or min(abs(hd - target) for hd in found.values()) <= _HD_AIM:
-            break
-        distance(high + (-1) ** step * step / 80)
-    if not found:
-        raise InputError(f"No alpha gives each of {spec.clients} clients {FEWEST_ROWS} rows. Lower --clients.")
-    alpha = min(found, key=lambda alpha: abs(found[alpha] - target))
-    if abs(found[alpha] - target) > _HD_TOLERANCE:
-        raise InputError(
-            f"No alpha gives {spec.clients} clients a Hellinger distance of {target:g}. The nearest is "
-            f"{found[alpha]:.3f}, at alpha {alpha:g}. Aim at that, or change --clients or --seed."
-        )
-    return alpha
 
 
 def _deal(rows: Rows, labels: Rows, counts: Array, rng: Generator) -> list[Rows]:

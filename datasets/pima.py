@@ -2,9 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from ..shared.arrays import Array, Rows
 
@@ -35,5 +32,7 @@ def load_pima() -> pd.DataFrame:
 def standardized(columns: pd.DataFrame, train: Rows) -> Array:
     """One input a column, as in the published networks: the training rows' median for a gap, then standard scores."""
     values = columns.to_numpy(float)
-    steps = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
-    return np.asarray(steps.fit(values[train]).transform(values), np.float32)
+    medians = np.ma.median(np.ma.masked_invalid(values[train]), axis=0).filled(0)
+    values = np.where(np.isnan(values), medians, values)
+    deviations = np.where(np.ptp(values[train], axis=0), values[train].std(axis=0), 1)
+    return np.asarray((values - values[train].mean(axis=0)) / deviations, np.float32)

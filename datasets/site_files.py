@@ -1,6 +1,5 @@
-"""The files that `--dataset` names as tables, read into one frame."""
+"""Several sites' tables, read into one frame."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,19 +9,15 @@ import pandas as pd
 
 from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError
-from ..shared.options import expanded
 from ..shared.records import Json
 from .classes import common_classes
 from .conventions import pooled
-from .folders import SPLIT_NAMES, hidden
 from .grids import check_size
 from .identifiers import Groups, named_like_id, row_groups
+from .layout import PLAIN
 from .spec import DataSpec
-from .tables import PARQUET, WORKBOOKS, Table, read_table
-from .words import column_key, in_natural_order, split_names
-
-_PLAIN = (".txt", ".data")
-_NOTE = re.compile(r"read.?me|\bnotes?\b|licen[cs]e|codebook|dictionary|description|\bsources?\b", re.IGNORECASE)
+from .tables import Table, read_table
+from .words import column_key, split_names
 
 
 @dataclass(frozen=True)
@@ -57,42 +52,6 @@ class Together:
             common_classes(held, held, (), "if the classes do differ, give one table and --client-column")
 
 
-def table_files(dataset: str | Sequence[str]) -> dict[str, Path]:
-    """By stem, in natural order."""
-    paths = [expanded(name) for name in ([dataset] if isinstance(dataset, str) else dataset)]
-    if len(paths) == 1 and paths[0].is_dir():
-        files = [path for path in paths[0].iterdir() if not hidden(path.name) and not path.name.startswith("~$")]
-        found = [path for path in files if path.suffix.lower() in (".csv", ".tsv", *WORKBOOKS, *PARQUET)]
-        found += [path for path in files if path.suffix.lower() in _PLAIN and not _NOTE.search(path.stem)]
-        if not found:
-            raise InputError(f"{paths[0]} holds no tables. For a folder of images, leave out --label.")
-        paths = found
-    # north/data.csv and south/data.csv go by their folders.
-    alike = len(paths) > 1 and len({path.stem for path in paths}) == 1
-    named: dict[str, Path] = {}
-    for path in paths:
-        name = path.absolute().parent.name if alike else path.stem
-        if name in named:
-            raise InputError(f'{named[name]} and {path} would both be the site "{name}". Keep one, or rename it.')
-        named[name] = path
-    return {name: named[name] for name in in_natural_order(named)}
-
-
-def own_splits(files: dict[str, Path]) -> list[str] | None:
-    """Each file's split, where the files are a train.csv and a test.csv and not sites."""
-    words = ([SPLIT_NAMES[w] for w in re.findall("[a-z]+", name.lower()) if w in SPLIT_NAMES] for name in files)
-    splits = [found[-1] for found in words if found]
-    # With nothing to train or test on, the "Val" of "Val d Hebron" is part of a name.
-    if len(files) == 1 or not ({"train", "test"} & set(splits) or SPLIT_NAMES.keys() & set(map(str.lower, files))):
-        return None
-    if len(set(splits)) < len(files) or "train" not in splits:
-        raise InputError(
-            f"The tables {', '.join(list(files)[:6])} are named partly like splits and partly like sites. Give a file "
-            "a site, or a train and a test file with the site in a column."
-        )
-    return splits if "test" in splits else ["test" if split == "validation" else split for split in splits]
-
-
 def read_together(files: Mapping[str, Path], spec: DataSpec, name: str) -> Together:
     text = [*spec.categorical, *spec.drop, *filter(None, [spec.client_column])]
     tables, rows = [], 0
@@ -101,7 +60,7 @@ def read_together(files: Mapping[str, Path], spec: DataSpec, name: str) -> Toget
             tables.append(table := read_table(path, name=str(path), header=spec.header, text=text))
             table.column(spec.label or "", "--label")
         except InputError as error:
-            note = len(files) > 1 and path.suffix.lower() in _PLAIN
+            note = len(files) > 1 and path.suffix.lower() in PLAIN
             raise InputError(f"{error}{' If the file is only a note, move it elsewhere.' * note}") from None
         rows += len(table.frame)
         check_size(name, rows, table.frame.shape[1])

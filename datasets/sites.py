@@ -13,8 +13,9 @@ from .dataset import MOST_BYTES, Dataset, Source, Tabular
 from .features import Features
 from .giveaways import giving_away
 from .labels import Labels, group, read_labels
+from .layout import own_splits, table_files
 from .moments import moments
-from .site_files import own_splits, read_together, table_files
+from .site_files import read_together
 from .spec import MOST_CLIENTS, DataSpec
 from .splits import for_silos, keeping_together, split_sites, split_source, thinned
 from .tables import Table

@@ -1,7 +1,6 @@
 """How unlike the clients' labels are. Every measure takes a table of counts, clients × classes."""
 
 import numpy as np
-from scipy.special import entr
 
 from ..shared.arrays import Array
 
@@ -69,4 +68,4 @@ def _pooled(counts: Array) -> Array:
 
 
 def _bits(shares: Array) -> Array:
-    return np.asarray(entr(shares).sum(axis=-1) / np.log(2))
+    return np.asarray((-shares * np.log(np.where(shares, shares, 1))).sum(axis=-1) / np.log(2))

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from ..shared.errors import InputError
 from ..shared.options import PATH_AS_TEXT, FolderOptions, UserPath, flag
 
-MOST_CLIENTS = 10_000
+MOST_CLIENTS, LARGEST_SIDE = 10_000, 512
 _TABLE_OPTIONS = ("label", "client_column", "drop", "categorical", "header")
 # The partitions that an option goes with. It implies the first.
 _NEEDS = {"counts": ["counts"], "shards": ["shards"], "quantity_alpha": ["silos"], "target_hd": ["dirichlet", "capped"]}
@@ -42,7 +42,7 @@ class DataSpec(FolderOptions):
         "silos keeps any test split, and splits the other rows 70/30.",
     )
     image_size: int | None = Field(
-        None, ge=1, le=512, description="Resize a folder's images to this many pixels a side."
+        None, ge=1, le=LARGEST_SIDE, description="Resize a folder's images to this many pixels a side."
     )
     sample: int | None = Field(None, ge=1, description="Use about this many rows, from every split and class alike.")
     data_dir: UserPath | None = Field(

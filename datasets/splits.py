@@ -76,10 +76,15 @@ def keeping_together(
     return replace(data, y=source.y, rows=rows)
 
 
+def _shuffled_classes(data: Dataset, rows: Rows, rng: np.random.Generator) -> list[Rows]:
+    labels = data.y[rows]
+    return [rng.permutation(rows[labels == label]) for label in range(len(data.classes))]
+
+
 def for_silos(data: Dataset) -> Dataset:
     """70/30 in each class, of all rows but the test's."""
     rng, rows = np.random.default_rng(_RANDOM_STATE), np.sort(np.append(data.rows["train"], data.rows["validation"]))
-    by_class = [rng.permutation(rows[data.y[rows] == label]) for label in range(len(data.classes))]
+    by_class = _shuffled_classes(data, rows, rng)
     validation, train = zip(*(np.split(part, [len(part) * 3 // 10]) for part in by_class), strict=True)
     return replace(data, rows=data.rows | {"train": np.concatenate(train), "validation": np.concatenate(validation)})
 
@@ -88,7 +93,7 @@ def thinned(data: Dataset, wanted: int) -> Dataset:
     """The same share of each class in each split, rounded up so that none is lost."""
     rng, kept = np.random.default_rng(_RANDOM_STATE), {}
     for split, rows in data.rows.items():
-        by_class = [rng.permutation(rows[data.y[rows] == label]) for label in range(len(data.classes))]
+        by_class = _shuffled_classes(data, rows, rng)
         kept[split] = np.concatenate([part[: -(-len(part) * wanted // len(data.y))] for part in by_class])
     return replace(data, rows=kept) if wanted < len(data.y) else data
 

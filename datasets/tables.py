@@ -1,4 +1,4 @@
-"""One reader for a user's table, however it was saved, and the writer for tables that a spreadsheet will open."""
+"""One reader for a user's table, however it was saved."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pandas.api import types
 
@@ -16,13 +15,14 @@ from ..shared.errors import InputError, describe
 from ..shared.records import Json
 from ..shared.spreadsheets import write_table
 from . import kinds
-from .grids import Grid, check_size, read_delimited, read_workbook
+from .delimited import read_delimited
+from .grids import Grid, check_size
+from .layout import PARQUET, WORKBOOKS
 from .typed import Table, typed_table
 from .words import as_text, column_key, split_names, tidy
+from .workbooks import read_workbook
 
 __all__ = ["Table", "read_table", "write_table"]
-
-WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
 
 
 @dataclass(frozen=True)
@@ -66,32 +66,31 @@ def read_table(
     name = name or path.name
     if path.suffix.lower() in PARQUET:
         return _from_frame(_read_parquet(path, name), name, asked)
-    read = read_workbook if path.suffix.lower() in WORKBOOKS else read_delimited
-    table = _from_grid(read(path, name, header), name, asked)
+    table = _from_grid(read_grid(path, name, header), name, asked)
     named = set(map(column_key, split_names([*asked.text, *(only or ())], table.frame)))
     if header and not any(key in named and key[:1].isalpha() for key in map(column_key, table.frame)):
         _require_header(table)
     return table
 
 
+def read_grid(path: Path, name: str, header: bool) -> Grid:
+    return (read_workbook if path.suffix.lower() in WORKBOOKS else read_delimited)(path, name, header)
+
+
 def _read_parquet(path: Path, name: str) -> pd.DataFrame:
     try:
         with path.open("rb") as stream, pq.ParquetFile(stream) as file:
             check_size(name, file.metadata.num_rows, file.metadata.num_columns)
-            whole = {kind: pd.ArrowDtype(kind) for kind in (pa.int64(), pa.uint64())}  # Long IDs do not fit floats.
-            frame: pd.DataFrame = file.read().to_pandas(types_mapper=whole.get, split_blocks=True, self_destruct=True)
+            # Long IDs do not fit floats, and days would become an object each.
+            kept = {kind: pd.ArrowDtype(kind) for kind in (pa.int64(), pa.uint64(), pa.date32())}
+            frame: pd.DataFrame = file.read().to_pandas(types_mapper=kept.get, split_blocks=True, self_destruct=True)
             return frame
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{name} does not open as Parquet ({describe(error)}). Save it again.") from None
 
 
 def _from_grid(grid: Grid, name: str, asked: _Asked) -> Table:
-    used = [
-        place
-        for place, cells in enumerate(grid.columns)
-        if grid.names[place].strip() or pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py()
-    ]
-    used = used if asked.header else list(range(used[-1] + 1))
+    used = grid.used if asked.header else range(grid.used[-1] + 1)
     names = _names({place: grid.names[place] for place in used}, name, asked.header)
     text, native = asked.as_text(names.values()), {names[place] for place in grid.native if place in names}
 
@@ -128,6 +127,8 @@ def _from_frame(frame: pd.DataFrame, name: str, asked: _Asked) -> Table:
             return series.astype("boolean").array
         if types.is_timedelta64_dtype(series):
             series = pd.to_timedelta(series).dt.total_seconds() / 86_400
+        if series.dtype == pd.ArrowDtype(pa.date32()):
+            return np.asarray(pa.array(series)).astype("datetime64[us]")
         if types.is_datetime64_any_dtype(series):
             return pd.to_datetime(series, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
         if types.is_any_real_numeric_dtype(series):

@@ -6,19 +6,23 @@ import urllib.request
 
 import numpy as np
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torchvision.datasets import cifar
 
 from flkit.datasets import builtin, images
-from flkit.datasets.pima import load_pima
+from flkit.datasets.pima import load_pima, standardized
 from flkit.shared.errors import InputError
 
 
 @pytest.fixture(autouse=True)
-def no_network(monkeypatch):
+def no_network_or_cache(monkeypatch, tmp_path):
     def unreachable(*_, **__):
         raise urllib.error.URLError("no route")
 
     monkeypatch.setattr(urllib.request, "urlopen", unreachable)
+    monkeypatch.setenv("FLKIT_DATA", str(tmp_path / "cache"))
 
 
 def write_idx(folder):
@@ -86,3 +90,9 @@ def test_pima_s_impossible_zeros_are_missing():
     missing = {"Glucose": 5, "BloodPressure": 35, "SkinThickness": 227, "Insulin": 374, "BMI": 11}
     assert table.isna().sum().loc[lambda count: count > 0].to_dict() == missing
     assert (len(table), table["Outcome"].sum(), (table["Pregnancies"] == 0).sum()) == (768, 268, 111)
+
+
+def test_pima_s_inputs_are_scikit_learn_s_from_the_training_rows_alone():
+    table, train = load_pima().assign(constant=0.1, empty=np.nan), np.arange(0, 768, 2)
+    steps = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
+    np.testing.assert_allclose(standardized(table, train), steps.fit(table.iloc[train]).transform(table), atol=1e-6)

@@ -113,6 +113,7 @@ def test_a_distance_out_of_reach_names_the_nearest():
     [
         b"60,120,180\n30,10,0\n0,20,90\n",
         b"\xef\xbb\xbf180;60;120\r\n0;30;10\r\n90;0;20\r\n;;\r\n",
+        b"Rows a client\n\n60,120,180,\n30,10,0,\n0,20,90,\n",
         b"client, 60, 120, 180\nnorth, 30, 10, 0\n\nsouth, 0, 20.0, 90",
         ",0,1,2\n0,30,10,0\n1,0,20,90\n".replace(",", "\t").encode("utf-16"),
     ],
@@ -134,12 +135,13 @@ def test_a_table_of_counts_is_dealt_exactly(content):
         ("60,120,180,60\n1,2,3,4\n", '"60" twice'),
         ("60,120,180\n1,-2,3\n", 'client 0 has "-2"'),
         ("60,120,180\n1,1.000,3\n", 'client 0 has "1.000"'),
-        ("60,120,180\n1,2,3\n1,2\n", 'client 1 has ""'),
+        ("60,120,180\n1,2,3\n1,2,\n", 'client 1 has ""'),
+        ("60,120,180\n1,2,3\n1,2\n", "Line 3 .* has 2 cells"),
         ("60,120,180\n1,2,3\n0,0,0\n", "client 1 has under 2 rows"),
         ("60,120,180\n40,0,0\n21,0,0\n", 'deals 61 rows of class "60"'),
         ("client,60,120,180\na,1,2,3\nTotal,1,2,3\n", "row of totals"),
         ("60,120,180\n", "0 rows under its header"),
-        ("", "not a table"),
+        ("", "is empty"),
     ],
 )
 def test_a_bad_table_of_counts_is_refused(text, message):

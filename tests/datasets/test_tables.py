@@ -1,3 +1,4 @@
+import datetime
 import unicodedata
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flkit.datasets import grids
-from flkit.datasets.tables import read_table, write_table
+from flkit.datasets.tables import read_table
 from flkit.shared.errors import InputError
+from flkit.shared.spreadsheets import write_table
 
 CLEAN = """id,age,income,city,seen,smoker
 007,31,1200.5,Köln,2024-01-31,true
@@ -82,6 +84,12 @@ def test_workbooks_parquet_and_frames_read_like_text():
         assert_frame_equal(frame, EXPECTED)
         frame.loc[0, "age"] = 0
     assert_frame_equal(plain, before)
+
+
+def test_parquet_s_days_are_dates_or_their_text():
+    pd.DataFrame({"day": [datetime.date(2024, 1, 31), None], "n": [1, 2]}).to_parquet("t.parquet")
+    assert read_table("t.parquet").frame["day"].tolist() == [pd.Timestamp("2024-01-31"), pd.NaT]
+    assert read_table("t.parquet", text=["day"]).frame["day"].dropna().tolist() == ["2024-01-31"]
 
 
 def test_numeric_ids_become_the_text_that_a_file_would_hold():
