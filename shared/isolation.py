@@ -16,7 +16,7 @@ def repeatable(seed: int, device: str = "cpu") -> Iterator[None]:
     gpus = [torch.cuda.current_device()] if device == "cuda" else []
     try:
         with torch.random.fork_rng(devices=gpus, device_type="cuda"), torch.enable_grad():
-            torch.set_num_threads(1)
+            _use_threads(1)
             torch.set_default_dtype(torch.float32)
             torch.default_generator.manual_seed(seed)
             if gpus:
@@ -25,7 +25,12 @@ def repeatable(seed: int, device: str = "cpu") -> Iterator[None]:
             np.random.seed(seed)  # noqa: NPY002
             yield
     finally:
-        torch.set_num_threads(threads)
+        _use_threads(threads)
         torch.set_default_dtype(dtype)
         random.setstate(python_state)
         np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+def _use_threads(count: int) -> None:
+    if torch.get_num_threads() != count:  # Setting it empties oneDNN's cache of prepared operators.
+        torch.set_num_threads(count)

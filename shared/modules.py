@@ -53,3 +53,11 @@ def is_stock(model: nn.Module) -> bool:
         type(layer).__module__.startswith("torch.nn.modules.") and not has_hooks(layer) and "forward" not in vars(layer)
         for layer in model.modules()
     )
+
+
+def is_rowwise(model: nn.Module, *, train: bool) -> bool:
+    """Whether its output for a row is known not to depend on the rest of the batch."""
+    norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+    by_batch = any(train or not norm.track_running_stats for norm in norms)
+    sequences = any(isinstance(layer, nn.RNNBase | nn.MultiheadAttention) for layer in model.modules())
+    return is_stock(model) and not by_batch and not sequences

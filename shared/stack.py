@@ -123,7 +123,7 @@ class StackOptimizer:
 def in_step(batches: Mapping[int, Sequence[Tensor]]) -> Iterator[tuple[Copies, Tensor]]:
     """Each copy's batches in their order, those of equal length stacked.
 
-    A short last batch is never padded, which would change BatchNorm's statistics. It waits for others of its length.
+    A short last batch waits for others of its length, since padding would change BatchNorm's statistics.
     """
     queues = sorted((number, parts) for number, parts in batches.items() if parts)
     longest = max((len(parts) for _, parts in queues), default=0)

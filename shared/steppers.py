@@ -17,6 +17,9 @@ from .plan import Plan
 from .replay import Records
 from .stack import Copies, Stack, StackOptimizer, in_step, picked
 
+# Up to this size, filling a short batch up costs less than a step that has no record.
+_MOST_PADDED = 64
+
 
 class Feed:
     """The samples, resident on the plan's device."""
@@ -40,9 +43,10 @@ class Stepper(ABC):
     models: list[nn.Module]
     optimizer: Optimizer | StackOptimizer
 
-    def __init__(self, feed: Feed, size: int) -> None:
+    def __init__(self, model: nn.Module, feed: Feed, size: int) -> None:
         self._feed, self._records, self._autocast = feed, Records(), feed.plan.autocast()
-        self._tensors = [modules.tensors(model) for model in self.models]
+        self._tensors = list(map(modules.tensors, self.models))
+        self._rowwise = modules.is_rowwise(model, train=True)
         self._offsets = torch.zeros(size, 1, feed.n_classes, device=feed.plan.device)
 
     def load(self, jobs: Sequence[Job]) -> None:
@@ -65,14 +69,17 @@ class Stepper(ABC):
     def descend(self, batches: Mapping[int, Sequence[Tensor]], full: int) -> dict[int, Tensor]:
         """A step on each batch of each copy. Returns the logits that each was trained on."""
         outputs: dict[int, list[Tensor]] = {number: [] for number in batches}
-        for which, batch in in_step(batches):
+        rows = {number: sum(map(len, parts)) for number, parts in batches.items()}
+        if self._rowwise and self._feed.plan.replay and full <= _MOST_PADDED:
+            batches = {number: [*parts[:-1], _padded(parts[-1], full)] for number, parts in batches.items()}
+        for which, batch in in_step(batches) if len(self.models) > 1 else (((0,), part[None]) for part in batches[0]):
             step = partial(self._step, which)
             # Short batches come in too many lengths to be worth a record.
             replayed = self._feed.plan.replay and batch.shape[1] == full
             logits = self._records((which, full), step, batch) if replayed else step(batch)
             for number, own in zip(which, logits.unbind(), strict=True):
                 outputs[number].append(own)
-        return {number: torch.cat(own) for number, own in outputs.items()}
+        return {number: torch.cat(own)[: rows[number]] for number, own in outputs.items()}
 
     def weights(self, number: int) -> Weights:
         return modules.to_arrays(self._tensors[number])
@@ -81,13 +88,14 @@ class Stepper(ABC):
         return modules.to_arrays(self._state(number))
 
     def _step(self, which: Copies, batch: Tensor) -> Tensor:
-        rows = batch.flatten()
+        real = batch >= 0
+        rows = batch.where(real, ~batch).flatten()
         inputs = self._feed.inputs(rows)
         with self._autocast:
             logits = self._forward(which, inputs)
         logits = logits.float() + picked(self._offsets, which)
-        total = cross_entropy(logits.flatten(0, 1), self._feed.y.index_select(0, rows), reduction="sum")
-        (total / batch.shape[1]).backward()
+        losses = cross_entropy(logits.flatten(0, 1), self._feed.y.index_select(0, rows), reduction="none")
+        losses.dot((real / real.sum(1, keepdim=True)).flatten()).backward()
         self.optimizer.step()
         return logits.detach()
 
@@ -113,7 +121,7 @@ class Alone(Stepper):
         self.models = [feed.plan.prepare(model)]
         if descents:
             self.optimizer = Optimizer(modules.trainable(self.models[0]), descents[0], corrected=corrected)
-        super().__init__(feed, 1)
+        super().__init__(model, feed, 1)
 
     def _forward(self, which: Copies, inputs: Tensor) -> Tensor:
         logits: Tensor = modules.in_mode(self.models[0], train=True)(inputs)
@@ -138,7 +146,7 @@ class Stacked(Stepper):
     ) -> None:
         self._stack = Stack([copy.deepcopy(model).to(feed.plan.device) for _ in range(size)])
         self.models, self.optimizer = self._stack.copies, StackOptimizer(self._stack, descents, corrected=corrected)
-        super().__init__(feed, size)
+        super().__init__(model, feed, size)
 
     def begin(self, jobs: Sequence[Job]) -> None:
         super().begin(jobs)
@@ -156,3 +164,8 @@ class Stacked(Stepper):
 
     def _corrections(self, number: int) -> dict[str, Tensor]:
         return self.optimizer.corrections(number)
+
+
+def _padded(rows: Tensor, size: int) -> Tensor:
+    """Filled up with the first row's number inverted, which marks a row as having no weight in the loss."""
+    return torch.cat([rows, (~rows[0]).expand(size - len(rows))]) if len(rows) < size else rows

@@ -54,8 +54,7 @@ class Trainer:
         self._model, self.plan, self.feed = copy.deepcopy(model), plan, Feed(samples, plan)
         self._stock, self._steppers = modules.is_stock(model), dict[Hashable, Stepper]()
         self._trainable = list(modules.trainable(model))
-        norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
-        self.groups = partial(groups, plan=plan, rowwise=self._stock and all(n.track_running_stats for n in norms))
+        self.groups = partial(groups, plan=plan, rowwise=modules.is_rowwise(model, train=False))
 
     def __call__(self, jobs: Sequence[Job]) -> list[Outcome | Crash]:
         pairs = (zip(group, self.together([jobs[i] for i in group]), strict=True) for group in self.groups(jobs))

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -23,6 +23,7 @@ import torch
 
 from .errors import FlkitError
 from .process import keep_freed_memory
+from .trays import Tray
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -46,10 +47,12 @@ def worker_pool(
         yield partial(map, function)
         return
     stop_signal, stop = multiprocessing.Pipe(duplex=False)
-    pool = _executor()(min(workers, most_tasks), initializer=_start, initargs=(function, os.getpid(), stop_signal))
+    workers = min(workers, most_tasks)
+    trays = [Tray.make(forked=_can_fork()) for _ in range(2 * workers)]  # So that a worker's next task is ready.
+    pool = _executor()(workers, initializer=_start, initargs=(function, os.getpid(), stop_signal))
     try:
         pool.submit(int).result()  # Forks now, before the caller starts a thread to draw progress.
-        yield partial(_map, pool)
+        yield partial(_map, pool, trays)
     except BrokenExecutor as error:
         raise FlkitError(
             "A worker process died, most likely for lack of memory. Run the command again to resume, "
@@ -58,18 +61,36 @@ def worker_pool(
     finally:
         stop.send_bytes(b"stop")
         pool.shutdown()
+        for tray in trays:
+            tray.close()
 
 
-def _map(pool: Any, tasks: Iterable[Any]) -> Iterator[Any]:
+def _map(pool: Any, trays: list[Tray], tasks: Iterable[Any]) -> Iterator[Any]:
+    """A task is under way for as long as it has a tray. Results, and errors, come in the order of the tasks."""
+    waiting, free = deque(enumerate(tasks)), list(trays)
+    going, ended = dict[Future[Any], tuple[int, Tray]](), dict[int, tuple[Future[Any], Any]]()
+    for due in range(len(waiting)):
+        while due not in ended:
+            while free and waiting:
+                (number, task), tray = waiting.popleft(), free.pop()
+                going[pool.submit(_work, tray, tray.put(task))] = number, tray
+            for future in _next_done(pool, going):
+                number, tray = going.pop(future)
+                ended[number] = future, None if future.exception() else tray.take(future.result())
+                free.append(tray)
+        future, result = ended.pop(due)
+        future.result()
+        yield result
+
+
+def _next_done(pool: Any, going: Iterable[Future[Any]]) -> set[Future[Any]]:
     """An executor waits for ever for the rest of a dead worker's reply, until every writing end of its pipe is shut."""
-    pending = deque(pool.submit(_work, task) for task in tasks)
-    while pending:
-        if futures.wait([pending[0]], timeout=1).done:
-            yield pending.popleft().result()
-        elif any(process.exitcode for process in list(pool._processes.values())):
+    while not (done := futures.wait(going, timeout=1, return_when=futures.FIRST_COMPLETED).done):
+        if any(process.exitcode for process in list(pool._processes.values())):
             for process in list(pool._processes.values()):
                 process.terminate()
             pool._result_queue._writer.close()
+    return done
 
 
 class Crew:
@@ -137,10 +158,10 @@ def _settle(parent: int, stopped: Callable[[], bool]) -> None:
     threading.Thread(target=_watch, args=(parent, stopped), daemon=True).start()
 
 
-def _work(task: Any) -> Any:
+def _work(tray: Tray, task: Any) -> Any:
     _busy.set()
     try:
-        return _function(task)
+        return tray.put(_function(tray.take(task)))
     finally:
         _busy.clear()
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -97,12 +97,13 @@ def fail(files: RunFolder, message: str) -> None:
 
 def _attempt(subject: Subject, spec: RunOptions, files: RunFolder) -> None:
     """It leaves its outcome in the run's folder."""
-    try:
-        subject.execute(spec)
-    except DivergedError as error:
-        files.write_json(SUMMARY, {"status": "diverged", "message": str(error)})
-    except Exception as error:
-        fail(files, str(error) if isinstance(error, FlkitError) else describe(error))
+    with suppress(FlkitError):  # A folder that takes no failure gives the parent the same error.
+        try:
+            subject.execute(spec)
+        except DivergedError as error:
+            files.write_json(SUMMARY, {"status": "diverged", "message": str(error)})
+        except Exception as error:
+            fail(files, str(error) if isinstance(error, FlkitError) else describe(error))
 
 
 def _attempt_there(subject: Subject, spec: RunOptions, begun: dict[str, bytes]) -> dict[str, bytes]:

@@ -38,6 +38,11 @@ def convolutional():
     return nn.Sequential(*layers, nn.Linear(16, 3))
 
 
+def padded():
+    """With no BatchNorm, short batches are filled up."""
+    return dense()[::2]
+
+
 def unlike_jobs(model):
     """They differ in all that one stack allows: weights, rows, last batch, optimizer, epochs and when they stop."""
     start, rng, validation = modules.to_arrays(modules.tensors(model)), np.random.default_rng(1), np.arange(150, 200)
@@ -68,7 +73,7 @@ def assert_alike(found, due):
 
 @pytest.mark.parametrize(
     ("make", "shape", "replay"),
-    [(dense, (6,), False), (convolutional, (2, 6, 6), False), (lambda: dense(0.0), (6,), True)],
+    [(dense, (6,), False), (convolutional, (2, 6, 6), False), (lambda: dense(0.0), (6,), True), (padded, (6,), True)],
 )
 def test_a_stack_trains_each_copy_as_it_would_be_trained_alone(make, shape, replay):
     model = make()
@@ -167,6 +172,7 @@ def test_a_replayed_step_is_the_step_to_the_bit(name, shape, precision):
     with repeatable(0):
         model = ARCHITECTURES[name](shape, 3)
     plan, jobs = Plan("cpu", precision, True, len(shape) == 3), unlike_jobs(model)[:4] * 2
+    jobs = [replace(job, rows=job.rows[: len(job.rows) // 8 * 8]) for job in jobs]  # Padding changes dropout's draws.
     replayed, eager = (Trainer(model, samples(shape), replace(plan, replay=r))(jobs) for r in (True, False))
     np.testing.assert_equal([one.weights for one in replayed], [one.weights for one in eager])
 
