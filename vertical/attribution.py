@@ -1,37 +1,35 @@
 """What each party adds to the split model: its Shapley value, and the score without it."""
 
-from functools import cache
-
 import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from ..shared.arrays import Array
 from ..shared.records import Json
-from ..shared.shapley import shapley
-from .head import Head
+from ..shared.shapley import Coalition, shapley
+from .networks import CHUNK, outputs
 from .scores import chance, headline
+from .trainer import Fit
 
-_COALITIONS = 40  # A party. Exact for up to 8 parties.
+_BUDGET = 40  # Coalitions a party, which is all of them for up to 8 parties.
 
 
-def attribute(head: Head, embeddings: dict[str, Tensor], truth: Array, rng: Generator) -> Json | None:
+def attribute(fit: Fit, truth: Array, rng: Generator) -> Json | None:
     """A coalition is worth the trained model's held-out score with the others absent, and the empty one chance."""
     if truth.min() == truth.max():
         return None
+    embeddings, rows = fit.embed(fit.training.fold.test), len(truth)
+    parties, known = range(len(embeddings)), {Coalition(): chance(fit.target)}
 
-    @cache
-    def worth(coalition: frozenset[int]) -> float:
-        if not coalition:
-            return chance(head.target)
-        present = torch.tensor([float(place in coalition) for place in range(len(embeddings))])
-        score = headline(head.target, truth, head.predict(list(embeddings.values()), present.expand(len(truth), -1)))
-        assert score is not None
-        return score
+    def worths(coalitions: list[Coalition]) -> list[float]:
+        new, most = [one for one in coalitions if one not in known], max(CHUNK // rows, 1)
+        for some in (new[start : start + most] for start in range(0, len(new), most)):
+            present = torch.tensor([[float(party in one) for party in parties] for one in some])
+            repeated = [one.expand(len(some), -1, -1).flatten(0, 1) for one in embeddings.values()]
+            predicted = fit.target.decode(outputs(fit.top, repeated, present.repeat_interleave(rows, dim=0)))
+            for place, one in enumerate(some):
+                known[one] = headline(fit.target, truth, predicted[place * rows : (place + 1) * rows]) or 0.0
+        return [known[one] for one in coalitions]
 
-    everyone = frozenset(range(len(embeddings)))
-    shares = shapley(lambda coalitions: list(map(worth, coalitions)), len(embeddings), _COALITIONS, rng)
-    return {
-        party: {"shapley": float(shares.values[place]), "absent": worth(everyone - {place})}
-        for place, party in enumerate(embeddings)
-    }
+    values = shapley(worths, len(parties), _BUDGET, rng).values.tolist()
+    absent = worths([Coalition(parties) - {party} for party in parties])
+    return {name: {"shapley": values[party], "absent": absent[party]} for party, name in enumerate(embeddings)}

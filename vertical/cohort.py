@@ -1,5 +1,6 @@
 """The rows that all parties have and that have a label, in an order that their files have no say in."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,12 +16,13 @@ from ..shared.arrays import Array, Rows, sha256
 from ..shared.errors import InputError
 from ..shared.records import Json
 from .alignment import NO_ID, Roster, align
-from .party import prepared
+from .inputs import prepared
 from .sources import Mentions, Sources, among, named, read
 from .spec import Settings, TableSpec, require_free
 from .target import Target
 
 FEWEST_ROWS = 30
+_SAME_COLUMNS = "These tables have the same columns. If they hold different patients, use flkit horizontal run."
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,6 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
         raise InputError(
             "--columns and --clients deal out a single table. With several, each is a party: leave both out."
         )
-    if len(sources) > 1 and not spec.id:
-        raise InputError(NO_ID)
     options = {"--id": spec.id, "--label": [spec.label], "--categorical": spec.categorical, "--drop": spec.drop}
     id_, label, categorical, drop = (Mentions.parse(flag, words, sources) for flag, words in options.items())
     tables = {}
@@ -80,6 +80,7 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
         text = [*id_.words(party), *categorical.words(party), *drop.words(party)]
         only = [*label.words(party), *map(",".join, spec.columns.values())] if spec.columns else None
         tables[party] = read(party, source, header=spec.header, text=text, only=only)
+    _require_matchable(tables, spec)
     id_columns = {party: id_.one(party, table) for party, table in tables.items() if spec.id}
     for mentions in (label, categorical, drop):
         mentions.require(tables)
@@ -134,6 +135,12 @@ def gather(given: Sources, spec: TableSpec) -> Cohort:
     return replace(cohort, lengths=lengths, holder=both, conventions=conventions)
 
 
+def _require_matchable(tables: Mapping[str, Table], spec: TableSpec) -> None:
+    if len(tables) > 1 and not spec.id:
+        same = spec.header and len({frozenset(map(column_key, table.frame.columns)) for table in tables.values()}) == 1
+        raise InputError(f"{NO_ID} {_SAME_COLUMNS}" if same else NO_ID)
+
+
 def lengths_of(table: Table, label: str | None) -> list[int]:
     """The numbers of columns at which a table without a header keeps its numbering: only a last label can go."""
     last = table.frame.columns[-1]
@@ -147,7 +154,7 @@ def _label(label: Mentions, tables: Mapping[str, Table], id_columns: Mapping[str
     if len(holders) > 1:
         raise InputError(
             f'{" and ".join(tables[party].name for party in holders)} each have a column "{column}". Keep the label '
-            f"in one file, or write --label {holder}={column}, which leaves the copies out."
+            f"in one file, or write --label {shlex.quote(f'{holder}={column}')}, which leaves the copies out."
         )
     if len(found) > 1 or column == id_columns.get(holder):
         raise InputError(f'--label cannot be "{label.pairs[0][1]}". Give it one column, which is not the ID.')

@@ -8,14 +8,15 @@ from statistics import median_high
 import numpy as np
 
 from ..datasets.features import Features
-from ..datasets.tables import write_table
 from ..shared.records import Json, RunFolder
+from ..shared.spreadsheets import write_table
 from . import saved
 from .contest import Contest
 from .folds import Fold
-from .party import as_inputs
+from .inputs import as_inputs
 from .prediction import table_of
 from .spec import SPLIT, TableSpec
+from .trainer import Training
 
 
 def fit_final(contest: Contest, features: dict[str, Features], records: list[Json], folder: RunFolder) -> Json:
@@ -25,26 +26,25 @@ def fit_final(contest: Contest, features: dict[str, Features], records: list[Jso
     assert cohort.ids is not None
     epochs = median_high(record["models"][SPLIT]["epoch"] for record in records)
     trainer = replace(contest.trainer, spec=spec.model_copy(update={"epochs": epochs}))
-    fit = trainer.fit({party: as_inputs(features[party], cohort.frames[party]) for party in features}, Fold.whole(rows))
+    inputs = {party: as_inputs(features[party], cohort.frames[party]) for party in features}
+    (fit,) = trainer.fit([Training(inputs, Fold.whole(rows))])
     id_column = str(cohort.ids.name) if cohort.id_columns else None
     members = {
         party: saved.Member(
             features[party],
-            learner.predictor,
+            encoder,
             cohort.id_columns.get(party, id_column),
             blank_rows=bool(features[party].blank(cohort.frames[party]).any()),
             lengths=cohort.lengths.get(party, []),
             conventions=cohort.conventions[party],
             layers=contest.encoders[party].name if party in contest.encoders else spec.encoder_sizes,
         )
-        for party, learner in zip(features, fit.parties, strict=True)
+        for party, encoder in fit.encoders.items()
     }
     tables = cohort.matching["tables"]
     label_table = next((name for name in tables if name not in members and len(tables) > 1), None)
-    model = saved.Model(
-        members, fit.head.predictor, fit.head.target, spec.embedding, spec.header, cohort.label, id_column, label_table
-    )
-    del fit  # With it go the inputs, which predicting makes again.
+    model = saved.Model(members, fit.top, fit.target, spec.embedding, spec.header, cohort.label, id_column, label_table)
+    del fit, inputs  # Predicting makes them again.
     run = hashlib.sha256(json.dumps(folder.manifest()["identity"]).encode()).hexdigest()[:16]
     saved.save(model, folder, dict(spec), run)
     frame = table_of(model, {party: (frame, np.arange(rows)) for party, frame in cohort.frames.items()}, cohort.ids)

@@ -14,11 +14,34 @@ import torch
 from torch import Tensor, nn
 
 from ..shared import seeds
+from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError, describe, suggest
 from ..shared.isolation import repeatable
+from ..shared.stackable import stacks
 from ..shared.trial import jolted, trial
 from ..shared.user_code import load_named
-from .head import Top
+
+CHUNK = 4096  # Rows predicted at once.
+
+Factory = Callable[[int, int], nn.Module]  # Of the inputs and the embedding's width.
+
+
+class Top(nn.Module):
+    """The fusion and the layers after it. `present` is rows × parties, and an absent party's embedding counts as 0."""
+
+    def __init__(self, fusion: str, layers: nn.Module) -> None:
+        super().__init__()
+        self.fusion, self.layers = fusion, layers
+
+    def forward(self, embeddings: Tensor, present: Tensor | None = None) -> Tensor:
+        """`embeddings` is rows × parties × width."""
+        if present is not None:
+            embeddings = embeddings * present.unsqueeze(2)
+        fused = embeddings.flatten(1) if self.fusion == "concat" else embeddings.sum(dim=1)
+        if self.fusion == "mean":
+            fused = fused / (embeddings.shape[1] if present is None else present.sum(dim=1, keepdim=True))
+        outputs: Tensor = self.layers(fused)
+        return outputs
 
 
 def mlp(sizes: Sequence[int]) -> nn.Sequential:
@@ -40,12 +63,31 @@ def top(fusion: str, parties: int, embedding: int, hidden: Sequence[int], output
     return Top(fusion, mlp([embedding * (parties if fusion == "concat" else 1), *hidden, outputs]))
 
 
+@torch.no_grad()
+def embed(encoder: nn.Module, inputs: Array, rows: Rows) -> Tensor:
+    return torch.cat([encoder(torch.from_numpy(inputs[rows[chunk]])) for chunk in _chunks(len(rows))])
+
+
+@torch.no_grad()
+def outputs(top: nn.Module, embeddings: list[Tensor], present: Tensor | None = None) -> Tensor:
+    return torch.cat(
+        [
+            top(torch.stack([one[chunk] for one in embeddings], dim=1), None if present is None else present[chunk])
+            for chunk in _chunks(len(embeddings[0]))
+        ]
+    )
+
+
+def _chunks(rows: int) -> list[slice]:
+    return [slice(start, start + CHUNK) for start in range(0, max(rows, 1), CHUNK)]
+
+
 @dataclass(frozen=True)
 class OwnEncoder:
     """A user's class or function, and how the user named it."""
 
     name: str
-    factory: Callable[[int, int], nn.Module]
+    factory: Factory
 
     def __call__(self, inputs: int, embedding: int) -> nn.Module:
         """An untrained encoder, which has given an embedding of the right shape on a probe."""
@@ -98,5 +140,19 @@ def _found(reference: Any) -> OwnEncoder:
     return OwnEncoder(getattr(reference, "__name__", type(reference).__name__), reference)
 
 
-def _probe(inputs: int) -> Tensor:
-    return torch.from_numpy(seeds.rng(0, "probe").standard_normal((2, inputs), np.float32))
+def interchangeable(encoders: Sequence[nn.Module], inputs: int) -> bool:
+    """Whether one stack can stand for these. It runs the first, and another may have drawn constants of its own."""
+    probe, pattern = _probe(inputs, 8), copy.deepcopy(encoders[0])
+    try:
+        for encoder in map(jolted, encoders[1:]):
+            pattern.load_state_dict(encoder.state_dict())
+            if not all(map(torch.equal, trial(pattern, probe, nullcontext()), trial(encoder, probe, nullcontext()))):
+                return False
+            pattern.zero_grad()
+    except RuntimeError:  # Their weights differ in shape.
+        return False
+    return stacks(encoders[0], probe)
+
+
+def _probe(inputs: int, rows: int = 2) -> Tensor:
+    return torch.from_numpy(seeds.rng(0, "probe").standard_normal((rows, inputs), np.float32))

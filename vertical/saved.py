@@ -17,9 +17,8 @@ from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError
 from ..shared.isolation import repeatable
 from ..shared.records import Json, RunFolder
-from .head import outputs
-from .networks import OwnEncoder, mlp, own_encoders, top
-from .party import CHUNK, as_inputs, embed
+from .inputs import as_inputs
+from .networks import CHUNK, OwnEncoder, embed, mlp, outputs, own_encoders, top
 from .target import Target
 
 FORMAT = 1
@@ -48,9 +47,9 @@ class Member:
         return ~self.features.blank(columns) | self.blank_rows
 
     def embed(self, columns: pd.DataFrame) -> Tensor:
-        inputs, rows = torch.from_numpy(as_inputs(self.features, columns)), len(columns)
+        inputs, rows = as_inputs(self.features, columns), len(columns)
         with repeatable(0):
-            return embed(self.encoder, inputs, torch.arange(_padded(rows)) % rows)[:rows]
+            return embed(self.encoder, inputs, np.arange(_padded(rows)) % rows)[:rows]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Scores of held-out predictions. One that the rows leave undefined is None."""
 
 import numpy as np
-from scipy.stats import rankdata
 
 from ..shared.arrays import Array
 from ..shared.metrics import Tally
@@ -39,6 +38,6 @@ def chance(target: Target) -> float:
 
 def _auc(positive: Array, scores: Array) -> float:
     """Mann and Whitney's U. scikit-learn's checks would take most of the time of scoring every coalition."""
-    positives = int(positive.sum())
-    rank_sum = rankdata(scores.astype(np.float64))[positive].sum()
-    return float((rank_sum - positives * (positives + 1) / 2) / (positives * (len(scores) - positives)))
+    above, below = np.sort(scores[positive]), np.sort(scores[~positive])
+    doubled = below.searchsorted(above, "left").sum() + below.searchsorted(above, "right").sum()  # A tie counts half.
+    return float(doubled / (2 * len(above) * len(below)))

@@ -1,11 +1,13 @@
 """The user's tables: which party each is, and which of its columns an option means."""
 
+import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from ..datasets.identifiers import named_like_id
 from ..datasets.tables import Table, read_table
 from ..datasets.words import column_key, split_names
 from ..shared.errors import InputError
@@ -94,11 +96,13 @@ class Mentions:
         own = [pair for pair in self.pairs if pair[0] == party]
         mentions = Mentions(self.flag, own or self.pairs)
         found = mentions.columns(party, table)
+        guess = next(iter(found or filter(named_like_id, table.frame.columns)), "COLUMN")
+        cure = f"{self.flag} {shlex.quote(f'{party}={guess}')}"
         if len(found) > 1:
-            raise InputError(f"{table.name} has both {found[0]} and {found[1]}. Write {self.flag} {party}=COLUMN.")
+            raise InputError(f"{table.name} has both {found[0]} and {found[1]}. Say which, as in {cure}.")
         if not mentions.words(party):
-            raise InputError(f"{self.flag} names no column of {table.name}. Add {self.flag} {party}=COLUMN.")
+            raise InputError(f"{self.flag} names no column of {table.name}. Add {cure}.")
         try:
             return found[0] if found else table.column(mentions.words(party)[0].split(",")[0], self.flag)
         except InputError as error:
-            raise InputError(f"{error} Where the files differ, add {self.flag} {party}=COLUMN.") from None
+            raise InputError(f"{error} Where the files differ, add {cure}.") from None

@@ -11,6 +11,7 @@ from .findings import metrics
 from .folds import make_folds
 from .pima_spec import Spec
 from .runner import compare_on_pima, pima_contest
+from .schedule import teams
 from .spec import CENTRALIZED, SPLIT
 
 
@@ -31,9 +32,11 @@ class Comparisons:
     def effort(self, spec: Spec) -> Effort:
         epochs = min(spec.epochs, 3)
         contest, _ = pima_contest(spec.model_copy(update={"epochs": epochs, "private_epochs": 1}))
-        folds, began = make_folds(spec, contest.cohort.labels), time.perf_counter()
-        contest((folds[0], contest.models))
-        return Effort(len(folds), (time.perf_counter() - began) * spec.epochs / epochs, guessed=spec.patience > 0)
+        folds = make_folds(spec, contest.cohort.labels)
+        team, began = teams(contest, folds)[0], time.perf_counter()
+        contest((team, contest.models))
+        seconds = (time.perf_counter() - began) * spec.epochs / epochs / len(team)
+        return Effort(len(folds), seconds, guessed=spec.patience > 0)
 
     def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
         """Its report needs only the runs."""

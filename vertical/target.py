@@ -33,12 +33,12 @@ class Target:
             return torch.tensor(labels, dtype=torch.int64)
         return torch.tensor((labels - self.offset) / self.scale, dtype=torch.float32)
 
-    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+    def losses(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """Trainings × rows, as is `encoded`."""
         if self.task == "multiclass":
-            return functional.cross_entropy(outputs, encoded)
-        if self.task == "binary":
-            return functional.binary_cross_entropy_with_logits(outputs.squeeze(1), encoded)
-        return functional.mse_loss(outputs.squeeze(1), encoded)
+            return functional.cross_entropy(outputs.flatten(0, 1), encoded.flatten(), reduction="none").view_as(encoded)
+        loss = functional.binary_cross_entropy_with_logits if self.task == "binary" else functional.mse_loss
+        return loss(outputs.squeeze(2), encoded, reduction="none")
 
     def decode(self, outputs: Tensor) -> Array:
         """Each class's probability; for a binary label that of the second alone; for a regression the value."""

@@ -22,6 +22,7 @@ import torch
 
 from flkit import vertical
 from flkit.shared.network.authority import issue
+from flkit.shared.records import RunFolder
 from flkit.vertical import FlkitError, InputError
 from flkit.vertical.network import exchange, guest, join, outcomes, seat, serve, wire
 from flkit.vertical.network.wire import Message
@@ -113,7 +114,23 @@ def local(net, compare, names):
     return {"split": compare({name: net.tables[name] for name in names}, **options).summary["models"]["split"]}
 
 
-def test_with_protection_off_the_result_is_the_local_run_s(net, compare):
+def dropping(inputs, embedding):
+    return torch.nn.Sequential(torch.nn.Linear(inputs, 8), torch.nn.Dropout(0.3), torch.nn.Linear(8, embedding))
+
+
+@pytest.mark.parametrize("encoder", [None, dropping])
+def test_with_protection_off_a_single_split_has_the_local_run_s_very_predictions(net, compare, encoder):
+    options = {"folds": 1, "batch_size": 8, "encoder": encoder}
+    party, keeping = net.join(encoder=encoder), lambda: setattr(RunFolder, "remove", lambda *_: None)
+    net.serve(keeping, out="server", **PLAIN | options).result(), party.result()
+    (record,) = compare(
+        {name: net.tables[name] for name in ("clinic", "lab")}, epochs=4, embedding=3, **options
+    ).records
+    received = RunFolder(Path("server")).read_arrays("received-1.safetensors")
+    assert received["plain"].tolist() == record["models"]["split"]["probabilities"]
+
+
+def test_with_protection_off_the_scores_over_folds_are_the_local_run_s(net, compare):
     net.tables["lab"] = net.tables["lab"][20:].sample(frac=1, random_state=0)
     net.tables["clinic"].loc[50:59, "outcome"] = None
     parties, summary = [net.join("lab"), net.join("gp")], net.serve(parties="lab,gp", **PLAIN).result()

@@ -107,7 +107,7 @@ def test_the_attacks_find_what_is_there_and_nothing_else():
 def test_gradients_give_labels_away_unless_they_are_protected(epochs, keys):
     def recovery(seed, name):
         contest, _ = pima_contest(Spec(seed=seed, epochs=epochs))
-        audit = contest((make_folds(contest.spec, contest.cohort.labels)[0], [name]))["models"][name]["audit"]
+        audit = contest((make_folds(contest.spec, contest.cohort.labels)[:1], [name]))[0]["models"][name]["audit"]
         return max(party["labels"]["gradients"] for party in audit.values())
 
     assert recovery(0, "split") > 0.98

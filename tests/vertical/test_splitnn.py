@@ -12,11 +12,15 @@ from flkit.shared.isolation import repeatable
 from flkit.shared.optimizer import Descent
 from flkit.vertical import Spec
 from flkit.vertical.folds import make_folds
-from flkit.vertical.head import Head, PartyDropout, Top
-from flkit.vertical.party import Party, prepared
+from flkit.vertical.head import Head, PartyDropout
+from flkit.vertical.inputs import prepared
+from flkit.vertical.learner import ONE
+from flkit.vertical.networks import Top
+from flkit.vertical.party import Part, Party
 from flkit.vertical.scores import score
-from flkit.vertical.splitnn import Trainer, step
+from flkit.vertical.steps import step
 from flkit.vertical.target import Target
+from flkit.vertical.trainer import Trainer, Training
 
 ROWS, UNIT_STEP, BINARY = np.arange(20), Descent("sgd", 1.0), Target("binary", ("0", "1"))
 
@@ -35,26 +39,26 @@ def test_splitnn_s_gradients_are_those_of_the_joined_network(table, fusion, join
         last = nn.Linear(8 if fusion == "concat" else 4, 1)
         split = nn.ModuleList([nn.Sequential(nn.Linear(2, 4), nn.Tanh()), nn.Linear(3, 4), last])
     joined, labels = copy.deepcopy(split), ROWS % 2
-    parties = [Party(table[:, :2], split[0], UNIT_STEP), Party(table[:, 2:], split[1], UNIT_STEP)]
-    head = Head(Top(fusion, split[2]), UNIT_STEP, BINARY, training_labels=labels, true_labels=labels)
-    _, up, down = step(parties, head, torch.arange(20))
+    parties = [Party([[part]], UNIT_STEP) for part in (Part(table[:, :2], split[0]), Part(table[:, 2:], split[1]))]
+    head = Head([Top(fusion, split[2])], UNIT_STEP, [BINARY], training_labels=labels, true_labels=labels)
+    crossed = step(parties, head, ONE, torch.arange(20)[None])
 
     x = torch.tensor(table)
     logits = joined[2](join(joined[0](x[:, :2]), joined[1](x[:, 2:])))
     nn.functional.binary_cross_entropy_with_logits(logits[:, 0], torch.tensor(labels).float()).backward()
     for after, before in zip(split.parameters(), joined.parameters(), strict=True):
         torch.testing.assert_close(before - after, before.grad)
-    assert up == down == 20 * 8 * 4
+    assert crossed.embeddings.nbytes == crossed.gradients.nbytes == 20 * 8 * 4
 
 
 def test_what_crosses_and_what_stops_training_are_blind_to_the_true_labels(table):
     def exchange(true_labels):
         with repeatable(0):
-            party, top = Party(table, nn.Linear(5, 2), UNIT_STEP), Top("concat", nn.Linear(2, 1))
-        head = Head(top, UNIT_STEP, BINARY, training_labels=ROWS % 2, true_labels=true_labels)
-        rows = torch.arange(20)
-        embedding = party.forward(rows)
-        return embedding, head.learn(rows, [embedding])[1][0], head.validation_loss(rows, [embedding])
+            party, top = Party([[Part(table, nn.Linear(5, 2))]], UNIT_STEP), Top("concat", nn.Linear(2, 1))
+        head = Head([top], UNIT_STEP, [BINARY], training_labels=ROWS % 2, true_labels=true_labels)
+        party.announce(ONE, rows := torch.arange(20)[None])
+        embedding = party.forward()
+        return embedding, head.learn(ONE, rows, embedding, None)[1], head.validation_loss(ONE, rows, embedding)
 
     one, other = exchange(ROWS % 2), exchange(ROWS > 3)
     assert not any(tensor.requires_grad for tensor in one[:2])
@@ -74,10 +78,10 @@ def test_held_out_rows_reach_neither_training_nor_the_choice_of_the_epoch(table,
     fold = make_folds(spec, labels)[0]
     other_table, other_labels = table.copy(), labels.copy()
     other_table[fold.test], other_labels[fold.test] = 99, 1 - labels[fold.test]
-    one = Trainer(spec, BINARY, labels, {}).fit({"a": table}, fold)
-    other = Trainer(spec, BINARY, other_labels, {}).fit({"a": other_table}, fold)
+    (one,) = Trainer(spec, BINARY, labels, {}).fit([Training({"a": table}, fold)])
+    (other,) = Trainer(spec, BINARY, other_labels, {}).fit([Training({"a": other_table}, fold)])
     assert one.epoch == other.epoch
-    assert one.curves | {"test_loss": None} == other.curves | {"test_loss": None}
+    assert one.course.curves | {"test_loss": None} == other.course.curves | {"test_loss": None}
 
 
 def test_early_stopping_returns_to_the_best_validation_epoch():
@@ -85,10 +89,10 @@ def test_early_stopping_returns_to_the_best_validation_epoch():
     table, labels = rng.normal(size=(100, 20)).astype(np.float32), rng.integers(2, size=100)
     spec = Spec(epochs=50, batch_size=8, patience=3, lr=0.02, averaging=True)
     fold = make_folds(spec, labels)[0]
-    fit, rows = Trainer(spec, BINARY, labels, {}).fit({"a": table}, fold), torch.from_numpy(fold.validation)
-    losses = fit.curves["validation_loss"]
+    (fit,) = Trainer(spec, BINARY, labels, {}).fit([Training({"a": table}, fold)])
+    losses = fit.course.curves["validation_loss"]
     assert len(losses) == fit.epoch + 3 < 50
-    assert fit.head.validation_loss(rows, [fit.parties[0].embed(rows)]) == pytest.approx(min(losses))
+    assert metrics.log_loss(labels[fold.validation], fit.predict(fold.validation)) == pytest.approx(min(losses))
 
 
 def test_folds_come_from_the_seed_alone_and_hold_each_row_out_once_a_repeat():
@@ -102,7 +106,7 @@ def test_folds_come_from_the_seed_alone_and_hold_each_row_out_once_a_repeat():
 
 
 def test_party_dropout_leaves_someone_and_favours_no_one():
-    present = PartyDropout(0.3, np.random.default_rng(0)).present(30_000, 4).numpy()
+    present = PartyDropout(0.3, 4, [np.random.default_rng(0)]).present(ONE, 30_000)[0].numpy()
     assert np.bincount(present.sum(axis=1).astype(int)) / 30_000 == pytest.approx([0, 0.1, 0.1, 0.1, 0.7], abs=0.01)
     assert present.mean(axis=0) == pytest.approx([0.85] * 4, abs=0.01)
 

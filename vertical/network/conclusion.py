@@ -9,11 +9,12 @@ from ...shared.records import SUMMARY, Json
 from .. import saved
 from ..findings import metrics
 from ..folds import Fold
-from ..party import as_inputs, prepared
+from ..inputs import as_inputs, prepared
 from ..privacy.stages import WIDE, Refit, as_columns
 from ..scores import score
 from ..spec import PRIVATE, SPLIT
 from ..summary import spread
+from ..trainer import Training
 from .exchange import received_name
 from .host import FACTS, Common, Host
 
@@ -21,14 +22,14 @@ from .host import FACTS, Common, Host
 def conclude(host: Host) -> None:
     common, folder = host.common(host.rows()), host.folder
     cohort, spec = common.cohort, common.spec
-    refit, records = Refit(spec, cohort.target, cohort.labels, host.encoders), []
+    refit, records = Refit(spec, cohort.target, cohort.labels, host.encoders, next(iter(cohort.frames), None)), []
     for fold in common.folds:
         stored = folder.read_arrays(received_name(fold))
         predictions = stored["plain"]
         if spec.protect:
             own = {name: prepared(frame, fold.train) for name, frame in cohort.frames.items()}
             received = {name: prepared(as_columns(stored["embeddings"][name]), fold.train) for name in spec.parties}
-            predictions = refit(own, received, fold)[0].predict(fold.test)
+            predictions = refit([Training(own | received, fold)])[0].predict(fold.test)
         course = {"epoch": int(stored["epoch"]), "up": int(stored["bytes"][0]), "down": int(stored["bytes"][1])}
         records.append({"fold": fold.number} | score(cohort.target, cohort.labels[fold.test], predictions) | course)
     names, headline = metrics(cohort.target.task)
@@ -67,17 +68,13 @@ def _save(host: Host, common: Common, refit: Refit, received: dict[str, pd.DataF
     features = {name: Features.fit(frame) for name, frame in frames.items()}
     inputs = {name: as_inputs(features[name], frame) for name, frame in frames.items()}
     whole = Fold(0, np.union1d(last.train, last.test), last.validation, np.arange(0))
-    fit, layers = refit(
-        {name: inputs[name] for name in cohort.frames}, {name: inputs[name] for name in received}, whole
-    )
+    (fit,) = refit([Training(inputs, whole)])
     members = {
         name: saved.Member(features[name], encoder, None, True, [], (), {})
         if name in received
         else holding.member(features[name], encoder, frames[name], spec.encoder_sizes)
-        for name, encoder in zip(frames, layers, strict=True)
+        for name, encoder in fit.encoders.items()
     }
-    model = saved.Model(
-        members, fit.head.predictor, fit.head.target, WIDE, spec.header, cohort.label, holding.id_column, None
-    )
+    model = saved.Model(members, fit.top, fit.target, WIDE, spec.header, cohort.label, holding.id_column, None)
     saved.save(model, host.folder, dict(spec), host.run)
     return {name: features[name].dropped for name in cohort.frames}

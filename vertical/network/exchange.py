@@ -14,8 +14,12 @@ from ...shared.records import RunFolder
 from ...shared.stopping import Watch
 from ..folds import Fold
 from ..head import Head
-from ..party import Party, prepared
-from ..splitnn import Course, Sender, Trainer, make_party
+from ..inputs import prepared
+from ..learner import ONE
+from ..party import Party
+from ..splitnn import Course, SplitNN
+from ..steps import Sender, joined
+from ..trainer import Trainer, make_part, make_party
 from .hub import Link
 from .remote import Remote
 
@@ -39,12 +43,12 @@ class Exchange:
         """From the last epoch that everyone finished. It leaves every row's embeddings in the folder."""
         trainer, spec, training = self.trainer, self.trainer.spec, fold.stopping(self.trainer.spec)
         here = [
-            make_party(spec, prepared(frame, fold.train), training, 0, trainer.encoders.get(name))
+            make_party(spec, [[make_part(spec, prepared(frame, fold.train), training, 0, trainer.encoders.get(name))]])
             for name, frame in self.own.items()
         ]
         remotes = [Remote(link, spec.embedding) for link in links]
         parties: list[Sender] = [*here, *remotes]
-        head = trainer.head(len(parties), training)
+        head = trainer.head(len(parties), [training])
         course = self._resume(here, head, fold)
 
         def tell(kind: str, **parts: Any) -> None:
@@ -59,29 +63,30 @@ class Exchange:
             self.show(fold, course.watch.last_round)
 
         tell("begin", fold=fold.number, epoch=course.watch.last_round)
-        trainer.train(parties, head, training, course, commit)
+        SplitNN(spec, parties, head, [training], [course]).train(commit)
         with repeatable(0):
-            everyone, test = torch.arange(len(trainer.labels)), torch.from_numpy(fold.test)
+            everyone, test = np.arange(len(trainer.labels)), torch.from_numpy(fold.test)[None]
             embeddings = {
-                link.name: remote.embed(everyone).numpy() for link, remote in zip(links, remotes, strict=True)
+                link.name: remote.fetch("embed", everyone).numpy() for link, remote in zip(links, remotes, strict=True)
             }
-            plain = head.predict([party.embed(test) for party in parties])
+            outputs = head.outputs(ONE, joined([party.embed(ONE, test) for party in parties]))
+        plain = head.targets[0].decode(outputs[0])
         up = course.up + sum(one.nbytes for one in embeddings.values())
         facts = {"plain": plain, "epoch": course.watch.best_round, "bytes": [up, course.down]}
         self.folder.write_arrays(received_name(fold), facts | {"embeddings": embeddings})
 
     def _save(self, here: list[Party], head: Head, fold: Fold, course: Course) -> None:
-        assert head.dropout
-        facts = {"fold": fold.number, "course": asdict(course), "dropout": head.dropout.rng.bit_generator.state}
-        states = {str(number): learner.state() for number, learner in enumerate([head, *here])}
+        facts = {"fold": fold.number, "course": asdict(course), "dropout": head.dropout.rngs[0].bit_generator.state}
+        learners: list[Head | Party] = [head, *here]
+        states = {str(number): learner.state() for number, learner in enumerate(learners)}
         self.folder.write_arrays(CHECKPOINT, states | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)})
 
     def _resume(self, here: list[Party], head: Head, fold: Fold) -> Course:
         state = self.folder.read_arrays(CHECKPOINT) if self.folder.has(CHECKPOINT) else {}
         if not state or (facts := json.loads(state["facts"].tobytes()))["fold"] != fold.number:
             return Course()
-        assert head.dropout
-        head.dropout.rng.bit_generator.state = facts["dropout"]
-        for number, learner in enumerate([head, *here]):
+        head.dropout.rngs[0].bit_generator.state = facts["dropout"]
+        learners: list[Head | Party] = [head, *here]
+        for number, learner in enumerate(learners):
             learner.resume(state[str(number)])
         return Course(**facts["course"] | {"watch": Watch(**facts["course"]["watch"])})

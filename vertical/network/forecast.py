@@ -8,11 +8,10 @@ import pandas as pd
 import torch
 
 from ...datasets.features import Features
-from ...datasets.tables import write_table
 from ...shared.arrays import Rows
 from ...shared.errors import InputError
 from ...shared.records import MANIFEST, SUMMARY, RunFolder
-from ...shared.spreadsheets import check_output
+from ...shared.spreadsheets import check_output, write_table
 from .. import saved
 from ..prediction import header_of, nameless, table_of
 from ..privacy.stages import as_columns
@@ -53,7 +52,7 @@ class Forecast:
             rows, remote = np.flatnonzero(match.places >= 0), Remote(link, self._host.spec.embedding)
             remote.ask("pick", chosen=match.chosen(rows))
             remote.wait()
-            self._held[link.name] = as_columns(remote.embed(torch.arange(len(rows)), "predict").numpy()), rows
+            self._held[link.name] = as_columns(remote.fetch("predict", np.arange(len(rows))).numpy()), rows
 
     def write(self) -> pd.DataFrame:
         """A row for each ID, in the order of the table."""

@@ -13,6 +13,7 @@ import torch
 from ...shared.arrays import Array, Rows
 from ...shared.progress import Display
 from ..cohort import FEWEST_ROWS
+from ..learner import ONE
 from ..prediction import nameless
 from ..recognition import unseen_notes
 from ..saved import Member
@@ -76,9 +77,9 @@ class Guest:
             gradient = message.array("gradient", np.float32, sent or 0, self._seated.plan.settings.embedding)
             if not sent:
                 raise MalformedError("it has a gradient that is not due")
-            self._seated.party.backward(torch.from_numpy(gradient))
+            self._seated.party.backward(torch.from_numpy(gradient)[None, None])
         if message.facts.get("keep"):
-            self._seated.party.keep()
+            self._seated.party.keep(ONE)
         return turns[message.kind](message) or {}
 
     @property
@@ -134,10 +135,11 @@ class Guest:
     def _forward(self, message: Message) -> Parts:
         seat, rows = self._seated, self._rows(message, self._seated.rows)
         self._sent = len(rows)
-        return _embedding(seat.party.forward(rows).numpy())
+        seat.party.announce(ONE, rows[None])
+        return _embedding(seat.party.forward()[0, 0].numpy())
 
     def _embed(self, message: Message) -> Parts:
-        return _embedding(self._seated.party.embed(self._rows(message, self._seated.rows)).numpy())
+        return _embedding(self._seated.party.embed(ONE, self._rows(message, self._seated.rows)[None])[0, 0].numpy())
 
     def _pick(self, message: Message) -> None:
         if not self._new or "predict" not in self._offers:

@@ -20,8 +20,8 @@ from ..privacy.ledger import Ledger
 from ..privacy.stages import WIDE, first_stage
 from ..saved import MODEL
 from ..spec import Settings
-from ..splitnn import Trainer
 from ..target import Target
+from ..trainer import Trainer
 from .holding import Holding
 from .outcomes import read_outcomes
 from .remote import Match

@@ -11,12 +11,12 @@ from ...shared import seeds
 from ...shared.errors import InputError
 from ...shared.records import Json
 from ..folds import Fold
+from ..inputs import prepared
 from ..networks import OwnEncoder
-from ..party import prepared
 from ..privacy.audit import KNOWN, Tap, rebuilt
 from ..spec import MOST_PARTIES, Settings
-from ..splitnn import Trainer
 from ..target import Target
+from ..trainer import Trainer, Training
 from .spec import MOST_LAYERS, JoinSpec
 from .wire import MalformedError, Message
 
@@ -70,12 +70,12 @@ def estimate(plan: Plan, columns: pd.DataFrame, own: OwnEncoder | None) -> dict[
     batch_size = max((settings.batch_size or 1) * len(rows) // len(columns), 32)
     short = {"epochs": min(settings.epochs or 1, _TRIAL_EPOCHS), "patience": 0, "batch_size": batch_size}
     trainer = Trainer(settings.model_copy(update=short), Target("binary"), labels, {"own": own} if own else {})
-    views = []
-    for number in range(min(plan.trainings, _TRIALS)):
-        tap = Tap(rows, 0)
-        fit = trainer.fit({"own": inputs}, Fold(number, rows, rows[:0], rows[:0]), {"own": tap})
-        views.append(tap.views(fit.parties[0]))
-    return rebuilt(np.hstack(views), sample.take(tap.rows))
+    taps = [Tap(rows, 0) for _ in range(min(plan.trainings, _TRIALS))]
+    fits = trainer.fit(
+        [Training({"own": inputs}, Fold(k, rows, rows[:0], rows[:0]), {"own": tap}) for k, tap in enumerate(taps)]
+    )
+    views = [tap.views(fit.embed(tap.rows)["own"]) for tap, fit in zip(taps, fits, strict=True)]
+    return rebuilt(np.hstack(views), sample.take(taps[0].rows))
 
 
 def consent(plan: Plan, rows: int, found: dict[str, float], spec: JoinSpec, say: Callable[[str], None]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...shared.arrays import Array, Rows
 from ...shared.errors import DivergedError
+from ...shared.stack import Copies
 from . import psi
 from .hub import Link
 from .wire import MOST_IDS, MOST_NUMBERS, sound
@@ -47,30 +48,35 @@ def intersect(link: Link, ids: list[str], size: int, purpose: str) -> Match:
 
 
 class Remote:
-    """What needs no answer rides on the next question, so that a step is one round trip."""
+    """Of one training. What needs no answer rides on the next question, so that a step is one round trip."""
 
     def __init__(self, link: Link, width: int) -> None:
         self._link, self._width, self._riders = link, width, dict[str, Any]()
 
-    def announce(self, rows: Tensor) -> None:
-        self.ask("forward", rows=rows.numpy())
+    def announce(self, which: Copies, rows: Tensor) -> None:
+        self._rows = rows.shape[1]
+        self.ask("forward", rows=rows[0].numpy())
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return self._embedding(len(rows))
+    def forward(self) -> Tensor:
+        return self._embedding(self._rows)[None, None]
 
     def backward(self, gradient: Tensor) -> None:
         if not sound(gradient.numpy()):
             raise DivergedError("Training diverged. Lower --lr.")
-        self._riders["gradient"] = gradient.numpy()
+        self._riders["gradient"] = gradient[0, 0].numpy()
 
-    def embed(self, rows: Tensor, kind: str = "embed") -> Tensor:
-        parts = [torch.empty(0, self._width)]
-        for chunk in rows.split(MOST_NUMBERS // self._width) if len(rows) else ():
-            self.ask(kind, rows=chunk.numpy())
+    def embed(self, which: Copies, rows: Tensor) -> Tensor:
+        return self.fetch("embed", rows[0].numpy())[None, None]
+
+    def fetch(self, kind: str, rows: Rows) -> Tensor:
+        """The embeddings of any number of rows."""
+        parts, most = [torch.empty(0, self._width)], MOST_NUMBERS // self._width
+        for start in range(0, len(rows), most):
+            self.ask(kind, rows=(chunk := rows[start : start + most]))
             parts.append(self._embedding(len(chunk)))
         return torch.cat(parts)
 
-    def keep(self) -> None:
+    def keep(self, which: Copies) -> None:
         self._riders["keep"] = True
 
     def restore(self) -> None:

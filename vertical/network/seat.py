@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from ...datasets.features import Features
 from ...shared import seeds
@@ -17,10 +16,12 @@ from ...shared.records import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_
 from .. import saved
 from ..cohort import hashes_of
 from ..folds import make_folds
-from ..networks import OwnEncoder, secret_mlp
-from ..party import Party, as_inputs
+from ..inputs import as_inputs
+from ..learner import ONE
+from ..networks import Factory, secret_mlp
+from ..party import Party
 from ..sources import among
-from ..splitnn import make_party
+from ..trainer import make_part, make_party
 from .holding import Holding
 from .plan import Plan, consent, consent_to_predict, estimate, require_within
 from .result import Share
@@ -108,11 +109,12 @@ class Seat:
         self._fold, self._epoch = make_folds(settings, np.zeros(self.rows))[number - 1], epoch
         self._features = Features.fit(self._frame.iloc[self._fold.train])
         inputs, own = as_inputs(self._features, self._frame), settings.model_copy(update={"seed": start})
-        encoder = self._holding.encoder
+        encoder: Factory | None = self._holding.encoder
         if self.plan.protected and not encoder:
-            encoder = OwnEncoder("", partial(secret_mlp, settings.encoder_sizes, seeds.rng(start, "encoder", number)))
-        self._party = make_party(own, inputs, self._fold.stopping(settings), self.plan.number, encoder)
-        self._party.keep()
+            encoder = partial(secret_mlp, settings.encoder_sizes, seeds.rng(start, "encoder", number))
+        part = make_part(own, inputs, self._fold.stopping(settings), self.plan.number, encoder)
+        self._party, self._encoder = make_party(own, [[part]]), part.encoder
+        self._party.keep(ONE)
         if epoch:
             state = self.folder.read_arrays(_CHECKPOINTS[epoch % 2])
             if state["place"].tolist() != [number, epoch]:
@@ -120,19 +122,17 @@ class Seat:
                     f"{self.folder.path} has no checkpoint of the server's epoch {epoch}. Start a new run."
                 )
             self._party.resume(state)
-        self._reseed()
 
     def commit(self) -> None:
         state, self._epoch = self.party.state(), self._epoch + 1
         self.folder.write_arrays(_CHECKPOINTS[self._epoch % 2], state | {"place": [self._fold.number, self._epoch]})
-        self._reseed()
 
     def restore(self) -> None:
         """The last fold's encoder is the one to keep."""
         settings = self.plan.settings
         self.party.restore()
         if self._fold.number == self.plan.trainings:
-            member = self._holding.member(self._features, self.party.predictor, self._frame, settings.encoder_sizes)
+            member = self._holding.member(self._features, self._encoder, self._frame, settings.encoder_sizes)
             saved.save_member(member, self._model, self._spec.name, settings.embedding, self.run)
             kept = {name: self._terms[name] for name in ("rows", "plan", "rebuild")}
             dropped = self._left_out | self._features.dropped
@@ -162,10 +162,6 @@ class Seat:
             self.folder.path, kind=Share.kind, label="", identity=self._identity, details={"terms": self._terms}
         )
         self._terms, self._claimed = self._stack.enter_context(opening).manifest()["terms"], True
-
-    def _reseed(self) -> None:
-        """For a user's encoder that draws numbers, so that an epoch is the same after an interruption."""
-        torch.default_generator.manual_seed(seeds.derive(self._terms["start"], "epoch", self._fold.number, self._epoch))
 
 
 def unreleased(spec: JoinSpec) -> str:

@@ -9,7 +9,6 @@ from ...shared.errors import DivergedError, FlkitError, InputError
 from ...shared.network.credentials import Credentials
 from ...shared.network.names import SERVER
 from ...shared.progress import Display
-from ...shared.records import SUMMARY
 from ..folds import Fold
 from ..prediction import absences
 from ..sources import Source, named
@@ -48,12 +47,11 @@ def serve(table: Source, spec: ServeSpec) -> Deployment:
         if not (summary := host.folder.summary()):
             conclude(host)
         elif summary["privacy"] != (privacy := host.privacy()):
-            host.folder.remove("report.html", "report.md")
-            host.folder.write_json(SUMMARY, summary | {"privacy": privacy})
+            host.folder.publish(summary | {"privacy": privacy})
         host.folder.remove(CHECKPOINT, *(path.name for path in host.folder.path.glob("received-*")))
         deployment = Deployment(host.folder.path)
-        if spec.report and not host.folder.has("report.html"):
-            deployment.write_report()
+        if spec.report:
+            deployment.ensure_report()
         if forecast:
             frame = deployment.predictions = forecast.write()
             made = {"rows": len(frame), "missing": absences(frame), "notes": frame.attrs["notes"]}

@@ -1,8 +1,9 @@
 """What a training gives away, by attacks on what really crossed: labels from gradients, columns from embeddings."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 from torch import Tensor
@@ -10,11 +11,10 @@ from torch import Tensor
 from ...datasets.features import Features
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
-from ...shared.isolation import repeatable
 from ...shared.records import Json
-from ..party import Party
 from ..scores import headline
 from ..target import Target
+from ..trainer import Fit
 
 MOST_ROWS, KNOWN = 2000, 100
 _MOST_VIEWS = 400  # Numbers a row. Beyond that, evenly spaced epochs stand for all.
@@ -38,24 +38,27 @@ class Tap:
         """Each row's mean over the epochs, which averages away any noise that is drawn afresh."""
         return np.asarray(self._by_epoch(2).mean(axis=1))
 
-    def views(self, party: Party) -> Array:
-        """Each row's embedding in every epoch, and from the trained encoder."""
-        with repeatable(0):
-            last = party.embed(torch.from_numpy(self.rows)).numpy()
+    def views(self, trained: Tensor) -> Array:
+        """Each row's embedding in every epoch, and then the one from the trained encoder."""
         views = self._by_epoch(1)
-        return np.hstack([views[:, :: -(-views[0].size // _MOST_VIEWS)].reshape(len(last), -1), last])
+        return np.hstack([views[:, :: -(-views[0].size // _MOST_VIEWS)].reshape(len(trained), -1), trained.numpy()])
 
     def _by_epoch(self, part: int) -> Array:
         slots, values = (np.concatenate([heard[at] for heard in self._heard]) for at in (0, part))
         return values[np.argsort(slots, kind="stable")].reshape(len(self.rows), -1, values.shape[1]).astype(np.float64)
 
 
-def audit(tap: Tap, party: Party, columns: pd.DataFrame, target: Target, labels: Array) -> Json:
-    columns, labels = columns.take(tap.rows), labels[tap.rows]
-    own = Features.fit(columns).transform(columns)
+def audit(fit: Fit, frames: Mapping[str, pd.DataFrame], target: Target, labels: Array) -> Json:
+    """Of each party that had a `Tap`. All listen to the same rows."""
+    taps = {party: tap for party, tap in fit.training.listeners.items() if isinstance(tap, Tap)}
+    rows, found = next(iter(taps.values())).rows, {}
+    trained = fit.embed(rows)
     with threadpool_limits(1):
-        guessed = recovered(tap.gradients(), own, target, labels)
-        return {"labels": guessed, "columns": rebuilt(tap.views(party), columns)}
+        for party, tap in taps.items():
+            columns = frames[party].take(rows)
+            guessed = recovered(tap.gradients(), Features.fit(columns).transform(columns), target, labels[rows])
+            found[party] = {"labels": guessed, "columns": rebuilt(tap.views(trained[party]), columns)}
+    return found
 
 
 def recovered(gradients: Array, own: Array, target: Target, labels: Array) -> Json:

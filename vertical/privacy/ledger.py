@@ -9,11 +9,11 @@ import os
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 from platformdirs import user_data_path
 
 from ...datasets.words import column_key, folded
@@ -25,6 +25,7 @@ from ..target import Target
 from .response import respond
 
 _KEY, _INDEX = "key", "ledger.json"
+_PATIENCE = 600  # Seconds that another run may hold it.
 # With more changed, it is another column under the same name: a share of the labels, and of what chance would change.
 _MOST_CHANGED, _MOST_OF_CHANCE = 0.1, 0.2
 
@@ -56,14 +57,18 @@ class Ledger:
             raise InputError(
                 f"Cannot keep the ledger in {self.path}: {error.strerror}. Give --ledger a folder."
             ) from None
-        self._lock = FileLock(self.path / ".lock", mode=0o600)
-        with self._lock:
+        self._locked = partial(self._files.locked, seconds=_PATIENCE)
+        with self._locked():
             if not self._files.has(_KEY):
                 self._files.write(_KEY, secrets.token_bytes(32))
-                self._seal()
-        self._key = self._files.read(_KEY)
-        if len(self._key) != 32:
-            raise InputError(f"{self.path / _KEY} is damaged. Restore it from a backup.")
+            self._key = self._files.read(_KEY)
+            if len(self._key) == 32 and not self._files.has(_INDEX):
+                if self._files.has(_name(0)):
+                    raise InputError(f"{self.path} has draws but no {_INDEX}. Restore it from a backup.")
+                self._write_index([])
+            # With another key no patient would be recognised, and all would be drawn again.
+            if len(self._key) != 32 or self._files.read_json(_INDEX).get("key", self._mark) != self._mark:
+                raise InputError(f"{self.path / _KEY} is damaged. Restore it from a backup.")
 
     def draw(
         self,
@@ -79,7 +84,7 @@ class Ledger:
         about["bounds"] = bounds and list(bounds)
         patients = self._hashed("patient", ids)
         marks = self._hashed("label", (f"{label:.9g} {id_}" for label, id_ in zip(labels.tolist(), ids, strict=True)))
-        with self._lock:
+        with self._locked():
             entries, stored = self._read()
             places = [one.index.get_indexer(pd.Index(patients)) for one in stored]
             changes = [
@@ -97,23 +102,26 @@ class Ledger:
                 rows = pd.concat([stored[number], rows[new]])
             if new.any():
                 self._files.write_arrays(_name(number), {n: one.to_numpy() for n, one in rows.reset_index().items()})
-                self._files.write_json(_INDEX, {"draws": [*entries[:number], about, *entries[number + 1 :]]})
-                self._seal()
+                self._write_index([*entries[:number], about, *entries[number + 1 :]])
         return Draw(noised, int(new.sum()), changed, self.total(ids))
 
     def total(self, ids: list[str]) -> float:
         """The most ε that any of these patients has spent, in all runs."""
         patients = pd.Index(self._hashed("patient", ids))
-        with self._lock:
+        with self._locked():
             spent = sum(entry["epsilon"] * patients.isin(one.index) for entry, one in zip(*self._read(), strict=True))
         return round(float(np.max(spent)), 9)
 
     @property
     def empty(self) -> bool:
-        return not self._files.has(_INDEX)
+        return not self._files.read_json(_INDEX)["draws"]
+
+    @property
+    def _mark(self) -> str:
+        return hashlib.sha256(self._key).hexdigest()[:16]
 
     def _read(self) -> tuple[list[Json], list[pd.DataFrame]]:
-        entries = [] if self.empty else self._files.read_json(_INDEX)["draws"]
+        entries = self._files.read_json(_INDEX)["draws"]
         return entries, [
             pd.DataFrame(self._files.read_arrays(_name(n))).set_index("patient") for n in range(len(entries))
         ]
@@ -124,7 +132,8 @@ class Ledger:
             b"".join(hashlib.blake2b(w.encode(), key=key, digest_size=8).digest() for w in words), "<u8"
         )
 
-    def _seal(self) -> None:
+    def _write_index(self, draws: list[Json]) -> None:
+        self._files.write_json(_INDEX, {"draws": draws, "key": self._mark})
         for file in self.path.iterdir():
             file.chmod(0o600)
 

@@ -1,9 +1,8 @@
 """Protected training: encoders learn from noised labels, and then the label holder refits alone on the true ones."""
 
-import copy
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,11 +11,11 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 from ...shared.arrays import Array
-from ..folds import Fold
-from ..networks import OwnEncoder
+from ...shared.isolation import repeatable
+from ..networks import Factory
 from ..spec import Settings
-from ..splitnn import Fit, Trainer
 from ..target import Target
+from ..trainer import Fit, Trainer, Training
 
 WIDE = 16  # Nothing is sent in the refit, so nothing there need be narrow.
 _SHORT, _SHORT_STEPS = 2000, 120  # Under so many rows, the refit does better without setting any aside to stop on.
@@ -35,27 +34,27 @@ def as_columns(embeddings: Array) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Refit:
-    """`encoders` are the user's own, of which only the label holder's counts here."""
+    """`holder` is the label holder's name if it has columns. Of the user's `encoders` only its own counts here."""
 
     spec: Settings
     target: Target
     labels: Array
-    encoders: Mapping[str, OwnEncoder]
+    encoders: Mapping[str, Factory]
+    holder: str | None
 
-    def __call__(
-        self, own: Mapping[str, Array], received: Mapping[str, Array], fold: Fold
-    ) -> tuple[Fit, list[nn.Module]]:
-        """From the label holder's inputs, if it has any, and the standardized embeddings of the others.
-
-        Also gives each party's trained layers, as they apply to these.
-        """
+    def __call__(self, trainings: Sequence[Training]) -> list[Fit]:
+        """The label holder's inputs are its own, and every other party's are its standardized embeddings."""
+        spec, received = self._settings(), [party for party in trainings[0].inputs if party != self.holder]
+        whitened, whitenings = [], []
         with threadpool_limits(1):
-            whitenings = {party: _whitening(values[fold.train]) for party, values in received.items()}
-            inputs = {**own, **{party: values @ whitenings[party] for party, values in received.items()}}
-        spec, encoders = self._settings(), {**self.encoders, **dict.fromkeys(received, OwnEncoder("linear", nn.Linear))}
-        fit = Trainer(spec, self.target, self.labels, encoders, watches=False).fit(inputs, fold.stopping(spec))
-        layers = [party.predictor for party in fit.parties]
-        return fit, [*layers[: len(own)], *map(_after, whitenings.values(), layers[len(own) :])]
+            for one in trainings:
+                whitenings.append({party: _whitening(one.inputs[party][one.fold.train]) for party in received})
+                inputs = {party: values for party, values in one.inputs.items() if party == self.holder}
+                inputs |= {party: one.inputs[party] @ whitening for party, whitening in whitenings[-1].items()}
+                whitened.append(Training(inputs, one.fold.stopping(spec)))
+        encoders = {**self.encoders, **dict.fromkeys(received, nn.Linear)}
+        fits = Trainer(spec, self.target, self.labels, encoders, watches=False).fit(whitened)
+        return [_unwhitened(*each) for each in zip(fits, trainings, whitenings, strict=True)]
 
     def _settings(self) -> Settings:
         """The encoders have done most of the learning, so it takes fewer and larger batches."""
@@ -72,9 +71,14 @@ def _whitening(values: Array) -> Array:
     return np.asarray(directions / np.sqrt(variances + _FAINT), np.float32)
 
 
-@torch.no_grad()
-def _after(whitening: Array, layer: nn.Module) -> nn.Module:
-    assert isinstance(layer, nn.Linear)
-    both = copy.deepcopy(layer)
-    both.weight.copy_(layer.weight @ torch.from_numpy(whitening).T)
-    return nn.Sequential(both)
+def _unwhitened(fit: Fit, given: Training, whitenings: Mapping[str, Array]) -> Fit:
+    """Each linear layer takes in its whitening, and so applies to the inputs as they were given."""
+    encoders = dict(fit.encoders)
+    with repeatable(0), torch.no_grad():
+        for party, whitening in whitenings.items():
+            weight = encoders[party].get_parameter("weight")
+            weight.copy_(weight @ torch.from_numpy(whitening).T)
+            encoders[party] = nn.Sequential(encoders[party])
+    return replace(
+        fit, training=Training({party: given.inputs[party] for party in encoders}, given.fold), encoders=encoders
+    )

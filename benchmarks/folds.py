@@ -1,0 +1,145 @@
+"""Time the training of Pima's cross-validated comparison, beside a plain PyTorch loop over the folds.
+
+python benchmarks/folds.py [--clients N] [--fused]
+
+Both sides train each party alone, split, centralized and split_private's two stages on 5 × 4 folds, with the same
+networks, Adam, epochs and batch sizes. Each runs in this process on one thread, with the allocator set as in the
+command, and the two take turns over three seeds.
+
+Inside both timings: building the networks, training them, and whitening the embeddings between the private stages.
+Inside flkit's alone: each epoch's held-out loss, counting bytes, and listening for the audit. Outside both: imports,
+a warm-up, the folds' preprocessing, and scoring.
+"""
+
+import argparse
+import math
+import time
+from collections import defaultdict
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
+from torch import Tensor, nn
+
+from flkit.shared.process import keep_freed_memory
+from flkit.vertical import Spec
+from flkit.vertical.contest import Contest, Inputs, pooled
+from flkit.vertical.folds import Fold, make_folds
+from flkit.vertical.runner import pima_contest
+
+SEEDS = (0, 1, 2)
+Scores = dict[str, list[float]]
+
+
+def mlp(*sizes: int) -> nn.Module:
+    return nn.Sequential(*[layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())][:-1])
+
+
+class Joined(nn.Module):
+    def __init__(self, encoders: list[nn.Module], head: nn.Module) -> None:
+        super().__init__()
+        self.encoders, self.head = nn.ModuleList(encoders), head
+
+    def forward(self, columns: list[Tensor]) -> Tensor:
+        return self.head(torch.cat([encoder(x) for encoder, x in zip(self.encoders, columns, strict=True)], 1))[:, 0]
+
+
+def train(
+    spec: Spec,
+    fused: bool,
+    columns: list[Tensor],
+    labels: Tensor,
+    rows: Tensor,
+    sizes: list[int],
+    epochs: int,
+    batch: int,
+) -> Joined:
+    encoders = [mlp(x.shape[1], *sizes) for x in columns]
+    model = Joined(encoders, mlp(len(columns) * sizes[-1], *spec.head_sizes, 1))
+    adam = torch.optim.Adam(model.parameters(), spec.lr, weight_decay=spec.weight_decay, fused=fused or None)
+    for _ in range(epochs):
+        for some in rows[torch.randperm(len(rows))].split(batch):
+            adam.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(model([x[some] for x in columns]), labels[some]).backward()
+            adam.step()
+    return model
+
+
+def whitened(embedding: Tensor, rows: Tensor) -> Tensor:
+    scores = (embedding - embedding[rows].mean(0)) / embedding[rows].std(0).clamp(min=1e-9)
+    variances, directions = torch.linalg.eigh(scores[rows].T.cov())
+    return scores @ (directions / (variances + 0.03).sqrt())
+
+
+def plain(contest: Contest, folds: list[Fold], inputs: list[Inputs], *, fused: bool) -> tuple[float, Scores]:
+    spec, labels, fitted = contest.spec, torch.tensor(contest.cohort.labels).float(), []
+    fit = partial(train, spec, fused)
+    torch.manual_seed(spec.seed)
+    began = time.perf_counter()
+    noised = torch.where(torch.rand(len(labels)) < 1 / (1 + math.exp(spec.epsilon)), 1 - labels, labels)
+    for fold, own in zip(folds, inputs, strict=True):
+        rows, parts = torch.from_numpy(fold.train), [torch.from_numpy(values) for values in own.values()]
+        models = {name: [x] for name, x in zip(own, parts, strict=True)}
+        for name, columns in (models | {"split": parts, "centralized": [torch.cat(parts, 1)]}).items():
+            sizes = [*spec.encoder_sizes, spec.embedding]
+            fitted.append((name, fold, columns, fit(columns, labels, rows, sizes, spec.epochs, spec.batch_size)))
+        narrow = [*spec.encoder_sizes, spec.private_embedding]
+        first = fit(parts, noised, rows, narrow, spec.private_epochs, spec.batch_size)
+        with torch.no_grad():
+            sent = [whitened(encoder(x), rows) for encoder, x in zip(first.encoders, parts, strict=True)]
+        # Under 2,000 rows the refit takes 120 steps, through a linear layer of 16 a party.
+        fitted.append(("split_private", fold, sent, fit(sent, labels, rows, [16], 40, 4 * spec.batch_size)))
+    seconds, scores = time.perf_counter() - began, defaultdict(list)
+    for name, fold, columns, model in fitted:
+        scores[name].append(roc_auc_score(labels[fold.test], model([x[fold.test] for x in columns]).detach()))
+    return seconds, scores
+
+
+def stacked(contest: Contest, folds: list[Fold], inputs: list[Inputs]) -> tuple[float, Scores]:
+    began, outcomes = time.perf_counter(), []
+    for names in contest.lineups(contest.models, len(folds)):
+        outcomes += contest.train(names, folds, list(map(pooled, inputs)) if names == ["centralized"] else inputs)
+    seconds, scores = time.perf_counter() - began, defaultdict(list)
+    for name, _, fit in outcomes:
+        test = fit.training.fold.test
+        scores[name].append(roc_auc_score(contest.cohort.labels[test], fit.predict(test)))
+    return seconds, scores
+
+
+def work(**options: int) -> tuple[Contest, list[Fold], list[Inputs]]:
+    contest, _ = pima_contest(Spec.build(options))
+    folds = make_folds(contest.spec, contest.cohort.labels)
+    return contest, folds, list(contest.preparing(folds).ready.values())
+
+
+def main(clients: int, fused: bool) -> None:
+    sides, seconds, scores = (
+        {"plain loop": partial(plain, fused=fused), "flkit": stacked},
+        defaultdict(list),
+        defaultdict(list),
+    )
+    for side in sides.values():
+        side(*work(clients=clients, folds=2, repeats=1, epochs=1, private_epochs=1))
+    for seed in SEEDS:
+        for name, side in sides.items():
+            took, found = side(*work(clients=clients, seed=seed))
+            seconds[name].append(took)
+            scores[name].append(found)
+    for name in sides:
+        aucs = {model: np.mean([found[model] for found in scores[name]]) for model in sorted(scores[name][0])}
+        print(f"{name}: {np.mean(seconds[name]):.2f} s ({', '.join(f'{one:.2f}' for one in seconds[name])})")
+        print("  mean AUC: " + ", ".join(f"{model} {auc:.3f}" for model, auc in aucs.items()))
+    print(f"ratio: {np.mean(seconds['plain loop']) / np.mean(seconds['flkit']):.1f}×")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clients", type=int, default=2)
+    parser.add_argument("--fused", action="store_true", help="Give the plain loop torch's fused Adam.")
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        main(**vars(parser.parse_args()))
