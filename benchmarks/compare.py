@@ -1,19 +1,14 @@
 """Time flkit beside a plain PyTorch loop, Flower and pfl: whole processes, one at a time, taking turns."""
 
 import argparse
-import os
 import re
-import subprocess
 import sys
 import tempfile
-import threading
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
+from measuring import measure
 
 from flkit.datasets import images
 from flkit.datasets.partitions import partition
@@ -24,6 +19,9 @@ WORKLOADS = {
     "course": ("fashion-mnist", "course-cnn", 10),
     "many": ("fashion-mnist", "course-cnn", 200),
     "failure": ("cifar10", "cifar10-cnn", 10),
+    "cifar100": ("cifar100", "cifar100-cnn", 10),
+    "tutorial": ("fashion-mnist", f"{HERE / 'unseen.py'}:Tutorial", 10),
+    "residual": ("fashion-mnist", f"{HERE / 'unseen.py'}:Residual", 10),
 }
 PEERS = ["plain", "flower", "pfl"]
 ALPHA = 0.5
@@ -53,26 +51,10 @@ def flower_environment(scratch: Path) -> dict[str, str]:
     }
 
 
-def measure(command: list[object], environment: dict[str, str]) -> dict[str, float]:
-    """Seconds, the last validation accuracy, and the peak memory of all its processes with shared pages once."""
-    peak, done = 0, threading.Event()
-
-    def watch() -> None:
-        nonlocal peak
-        while not done.wait(2):
-            with suppress(psutil.Error):
-                family = psutil.Process().children(recursive=True)
-                peak = max(peak, sum(getattr(m := p.memory_full_info(), "pss", m.rss) for p in family))
-
-    threading.Thread(target=watch, daemon=True).start()
-    began = time.perf_counter()
-    result = subprocess.run(list(map(str, command)), env=os.environ | environment, capture_output=True, text=True)
-    seconds = time.perf_counter() - began
-    done.set()
-    if result.returncode:
-        sys.exit(f"{command} failed:\n{result.stderr}")
-    accuracy = re.findall(r"validation accuracy (\d\.\d+)", result.stdout + result.stderr)[-1]
-    return {"seconds": seconds, "accuracy": float(accuracy), "GB": peak / 1e9}
+def timed(command: list[object], environment: dict[str, str]) -> dict[str, float]:
+    cost = measure(command, environment=environment)
+    accuracy = re.findall(r"validation accuracy (\d\.\d+)", cost.output)[-1]
+    return {"seconds": cost.seconds, "accuracy": float(accuracy), "GB": cost.gb}
 
 
 def main() -> None:
@@ -82,6 +64,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="turns, each with a seed of its own")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--dataset", help="an .npz to use in place of the download")
+    parser.add_argument("--no-fp32", action="store_true", help="leave out flkit's run with --precision fp32")
     options = parser.parse_args()
     dataset, model, clients = WORKLOADS[options.workload]
     dataset, runs = options.dataset or dataset, []
@@ -96,11 +79,12 @@ def main() -> None:
             commands = {
                 "flkit": [*flkit, "--out", scratch / "auto"],
                 **{peer: [sys.executable, HERE / f"peer_{peer}.py", *work] for peer in options.peers},
-                "flkit fp32": [*flkit, "--out", scratch / "fp32", "--precision", "fp32"],
             }
+            if not options.no_fp32:
+                commands["flkit fp32"] = [*flkit, "--out", scratch / "fp32", "--precision", "fp32"]
             for name, command in commands.items():
                 environment = {"CUDA_VISIBLE_DEVICES": ""} | (flower_environment(scratch) if name == "flower" else {})
-                runs.append({"name": name, "seed": seed} | measure(command, environment))
+                runs.append({"name": name, "seed": seed} | timed(command, environment))
                 print(runs[-1], file=sys.stderr, flush=True)
     grouped = pd.DataFrame(runs).groupby("name", sort=False)
     table = grouped["seconds"].agg(["median", "min", "max"])

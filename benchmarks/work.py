@@ -4,6 +4,7 @@ import argparse
 
 import numpy as np
 import torch
+import unseen
 from torch import Tensor, nn
 
 from flkit.horizontal.architectures import ARCHITECTURES
@@ -28,8 +29,9 @@ def shard(path: str, name: int | str) -> Shard:
 
 
 def network(name: str, example: Shard) -> nn.Module:
-    """The built-in networks are stock torch layers; none of flkit's speed-ups is in them."""
-    return ARCHITECTURES[name](tuple(example[0].shape[1:]), 10)
+    """Stock torch layers; none of flkit's speed-ups is in them."""
+    factory = ARCHITECTURES.get(name) or getattr(unseen, name.rpartition(":")[2])
+    return factory(tuple(example[0].shape[1:]), 100 if name == "cifar100-cnn" else 10)
 
 
 def local_epoch(model: nn.Module, x: Tensor, y: Tensor) -> None:
