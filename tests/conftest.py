@@ -12,9 +12,9 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def own_folders(tmp_path, monkeypatch):
+def own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FLKIT_DATA", str(tmp_path / "cache"))
+    monkeypatch.setenv("FLKIT_DATA", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture
