@@ -65,14 +65,16 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--dataset", help="an .npz to use in place of the download")
     parser.add_argument("--no-fp32", action="store_true", help="leave out flkit's run with --precision fp32")
+    parser.add_argument("--gpu", action="store_true", help="on CUDA, where the plain loop is the only peer")
     options = parser.parse_args()
+    options.peers = ["plain"] if options.gpu else options.peers
     dataset, model, clients = WORKLOADS[options.workload]
     dataset, runs = options.dataset or dataset, []
     for seed in range(options.repeats):
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
             write_shards(scratch / "shards.npz", dataset, clients, seed)
-            flkit = [Path(sys.executable).with_name("flkit"), "horizontal", "run", "--no-report", "--device", "cpu"]
+            flkit = [Path(sys.executable).with_name("flkit"), "horizontal", "run", "--no-report"]
             flkit += ["--dataset", dataset, "--split", "pooled", "--model", model, "--clients", clients]
             flkit += ["--alpha", ALPHA, "--rounds", options.rounds, "--seed", seed]
             work = [scratch / "shards.npz", model, clients, options.rounds, seed]
@@ -83,13 +85,15 @@ def main() -> None:
             if not options.no_fp32:
                 commands["flkit fp32"] = [*flkit, "--out", scratch / "fp32", "--precision", "fp32"]
             for name, command in commands.items():
-                environment = {"CUDA_VISIBLE_DEVICES": ""} | (flower_environment(scratch) if name == "flower" else {})
+                environment = flower_environment(scratch) if name == "flower" else {}
+                environment |= {} if options.gpu else {"CUDA_VISIBLE_DEVICES": ""}
                 runs.append({"name": name, "seed": seed} | timed(command, environment))
                 print(runs[-1], file=sys.stderr, flush=True)
     grouped = pd.DataFrame(runs).groupby("name", sort=False)
     table = grouped["seconds"].agg(["median", "min", "max"])
     table["speed"] = table.loc[options.peers, "median"].min() / table["median"]
-    print(table.join(grouped.agg({"accuracy": "mean", "GB": "max"})).round(3).to_string())
+    others = grouped.agg(accuracy=("accuracy", "mean"), sd=("accuracy", "std"), GB=("GB", "max"))
+    print(table.join(others).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from pfl.metrics import Metrics
 from pfl.model.pytorch import PyTorchModel
 
 options = work.options()
-torch.manual_seed(options.seed)
 shards = [work.shard(options.shards, client) for client in range(options.clients)]
 validation = work.shard(options.shards, "validation")
 model = work.network(options.model, validation)

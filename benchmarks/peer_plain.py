@@ -6,7 +6,6 @@ import torch
 import work
 
 options = work.options()
-torch.manual_seed(options.seed)
 shards = [work.shard(options.shards, client) for client in range(options.clients)]
 validation = work.shard(options.shards, "validation")
 model, rows = work.network(options.model, validation), sum(len(y) for _, y in shards)

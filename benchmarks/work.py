@@ -8,8 +8,10 @@ import unseen
 from torch import Tensor, nn
 
 from flkit.horizontal.architectures import ARCHITECTURES
+from flkit.shared import seeds
 
 LR, BATCH = 0.001, 32
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # compare.py hides the GPU unless it is asked for.
 Shard = tuple[Tensor, Tensor]
 
 
@@ -20,23 +22,25 @@ def options() -> argparse.Namespace:
     parser.add_argument("clients", type=int)
     parser.add_argument("rounds", type=int)
     parser.add_argument("seed", type=int)
-    return parser.parse_args()
+    given = parser.parse_args()
+    torch.manual_seed(seeds.derive(given.seed, "initial weights"))  # So that all start from flkit's weights.
+    return given
 
 
 def shard(path: str, name: int | str) -> Shard:
     with np.load(path) as file:
-        return torch.from_numpy(file[f"x{name}"]) / 255, torch.from_numpy(file[f"y{name}"])
+        return torch.from_numpy(file[f"x{name}"]).to(DEVICE) / 255, torch.from_numpy(file[f"y{name}"]).to(DEVICE)
 
 
 def network(name: str, example: Shard) -> nn.Module:
     """Stock torch layers; none of flkit's speed-ups is in them."""
     factory = ARCHITECTURES.get(name) or getattr(unseen, name.rpartition(":")[2])
-    return factory(tuple(example[0].shape[1:]), 100 if name == "cifar100-cnn" else 10)
+    return factory(tuple(example[0].shape[1:]), 100 if name == "cifar100-cnn" else 10).to(DEVICE)
 
 
 def local_epoch(model: nn.Module, x: Tensor, y: Tensor) -> None:
     optimizer = torch.optim.Adam(model.train().parameters(), LR)
-    for rows in torch.randperm(len(y)).split(BATCH):
+    for rows in torch.randperm(len(y), device=DEVICE).split(BATCH):
         nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -9,7 +9,7 @@ from ..shared import seeds
 from ..shared.arrays import Array, Weights, nbytes, weighted_mean
 from ..shared.errors import DivergedError
 from ..shared.metrics import Scores, Tally, pooled
-from ..shared.shapley import Coalition, Shares, shapley
+from ..shared.shapley import Coalition, Game, Shares, shapley
 from ..shared.stopping import Watch
 from .attendance import estimate
 from .federation import Evaluate, Failure, Federation, Keep, Reply, ScoreWhole, Train, answers
@@ -98,7 +98,8 @@ class RoundLoop:
         score = estimate(seen, census).scores() | ({} if seen.rows else {"loss": state.score["loss"]})
         state = replace(state, score=score)
         if self.spec.shapley and seen.rows:
-            events = replace(events, shares=self._shares(before, state, events))
+            game, rng = self.game(before, state, events), seeds.rng(self.spec.seed, "shapley", state.round)
+            events = replace(events, shares=shapley(game, len(events.updates), self.spec.coalitions, rng))
         return self._judge(state, events, sure=bool(counted[census > 0].all())), events
 
     def _tasks(self, state: State, present: list[int]) -> list[Train]:
@@ -149,7 +150,7 @@ class RoundLoop:
             raise failures[0].error()
         return pooled(reply.tally for reply in scores), Events([reply.client for reply in scores], scores, failures)
 
-    def _shares(self, before: Weights, state: State, events: Events) -> Shares:
+    def game(self, before: Weights, state: State, events: Events) -> Game:
         """A coalition's model is its members' mean by rows. The empty one has the model that the round began with."""
 
         def model(coalition: Coalition) -> Weights:
@@ -161,8 +162,7 @@ class RoundLoop:
             parts = (list(map(model, coalitions[at : at + size])) for at in range(0, len(coalitions), size))
             return [worth for models in parts for worth in self._accuracies(models, state.census, events.present)]
 
-        rng = seeds.rng(self.spec.seed, "shapley", state.round)
-        return shapley(worths, len(events.updates), self.spec.coalitions, rng)
+        return worths
 
     def _accuracies(self, models: list[Weights], census: Array, present: list[int]) -> list[float]:
         if self.score_whole and self.spec.shapley_rows == "test":

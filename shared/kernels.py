@@ -77,41 +77,37 @@ class ConvReluPool(torch.autograd.Function):
         return to_images, to_weight, to_bias.view(2, -1).sum(0, dtype=torch.float32)
 
 
-class MaxPool(torch.autograd.Function):
-    """2 × 2 max pooling, with or without a ReLU. torch's own pooling widens each number to find an int64 index.
+class ReluMaxPool(torch.autograd.Function):
+    """ReLU and 2 × 2 max pooling, on the numbers' bits. torch's own pooling widens each to find an int64 index.
 
-    With a ReLU it works on the numbers' bits: positive floats compare as those do, and the others' order is moot.
+    Positive floats compare as their bits do, and the ReLU makes the order of the others moot.
     """
 
     @staticmethod
-    def forward(ctx: Any, images: Tensor, relu: bool) -> Tensor:
-        pooled, ctx.masks = images[:, :, : images.shape[2] // 2 * 2, : images.shape[3] // 2 * 2], []
-        pooled, ctx.shape, ctx.positive = _bits(pooled) if relu else pooled, images.shape, None
+    def forward(ctx: Any, images: Tensor) -> Tensor:
+        bits, ctx.masks = _bits(images[:, :, : images.shape[2] // 2 * 2, : images.shape[3] // 2 * 2]), []
         for axis in (2, 3):
-            first, second = _alternate(pooled, axis)
-            pooled = torch.maximum(first, second)
+            first, second = _alternate(bits, axis)
+            bits = torch.maximum(first, second)
             if ctx.needs_input_grad[0]:
-                ctx.masks.append(torch.ge(first, second, out=torch.empty_like(pooled)))
-        if not relu:
-            return pooled
+                ctx.masks.append(torch.ge(first, second, out=torch.empty_like(bits)))
         if ctx.needs_input_grad[0]:
-            ctx.positive = torch.gt(pooled, 0, out=torch.empty_like(pooled))
-        return pooled.clamp_min_(0).view(images.dtype).clone()
+            ctx.shape, ctx.positive = images.shape, torch.gt(bits, 0, out=torch.empty_like(bits))
+        return bits.clamp_min_(0).view(images.dtype).clone()
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        (by_line, by_pixel), (part,) = ctx.masks, gradients
-        part = part if ctx.positive is None else ctx.positive * _bits(part)
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        (by_line, by_pixel), bits = ctx.masks, ctx.positive * _bits(gradients[0])
         lines = torch.empty_like(by_line)
-        whole = torch.empty(ctx.shape, dtype=part.dtype, memory_format=torch.channels_last)
+        whole = torch.empty(ctx.shape, dtype=bits.dtype, memory_format=torch.channels_last)
         height, width = 2 * lines.shape[2], lines.shape[3]
         if whole.shape[2:] != (height, width):
             whole.zero_()
         for axis, mask, target in ((3, by_pixel, lines), (2, by_line, whole[:, :, :height, :width])):
             first, second = _alternate(target, axis)
-            torch.sub(part, torch.mul(part, mask, out=first), out=second)
-            part = target
-        return whole.view(gradients[0].dtype), None
+            torch.sub(bits, torch.mul(bits, mask, out=first), out=second)
+            bits = target
+        return whole.view(gradients[0].dtype)
 
 
 def _bits(numbers: Tensor) -> Tensor:

@@ -1,15 +1,11 @@
 """Quicker CPU execution of stock layers, in any model. The function and the parameter names stay the same."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-from .kernels import ConvReluPool, Dense, MaxPool
-from .modules import has_hooks, is_stock
+from .kernels import ConvReluPool, Dense, ReluMaxPool
+from .modules import has_hooks
 
 # Below this many weights, setting up a product in oneDNN takes longer than the whole product in MKL.
 _SMALL_LINEAR = 50_000
@@ -23,8 +19,6 @@ def quicken(model: nn.Module) -> None:
     """Swap layers in place. Subclassed layers and models with hooks may do anything, and are left alone."""
     if any(map(has_hooks, list(model.modules())[1:])):
         return
-    if not is_stock(model):
-        model.forward = _QuickPooling().around(model.forward)
     has_onednn = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2", False)
     for sequence in [module for module in model.modules() if type(module) is nn.Sequential]:
         for index in range(1, len(sequence)):
@@ -67,19 +61,14 @@ def _halves(pool: nn.Module | None) -> bool:
 
 
 def _halves_by_maximum(pool: nn.Module | None) -> bool:
-    if type(pool) is not nn.MaxPool2d:
+    if type(pool) is not nn.MaxPool2d or pool.padding or pool.ceil_mode or pool.return_indices or pool.dilation != 1:
         return False
-    return _halving(pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode, pool.return_indices)
-
-
-def _halving(size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, return_indices: bool) -> bool:
-    plain = not (padding or ceil_mode or return_indices) and dilation == 1
-    return plain and all(one in (2, (2, 2)) for one in (size, stride or size))
+    return all(size in (2, (2, 2)) for size in (pool.kernel_size, pool.stride))
 
 
 class _ReluMaxPool(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
-        pooled: Tensor = MaxPool.apply(images, True)
+        pooled: Tensor = ReluMaxPool.apply(images)
         return pooled
 
 
@@ -106,23 +95,6 @@ class _Dropout(nn.Dropout):
         words = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
         torch.ge(words.view(torch.int16).as_strided(mask.shape, mask.stride()), dropped - 2**15, out=mask)
         return input * mask.mul_(2**16 / (2**16 - dropped))
-
-
-class _QuickPooling(TorchFunctionMode):
-    """For a user's `forward`, which may pool anywhere, by a layer or by a function."""
-
-    def around(self, forward: Callable[..., Any]) -> Callable[..., Any]:
-        def quickly(*arguments: Any) -> Any:
-            with self:
-                return forward(*arguments)
-
-        return quickly
-
-    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        pools = function is functional.max_pool2d and arguments[0].ndim == 4 and arguments[0].is_floating_point()
-        if pools and _halving(arguments[1], **keywords):
-            return MaxPool.apply(arguments[0], False)
-        return function(*arguments, **keywords or {})
 
 
 class _SmallLinear(nn.Linear):

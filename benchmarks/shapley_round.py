@@ -1,0 +1,67 @@
+"""One round's Shapley values for 10 clients, beside uncached permutation sampling in plain PyTorch at equal error.
+
+All 1,024 coalitions are scored once, which gives the true values and so each method's error.
+"""
+
+import time
+
+import numpy as np
+import torch
+
+from flkit.horizontal.engines.simulated import simulate
+from flkit.horizontal.experiment import Experiment
+from flkit.horizontal.rounds import RoundLoop
+from flkit.horizontal.spec import Spec
+from flkit.shared.shapley import shapley
+
+CLIENTS, ROUND, TIMED_ORDERS, DRAWS = 10, 2, 3, 200
+experiment = Experiment.prepare(Spec.build({"clients": CLIENTS, "device": "cpu"}))
+rng = np.random.default_rng(0)
+
+
+@torch.no_grad()
+def plain_order(updates: list) -> None:
+    model, rows = experiment.model.eval(), experiment.data.rows["validation"]
+    x, y = experiment.samples.inputs(rows), torch.from_numpy(experiment.data.y[rows])
+    order = [updates[client] for client in rng.permutation(CLIENTS)]
+    for members in (order[:size] for size in range(1, CLIENTS + 1)):
+        total = sum(member.size for member in members)
+        mean = {name: sum(m.weights[name] * (m.size / total) for m in members) for name in members[0].weights}
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in mean.items()})
+        (torch.cat([model(batch).argmax(1) for batch in x.split(256)]) == y).float().mean().item()
+
+
+def work(federation, _, score_whole) -> None:
+    spec = experiment.spec
+    loop = RoundLoop(spec, experiment.strategy, federation, experiment.teams(), score_whole, experiment.counts)
+    state = loop.start(experiment.shared_weights, experiment.census())[0]
+    for _ in range(ROUND):
+        before, (state, events) = state.weights, loop.step(state)
+    game, worth = loop.game(before, state, events), {}
+
+    began = time.perf_counter()
+    shapley(game, CLIENTS, spec.coalitions, rng)
+    ours, began = time.perf_counter() - began, time.perf_counter()
+    for _ in range(TIMED_ORDERS):
+        plain_order(events.updates)
+    an_order = (time.perf_counter() - began) / TIMED_ORDERS
+
+    def scored_once(coalitions: list) -> list[float]:
+        if not worth:
+            worth.update(zip(coalitions, game(coalitions), strict=True))
+        return [worth[coalition] for coalition in coalitions]
+
+    exact = shapley(scored_once, CLIENTS, 1000, rng).values
+    error = np.mean([(shapley(scored_once, CLIENTS, spec.coalitions, rng).values - exact) ** 2 for _ in range(DRAWS)])
+    gains = np.empty((50 * DRAWS, CLIENTS))
+    for row in gains:
+        order = rng.permutation(CLIENTS).tolist()
+        row[order] = np.diff([worth[frozenset(order[:size])] for size in range(CLIENTS + 1)])
+    orders = np.mean((gains - exact) ** 2) / error
+    print(f"flkit: {ours:.1f} s, root mean square error {error**0.5:.4f}; the values' spread is {exact.std():.4f}")
+    print(
+        f"permutations: {orders:.0f} orders of {an_order:.2f} s for that error; {orders * an_order / ours:.0f}× as long"
+    )
+
+
+simulate(experiment, experiment.network.plan, work)
