@@ -8,7 +8,7 @@ import pandas as pd
 from ...shared.records import Json
 from ...shared.report import Section
 from ...shared.study.cells import cell_name
-from ...shared.study.result import finished, spread_text
+from ...shared.study.rows import finished, spread_text
 from .. import diagnostics
 
 if TYPE_CHECKING:

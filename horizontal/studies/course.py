@@ -18,7 +18,7 @@ from ...shared.records import SUMMARY, Json
 from ...shared.report import Chart, Section, settings
 from ...shared.study.comparisons import METHOD
 from ...shared.study.report import tuning_section
-from ...shared.study.result import by_seed, finished, spread_text
+from ...shared.study.rows import by_seed, finished, spread_text
 from .. import diagnostics
 from ..params import STRATEGIES
 from . import EXPLORATION, baselines

@@ -10,7 +10,7 @@ from ...shared import figures
 from ...shared.records import Json
 from ...shared.report import Chart, Section
 from ...shared.study.cells import cell_name
-from ...shared.study.result import finished
+from ...shared.study.rows import finished
 from ..params import STRATEGIES
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ...shared.errors import InputError
 from ...shared.records import Json
-from ...shared.study.result import by_seed
+from ...shared.study.rows import by_seed
 from ..params import BASELINES
 from ..spec import Spec
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ...shared.study.comparisons import as_table, family
-from ...shared.study.result import spread_text
+from ...shared.study.rows import spread_text
 from .answer import Answer, evidence_of
 from .grid import REFERENCE, Grid
 

@@ -14,6 +14,7 @@ from ...shared.records import Json
 from ...shared.report import Section
 from ...shared.study import result
 from ...shared.study.cells import Cell
+from ...shared.study.rows import finished
 from ..result import Run
 from . import course, stopping, worth
 from .answer import Answer
@@ -83,7 +84,7 @@ class Study(result.Study):
         return Run(self.ledger.files(run).path)
 
     def colour(self, rows: list[Json]) -> str | None:
-        specs = [self.outcome(row)["spec"] for row in result.finished(rows)]
+        specs = [self.outcome(row)["spec"] for row in finished(rows)]
         return colour_of(specs[0]["strategy"]) if specs else None
 
     def framed(self, cells: list[list[str]], findings: list[str]) -> Overview:

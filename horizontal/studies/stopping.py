@@ -12,7 +12,7 @@ from ...shared.records import Json
 from ...shared.report import Chart, Section
 from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import MARGIN, METHOD, Comparison, as_table, family
-from ...shared.study.result import by_seed, spread_text
+from ...shared.study.rows import by_seed, spread_text
 
 if TYPE_CHECKING:
     from .result import Study

@@ -8,7 +8,7 @@ from ...shared.records import Json
 from ...shared.report import Section
 from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import METHOD, Comparison, as_table, family
-from ...shared.study.result import by_seed
+from ...shared.study.rows import by_seed
 from ..params import BASELINES
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from ....shared.errors import InputError
 from ....shared.options import flag
 from ....shared.records import Json
 from ....shared.study.cells import cell_name
-from ....shared.study.result import finished
+from ....shared.study.rows import finished
 from ...spec import Spec
 from ...windows import spelled_out
 
