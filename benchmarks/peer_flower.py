@@ -1,6 +1,5 @@
 """Flower's simulation engine, with an actor a core. compare.py starts it with its calls to outside hosts off."""
 
-import torch
 import work
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -24,7 +23,6 @@ def fit(task: Message, context: Context) -> Message:
 
 @server_app.main()
 def serve(grid: Grid, _: Context) -> None:
-    torch.manual_seed(options.seed)
     validation = work.shard(options.shards, "validation")
     model = work.network(options.model, validation)
 

@@ -18,7 +18,8 @@ from .spec import Spec
 
 def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state: State, folder: RunFolder) -> None:
     spec, manifest = experiment.spec, folder.manifest()
-    records = [folder.read_json(record_name(round_)) for round_ in range(state.round + 1)]
+    # Without the clients' rows, which in a long run of many clients would fill the memory.
+    records = [folder.read_json(record_name(round_)) | {"clients": None} for round_ in range(state.round + 1)]
     history = [record["round"] for record in records]
     if not state.aggregations:
         why = next(
@@ -46,7 +47,7 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
     else:
         model = state.kept | arrays.weighted_mean(kept, sizes)
         row = history[state.watches[0].selected(spec.select)]
-        for own in records[row["round"]]["clients"]:
+        for own in folder.read_json(record_name(row["round"]))["clients"]:
             clients[own["client"]] |= {key: v for key, v in own.items() if key.startswith(("validation_", "others_"))}
         scores = _joint_scores(experiment, loop, row, model, pooled(own_test))
     saved = modules.state_dict(experiment.model, model)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..shared import seeds
-from ..shared.arrays import Array, Weights, nbytes, weighted_mean
+from ..shared.arrays import Array, Weights
 from ..shared.errors import DivergedError
 from ..shared.metrics import Scores, Tally, pooled
-from ..shared.shapley import Coalition, Game, Shares, shapley
+from ..shared.shapley import Game, Shares, shapley
 from ..shared.stopping import Watch
 from .attendance import estimate
+from .coalitions import round_game
 from .federation import Evaluate, Failure, Federation, Keep, Reply, ScoreWhole, Train, answers
 from .flower_rules import Moments
 from .forgetting import logit_offsets
@@ -19,7 +20,6 @@ from .spec import Spec
 from .strategies import Strategy
 
 _TRIES = 3
-_COALITION_BYTES = 2**27  # Of models that are scored together.
 
 
 @dataclass(frozen=True)
@@ -151,18 +151,7 @@ class RoundLoop:
         return pooled(reply.tally for reply in scores), Events([reply.client for reply in scores], scores, failures)
 
     def game(self, before: Weights, state: State, events: Events) -> Game:
-        """A coalition's model is its members' mean by rows. The empty one has the model that the round began with."""
-
-        def model(coalition: Coalition) -> Weights:
-            members = [events.updates[place] for place in sorted(coalition)]
-            return weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before
-
-        def worths(coalitions: list[Coalition]) -> list[float]:
-            size = 1 + _COALITION_BYTES // nbytes(before)
-            parts = (list(map(model, coalitions[at : at + size])) for at in range(0, len(coalitions), size))
-            return [worth for models in parts for worth in self._accuracies(models, state.census, events.present)]
-
-        return worths
+        return round_game(before, events.updates, lambda models: self._accuracies(models, state.census, events.present))
 
     def _accuracies(self, models: list[Weights], census: Array, present: list[int]) -> list[float]:
         if self.score_whole and self.spec.shapley_rows == "test":

@@ -64,7 +64,10 @@ def _try(plan: Plan, tolerated: Callable[[Plan], bool], **change: Any) -> Plan:
 
 
 def _stack_size(model: nn.Module, batch: Tensor, batch_size: int) -> int:
-    own, a_row = footprint(model, batch)
+    try:
+        own, a_row = footprint(model, batch)
+    except Exception:  # It may keep tensors of any kind.
+        return 1
     needed = own + batch_size * a_row
     if batch.is_cpu:
         # oneDNN's grouped convolutions are slower than the quick layers, a copy at a time.

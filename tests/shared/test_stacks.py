@@ -15,6 +15,7 @@ from flkit.shared.lockstep import Lockstep
 from flkit.shared.optimizer import Descent
 from flkit.shared.plan import Plan
 from flkit.shared.planning import choose_plan
+from flkit.shared.replay import record
 from flkit.shared.spreading import spread
 from flkit.shared.stopping import Rule
 from flkit.shared.training import Trainer
@@ -86,6 +87,20 @@ def test_a_stack_trains_each_copy_as_it_would_be_trained_alone(make, shape, repl
         assert together[5].samples < 30 * 37
         jobs[2] = replace(jobs[2], optimizer_state=together[2].optimizer_state)
     assert together[2].optimizer_state["steps"][0] == alone[2].optimizer_state["steps"][0] == 32
+
+
+def test_a_gpu_s_plan_trains_a_convolutional_stack_without_looking_at_a_value():
+    """A CPU's record refuses any look, as a CUDA graph does."""
+    model = convolutional()
+    model[4].p = 0.0
+    jobs, plan = unlike_jobs(model)[:2], Plan(precision="bf16", channels_last=True, replay=True, stack=8)
+    together, alone = (
+        Trainer(model, samples((2, 6, 6)), plan).attempt(jobs),
+        Trainer(model, samples((2, 6, 6)), Plan())(jobs),
+    )
+    assert [one.tally.loss for one in together] == pytest.approx([one.tally.loss for one in alone], rel=0.02)
+    with pytest.raises(ValueError, match="depends on the data"):
+        record(lambda batch: batch * batch.sum().item(), torch.ones(2))
 
 
 def test_scoring_together_gives_each_job_its_own_tally():
