@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from ..shared.arrays import Array
 from ..shared.errors import InputError, suggest
 from .dataset import FEWEST_ROWS, Dataset
+from .numerals import normalized, read_numbers
 from .spec import MOST_CLIENTS
 from .tables import read_grid
 
@@ -17,25 +18,14 @@ _ROW_NAMES = ("", "client", "participant", "site")
 def read_counts(path: Path, data: Dataset) -> Array:
     """The table with its columns in the order of the data's classes, once the data is known to cover it."""
     grid = read_grid(path, str(path), header=True)
-    columns = [[grid.names[place], *grid.columns[place].to_pylist()] for place in grid.used]
-    cells = np.array([list(map(str.strip, column)) for column in columns], object).T
-    if cells[0, 0].lower() in _ROW_NAMES and cells[0, 0] not in data.classes:
-        if any(name.lower() in ("total", "sum", "all") for name in cells[1:, 0]):
-            raise InputError(f"{path} has a row of totals. Remove it, since every row is a client.")
-        cells = cells[:, 1:]
-    body = cells[1:, _columns(path, list(cells[0]), data)]
-    if not 1 <= len(body) <= MOST_CLIENTS:
+    columns = [(grid.names[at].strip(), list(map(str.strip, grid.columns[at].to_pylist()))) for at in grid.used]
+    if not 1 <= len(grid.lines) <= MOST_CLIENTS:
         raise InputError(
-            f"{path} has {len(body)} rows under its header. Give it a row a client, 1 to {MOST_CLIENTS:,}."
+            f"{path} has {len(grid.lines)} rows under its header. Give it a row a client, 1 to {MOST_CLIENTS:,}."
         )
-    # 1.000 may mean a thousand, so at most two zeros may follow a point.
-    whole = pd.Series(body.ravel(), dtype=str).str.fullmatch(r"[0-9]{1,12}(\.00?)?").to_numpy(bool).reshape(body.shape)
-    for client, label in np.argwhere(~whole):
-        raise InputError(
-            f'In {path}, client {client} has "{body[client, label]}" of class "{data.classes[label]}". '
-            "Write a whole number of rows, such as 0 or 1200."
-        )
-    counts, totals = body.astype(float).astype(np.int64), data.class_counts("train")
+    columns = [(name, cells) for name, cells in columns if not _only_describes(path, name, cells, data)]
+    body = np.array([columns[at][1] for at in _columns(path, [name for name, _ in columns], data)], object).T
+    counts, totals = _whole_numbers(path, body, data), data.class_counts("train")
     for client in np.flatnonzero(counts.sum(axis=1) < FEWEST_ROWS):
         raise InputError(f"In {path}, client {client} has under {FEWEST_ROWS} rows. Give it more, or remove it.")
     for label in np.flatnonzero(counts.sum(axis=0) > totals):
@@ -44,6 +34,28 @@ def read_counts(path: Path, data: Dataset) -> Array:
             f"{totals[label]} for training. Lower those counts."
         )
     return counts
+
+
+def _only_describes(path: Path, name: str, cells: list[str], data: Dataset) -> bool:
+    """Whether the column has the clients' names, or remarks."""
+    if name.casefold() in map(str.casefold, data.classes) or name.isdecimal():
+        return False
+    if any(cell.lower() in ("total", "sum", "all") for cell in cells):
+        raise InputError(f"{path} has a row of totals. Remove it, since every row is a client.")
+    return name.lower() in _ROW_NAMES or not all(cell[:1].isdecimal() for cell in cells)
+
+
+def _whole_numbers(path: Path, body: Array, data: Dataset) -> Array:
+    """Only one decimal mark makes 1,250 a whole number. Both do so of 1.000, which is refused."""
+    readings = read_numbers(normalized(pa.array(body.ravel(), pa.string())))[1].values()
+    whole = [np.where((v >= 0) & (v < 1e12) & (v % 1 == 0), v, np.nan).reshape(body.shape) for v in readings]
+    best, other = sorted(whole, key=lambda values: np.isnan(values).sum())
+    for client, label in np.argwhere(np.isnan(best) if np.isnan(other).any() else best != other):
+        raise InputError(
+            f'In {path}, client {client} has "{body[client, label]}" of class "{data.classes[label]}". '
+            "Write a whole number of rows, such as 0 or 1200."
+        )
+    return best.astype(np.int64)
 
 
 def _columns(path: Path, header: list[str], data: Dataset) -> list[int]:

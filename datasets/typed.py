@@ -13,6 +13,7 @@ from ..shared.errors import InputError, suggest
 from ..shared.records import Json
 from . import kinds
 from .conventions import pooled
+from .numerals import POINT
 from .summaries import refuse_summaries
 from .words import column_key
 
@@ -57,8 +58,8 @@ def typed_table(
         column = kinds.Column(label, cells, place)
         found[label] = kinds.readings(column) if isinstance(cells, pa.ChunkedArray) else {"": cells}
         units[label] = column.unit
-        if label in native and kinds.POINT in found[label]:
-            found[label] = {"": found[label][kinds.POINT]}
+        if label in native and POINT in found[label]:
+            found[label] = {"": found[label][POINT]}
         if len(found[label]) > 1:
             doubtful[label] = column
         pa.default_memory_pool().release_unused()
