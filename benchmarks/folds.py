@@ -27,8 +27,8 @@ from torch import Tensor, nn
 from flkit.shared.process import keep_freed_memory
 from flkit.vertical import Spec
 from flkit.vertical.contest import Contest, Inputs, pooled
-from flkit.vertical.folds import Fold, make_folds
-from flkit.vertical.runner import pima_contest
+from flkit.vertical.folds import Fold
+from flkit.vertical.setups import on_pima
 
 SEEDS = (0, 1, 2)
 Scores = dict[str, list[float]]
@@ -110,8 +110,8 @@ def stacked(contest: Contest, folds: list[Fold], inputs: list[Inputs]) -> tuple[
 
 
 def work(**options: int) -> tuple[Contest, list[Fold], list[Inputs]]:
-    contest, _ = pima_contest(Spec.build(options))
-    folds = make_folds(contest.spec, contest.cohort.labels)
+    contest = on_pima(Spec.build(options)).contest
+    folds = contest.folds()
     return contest, folds, list(contest.preparing(folds).ready.values())
 
 

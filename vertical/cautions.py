@@ -1,13 +1,16 @@
 """What to know before trusting the scores: columns that give the label away, and classes too rare to learn."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 
 from ..datasets.giveaways import scores_alone
 from ..datasets.notes import GIVES_AWAY, LEAK_CURE
-from ..shared.arrays import Array
+from ..shared.arrays import Array, Rows
 from ..shared.records import Json
-from .cohort import Cohort
-from .findings import TITLES, listed
+from .cohort import FEWEST_ROWS, Cohort
+from .findings import TITLES, listed, metrics
 from .scores import chance
 from .target import Target
 
@@ -33,13 +36,34 @@ def giveaways(columns: list[Json], target: Target) -> list[str]:
 
 def leaks(columns: list[Json], target: Target) -> list[str]:
     shares = [_share(one, target) for one in columns]
-    title = TITLES["r2" if target.task == "regression" else "auc"]
+    title = _title(target)
     named = [f'"{one["column"]}" at {one["party"]} ({title} {one["score"]:.3f} alone)' for one in columns]
     if given := [name for name, share in zip(named, shares, strict=True) if share >= GIVES_AWAY]:
         return [f"Column {name} gives the label away. {LEAK_CURE}" for name in given[:5]]
     if len(shares) >= _FEWEST_COLUMNS and shares[0] >= max(_STRONG, _STANDS_OUT * shares[1]):
         return [f"Column {named[0]} is far stronger than any other, and may leak the label. {LEAK_CURE}"]
     return []
+
+
+def telling_parties(cohort: Cohort, embeddings: dict[str, pd.DataFrame], rows: Rows) -> list[str]:
+    """Over the network no one holds both a party's columns and the label, so a copy shows only in the embeddings."""
+    if len(rows) < FEWEST_ROWS:
+        return []
+    seen = replace(
+        cohort, frames={name: one.take(rows) for name, one in embeddings.items()}, labels=cohort.labels[rows]
+    )
+    best = {one["party"]: one for one in reversed(single_columns(seen, seen.columns))}
+    return [
+        f"The embeddings of {party} give the label away ({_title(cohort.target)} {one['score']:.3f} alone), so these "
+        "scores may be too good. If it has a copy of the label, or a column that is filled in after the outcome, have "
+        "it --drop that, and train again with another --out."
+        for party, one in best.items()
+        if _share(one, cohort.target) >= GIVES_AWAY
+    ]
+
+
+def _title(target: Target) -> str:
+    return TITLES[metrics(target.task)[1]]
 
 
 def _share(column: Json, target: Target) -> float:

@@ -117,10 +117,16 @@ class OwnEncoder:
         return hashlib.sha256(f"{re.sub(r'0x[0-9a-f]+', '', str(encoder))} {sums}".encode()).hexdigest()[:16]
 
 
+def by_party(given: Any) -> Any:
+    """PARTY=NAME,PARTY=NAME as a dictionary, and anything else as it is."""
+    if isinstance(given, str) and given.partition("=")[1] and not re.match(r"[^=]*[/\\]", given):
+        return dict(pair.partition("=")[::2] for pair in given.split(","))
+    return given
+
+
 def own_encoders(given: Any, names: Collection[str]) -> dict[str, OwnEncoder]:
     """`--encoder` by the model that it is for. One that names no party is for all."""
-    if isinstance(given, str) and given.partition("=")[1] and not re.match(r"[^=]*[/\\]", given):
-        given = dict(pair.partition("=")[::2] for pair in given.split(","))
+    given = by_party(given)
     if not isinstance(given, dict):
         return {} if given is None else dict.fromkeys(names, _found(given))
     for name in given:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..datasets.tables import Table, write_table
+from ..datasets.tables import Table
 from ..shared.arrays import Rows
 from ..shared.errors import InputError
 from ..shared.records import MANIFEST, RunFolder
-from ..shared.spreadsheets import check_output
+from ..shared.spreadsheets import check_output, write_table
 from . import saved
 from .alignment import Roster, near_misses
 from .recognition import list_ids, place_tables, unseen_notes

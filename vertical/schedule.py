@@ -13,13 +13,15 @@ from .spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT
 from .trainer import make_part
 
 _BUDGET = 400_000_000  # Bytes, for the folds of one task.
+_FEWEST_TOGETHER = 4  # Where fewer fit, arithmetic outweighs the calls, and folds are better shared among workers.
 _MOST_TOGETHER = 20  # More would save little, and leave an interrupted run with less.
 _SLOWEST_FIRST = (BOOSTING, PRIVATE, SPLIT, CENTRALIZED)
 
 
 def teams(contest: Contest, folds: list[Fold]) -> list[list[Fold]]:
     """As few as fit the budget, of even sizes."""
-    most = min(max(_BUDGET // _bytes(contest, folds[0]), 1), _MOST_TOGETHER) if len(folds) > 1 else 1
+    fit = _BUDGET // _bytes(contest, folds[0]) if len(folds) > 1 else 1
+    most = min(fit, _MOST_TOGETHER) if fit >= _FEWEST_TOGETHER else 1
     size = math.ceil(len(folds) / math.ceil(len(folds) / most))
     return [folds[start : start + size] for start in range(0, len(folds), size)]
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..datasets.identifiers import named_like_id
 from ..datasets.tables import Table, read_table
-from ..datasets.words import column_key, split_names
+from ..datasets.words import column_key, in_natural_order, split_names
 from ..shared.errors import InputError
 from ..shared.options import expanded
 from ..shared.records import Json
@@ -58,6 +58,18 @@ def among(columns: Iterable[str], words: Iterable[str]) -> list[str]:
     """The columns that the words name, in any letter case."""
     keys = set(map(column_key, words))
     return [column for column in columns if column_key(column) in keys]
+
+
+def ordered(columns: list[str]) -> list[str]:
+    """By name, so that neither their order in the file nor their letter case picks their initial weights."""
+    spelled = {column_key(column): column for column in columns}
+    return [spelled[key] for key in in_natural_order(spelled)]
+
+
+def lengths_of(table: Table, label: str | None) -> list[int]:
+    """The numbers of columns at which a table without a header keeps its numbering: only a last label can go."""
+    last = table.frame.columns[-1]
+    return [int(last), int(last) - 1] if last == label else [int(last)]
 
 
 @dataclass(frozen=True)

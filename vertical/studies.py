@@ -1,59 +1,107 @@
 """Vertical comparisons as the subject of a study."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ..shared.options import RunOptions
+from pydantic import Field
+
+from ..shared.options import RunOptions, expanded
 from ..shared.records import Json
 from ..shared.study import result
+from ..shared.study.design import Design
 from ..shared.study.subject import Effort
+from ..shared.user_code import anchored
 from .findings import metrics
-from .folds import make_folds
+from .networks import by_party
 from .pima_spec import Spec
-from .runner import compare_on_pima, pima_contest
+from .runner import compare
 from .schedule import teams
-from .spec import CENTRALIZED, SPLIT
+from .setups import Setup, on_pima, on_tables
+from .spec import CENTRALIZED, SPLIT, TableSpec, Words
+
+_TRIAL_EPOCHS, _TRIAL_ROWS, _PATIENCES = 5, 20_000, 3  # The last is a guess at the length of a training that stops.
+
+
+class Cell(TableSpec):
+    tables: Words = Field(exclude=True, description="The files, as FILE or NAME=FILE.")
 
 
 class Comparisons:
     kind, can_tune = "vertical", False
-    spec: type[RunOptions] = Spec
     analyses: tuple[str, ...] = ()
 
+    def __init__(self, spec: type[RunOptions]) -> None:
+        self.spec = spec
+
     def locate(self, options: Json, folder: Path) -> Json:
-        return options
+        def table(word: str) -> str:
+            name, equals, path = word.partition("=")
+            whole = not equals or (folder / word).exists()
+            return str(folder / expanded(word)) if whole else f"{name}={folder / expanded(path)}"
 
-    def identify(self, spec: Spec) -> tuple[str, Json]:
-        return f"pima-{spec.clients}-seed-{spec.seed}", pima_contest(spec)[1]
+        given = {"tables": options.get("tables"), "encoder": by_party(options.get("encoder"))}
+        places: dict[str, Callable[[str], str]] = {"tables": table, "encoder": lambda word: anchored(word, folder)}
+        return options | {name: _each(places[name], value) for name, value in given.items() if value is not None}
 
-    def check(self, analysis: str, cells: list[tuple[str, Json, Spec]]) -> None:
+    def identify(self, spec: Spec | Cell) -> tuple[str, Json]:
+        contest, identity, *_ = _setup(spec)
+        return f"{contest.cohort.name}-{contest.spec.clients}-seed-{spec.seed}", identity
+
+    def check(self, analysis: str, cells: list[tuple[str, Json, Spec | Cell]]) -> None:
         """It has no analysis of its own."""
 
-    def effort(self, spec: Spec) -> Effort:
-        epochs = min(spec.epochs, 3)
-        contest, _ = pima_contest(spec.model_copy(update={"epochs": epochs, "private_epochs": 1}))
-        folds = make_folds(spec, contest.cohort.labels)
-        team, began = teams(contest, folds)[0], time.perf_counter()
-        contest((team, contest.models))
-        seconds = (time.perf_counter() - began) * spec.epochs / epochs / len(team)
-        return Effort(len(folds), seconds, guessed=spec.patience > 0)
+    def effort(self, spec: Spec | Cell) -> Effort:
+        contest = _setup(spec).contest
+        folds, most, patience = contest.folds(), contest.spec.epochs or 1, contest.spec.patience
+        epochs = min(most, _TRIAL_EPOCHS, 1 + _TRIAL_ROWS // len(contest.cohort.labels))
+        short = contest.spec.model_copy(update={"epochs": epochs, "private": False, "boosting": False})
+        team, trial, began = teams(contest, folds)[0], replace(contest, spec=short), time.perf_counter()
+        trial((team, trial.models))
+        seconds = (time.perf_counter() - began) / epochs / len(team)
+        return Effort(len(folds), seconds * min(most, _PATIENCES * (patience or most)), guessed=True)
 
-    def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
+    def furnish(self, spec: Spec | Cell, analysis: str, folder: Path) -> None:
         """Its report needs only the runs."""
 
-    def execute(self, spec: Spec) -> None:
-        compare_on_pima(spec)
+    def execute(self, spec: Spec | Cell) -> None:
+        compare(_setup(spec))
+
+
+def subject_of(path: Path, given: Json) -> Comparisons:
+    """A study that names no tables is on Pima."""
+    points = Design.read(path, quick=bool(given.get("quick"))).points({})
+    names = [*given, *(name for point in points for name in point.options)]
+    return Comparisons(Cell if any(name.partition(".")[0] == "tables" for name in names) else Spec)
+
+
+def _each(change: Callable[[str], str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _each(change, one) for name, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each(change, one) for one in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _setup(spec: Spec | Cell) -> Setup:
+    return on_tables(spec.tables, spec) if isinstance(spec, Cell) else on_pima(spec)
 
 
 class Study(result.Study):
     kind = "vertical study"
-    headline = ("split_auc", "best_party_auc", "centralized_auc")
+
+    @property
+    def headline(self) -> tuple[str, ...]:  # type: ignore[override]
+        metric = "r2" if any("split_r2" in cell["measures"] for cell in self.summary["cells"]) else "auc"
+        return f"split_{metric}", f"best_party_{metric}", f"centralized_{metric}"
 
     def measures(self, summary: Json) -> Json:
-        models, parties = summary["models"], summary["gains"]
-        best = max(parties, key=lambda party: models[party]["auc"]["mean"])
+        models, (names, headline) = summary["models"], metrics(summary.get("task"))
+        best = max(summary["gains"], key=lambda party: models[party][headline]["mean"])
         return {
             f"{name}_{metric}": models[model][metric]["mean"]
             for name, model in {SPLIT: SPLIT, "best_party": best, CENTRALIZED: CENTRALIZED}.items()
-            for metric in metrics("binary")[0]
+            for metric in names
         }

@@ -431,6 +431,19 @@ def test_a_waiting_party_is_told_why(net, capfd):
     assert "you can stop this command" in told()
 
 
+@pytest.mark.parametrize("protect", [True, False])
+def test_a_party_s_renamed_copy_of_the_label_is_pointed_out(net, protect):
+    net.join(table=net.tables["lab"].assign(coded=net.tables["clinic"]["outcome"] == "yes")), net.join("gp")
+    notes = net.serve(parties="lab,gp", protect=protect).result()["notes"]
+    assert [note.partition(" give the label away")[0] for note in notes] == ["The embeddings of lab"]
+
+
+def test_a_finished_run_does_not_train_again_without_its_empty_file(net):
+    party, summary = net.join(), net.serve(epochs=1, out="server").result()
+    party.result(), Path("server/released").unlink()
+    assert net.serve(epochs=1, out="server").result() == summary
+
+
 def test_a_table_with_several_rows_a_patient_is_refused(net):
     visits = net.tables["lab"].assign(mrn=np.arange(300) // 3)
     assert 'with the same "mrn" would be both' in str(net.join(table=visits).result())

@@ -9,13 +9,12 @@ import pytest
 from nacl import bindings as sodium
 
 from flkit.vertical import InputError, Spec
-from flkit.vertical.folds import make_folds
 from flkit.vertical.network import psi
 from flkit.vertical.network.wire import MalformedError
 from flkit.vertical.privacy.audit import rebuilt, recovered
 from flkit.vertical.privacy.ledger import Ledger
 from flkit.vertical.privacy.response import respond
-from flkit.vertical.runner import pima_contest
+from flkit.vertical.setups import on_pima
 from flkit.vertical.target import Target
 
 BINARY, EVENLY = Target("binary", ("no", "yes")), (np.arange(100_000) + 0.5) / 100_000
@@ -69,6 +68,14 @@ def test_the_ledger_is_its_owner_s_alone_and_names_no_patient(monkeypatch, tmp_p
     assert ledger.path.is_relative_to(tmp_path)
     assert not any(path.stat().st_mode & 0o077 for path in (ledger.path, *ledger.path.iterdir()))
     assert not any(b"patient-" in path.read_bytes() for path in ledger.path.iterdir())
+    key = (ledger.path / "key").read_bytes()
+    (ledger.path / "key").write_bytes(key[::-1])
+    with pytest.raises(InputError, match="key is damaged"):
+        Ledger(None)
+    (ledger.path / "key").write_bytes(key)
+    (ledger.path / "ledger.json").unlink()
+    with pytest.raises(InputError, match="has draws but no ledger"):
+        Ledger(None)
     (ledger.path / "key").unlink()
     with pytest.raises(InputError, match="no ledger's key"):
         Ledger(None)
@@ -106,8 +113,8 @@ def test_the_attacks_find_what_is_there_and_nothing_else():
 @pytest.mark.parametrize(("epochs", "keys"), [(5, 10), (100, 3)])
 def test_gradients_give_labels_away_unless_they_are_protected(epochs, keys):
     def recovery(seed, name):
-        contest, _ = pima_contest(Spec(seed=seed, epochs=epochs))
-        audit = contest((make_folds(contest.spec, contest.cohort.labels)[:1], [name]))[0]["models"][name]["audit"]
+        contest = on_pima(Spec(seed=seed, epochs=epochs)).contest
+        audit = contest((contest.folds()[:1], [name]))[0]["models"][name]["audit"]
         return max(party["labels"]["gradients"] for party in audit.values())
 
     assert recovery(0, "split") > 0.98

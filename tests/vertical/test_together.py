@@ -10,7 +10,7 @@ from torch import nn
 from flkit import vertical
 from flkit.shared import replay
 from flkit.shared.stack import Stack
-from flkit.vertical import Spec, runner, schedule, splitnn
+from flkit.vertical import Spec, runner, schedule, setups, splitnn
 from flkit.vertical.folds import make_folds
 from flkit.vertical.networks import OwnEncoder
 from flkit.vertical.target import Target
@@ -148,8 +148,8 @@ def test_a_team_that_was_cut_while_being_written_ends_the_same(tables, compare, 
 
 def test_teams_are_even_and_within_the_budget(monkeypatch):
     def sizes(**options):
-        contest, _ = runner.pima_contest(Spec(**options))
-        return [len(team) for team in schedule.teams(contest, make_folds(contest.spec, contest.cohort.labels))]
+        contest = setups.on_pima(Spec(**options)).contest
+        return [len(team) for team in schedule.teams(contest, contest.folds())]
 
     assert sizes() == sizes(workers=7) == [20]
     assert sizes(repeats=5) == [13, 12]

@@ -7,8 +7,9 @@ from ...datasets.features import Features
 from ...shared.errors import InputError
 from ...shared.records import SUMMARY, Json
 from .. import saved
+from ..cautions import telling_parties
 from ..findings import metrics
-from ..folds import Fold
+from ..folds import ONE_LABEL, Fold
 from ..inputs import as_inputs, prepared
 from ..privacy.stages import WIDE, Refit, as_columns
 from ..scores import score
@@ -34,10 +35,11 @@ def conclude(host: Host) -> None:
         records.append({"fold": fold.number} | score(cohort.target, cohort.labels[fold.test], predictions) | course)
     names, headline = metrics(cohort.target.task)
     if all(record[headline] is None for record in records):
-        raise InputError(
-            "No fold's held-out rows have two different labels. Change --folds, or add rows of the rare ones."
-        )
-    dropped = _save(host, common, refit, {name: as_columns(stored["embeddings"][name]) for name in spec.parties})
+        raise InputError(ONE_LABEL)
+    sent = {name: as_columns(stored["embeddings"][name]) for name in spec.parties}
+    # An encoder that trained on the true labels may know its training rows by heart.
+    telling = telling_parties(cohort, sent, np.arange(len(cohort.labels)) if spec.protect else common.folds[-1].test)
+    dropped = _save(host, common, refit, sent)
     facts, roster = folder.read_json(FACTS), host.holding.roster
     unlabelled = len(roster.ids) - len(host.labelled)
     own_table = {cohort.name: {"rows": roster.rows, "lost": roster.rows - len(common.rows)}}
@@ -56,7 +58,7 @@ def conclude(host: Host) -> None:
         "privacy": host.privacy(),
         "matching": {"matched": len(common.rows), "unlabelled": unlabelled, "tables": own_table | facts["tables"]},
         "dropped": dropped,
-        "notes": host.notes,
+        "notes": [*host.notes, *telling],
     }
     folder.write_json(SUMMARY, summary)
 

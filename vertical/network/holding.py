@@ -13,11 +13,10 @@ from ...datasets.tables import Table
 from ...shared.arrays import Rows
 from ...shared.errors import InputError
 from ..alignment import Roster
-from ..cohort import lengths_of, ordered
 from ..networks import OwnEncoder, own_encoders
 from ..recognition import require_columns, typed_columns
 from ..saved import Member
-from ..sources import Mentions, Source, among, read
+from ..sources import Mentions, Source, among, lengths_of, ordered, read
 from .spec import JoinSpec, ServeSpec
 from .wire import MOST_IDS
 

@@ -68,12 +68,17 @@ class Host:
             raise InputError(f"{self.folder.path} is not a run folder, yet holds {MODEL}. Choose another --out.")
         alone = single_columns(cohort, cohort.columns)
         self.notes = leaks(alone, cohort.target)
-        if spec.protect and not self.folder.has(RELEASED) and (given := giveaways(alone, cohort.target)):
+        if spec.protect and not self.released and (given := giveaways(alone, cohort.target)):
             raise InputError(
                 "Gradients would hand the true labels to every party, noise or not, as your own columns give them "
                 f'away. Leave those out, with --drop "{",".join(given)}".'
             )
         self.ledger = Ledger(spec.ledger) if spec.protect else None
+
+    @property
+    def released(self) -> bool:
+        """A copy of the folder may have lost the empty file."""
+        return self.folder.has(RELEASED) or bool(self.folder.summary())
 
     @property
     def begun(self) -> bool:

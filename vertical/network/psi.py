@@ -5,8 +5,11 @@ when their twice-raised points are, and a point that lacks either secret says no
 """
 
 import hashlib
+import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 from nacl import bindings as sodium
@@ -16,6 +19,10 @@ from ...shared.arrays import Array, Rows
 from .wire import MalformedError
 
 POINT, CHUNK = 32, 10_000
+_SHARE = 250  # Points that a thread takes at a time.
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Blinder:
@@ -25,22 +32,22 @@ class Blinder:
         self._secret = sodium.crypto_core_ed25519_scalar_reduce(secrets.token_bytes(64))
 
     def blind(self, ids: Iterable[str]) -> Array:
-        return self._raised(map(_point, ids))
+        return self._raised(_point, ids)
 
     def again(self, points: Array) -> Array:
         """The other side's points. libsodium refuses one outside the group, which could draw out bits of the secret."""
         try:
-            return self._raised(point.tobytes() for point in points)
+            return self._raised(bytes, points)
         except CryptoError:
             raise MalformedError("it has a point that is not in the group") from None
 
-    def _raised(self, points: Iterable[bytes]) -> Array:
-        raised = b"".join(sodium.crypto_scalarmult_ed25519_noclamp(self._secret, point) for point in points)
+    def _raised(self, point: Callable[[Item], bytes], items: Iterable[Item]) -> Array:
+        raised = b"".join(_each(lambda one: sodium.crypto_scalarmult_ed25519_noclamp(self._secret, point(one)), items))
         return np.frombuffer(raised, np.uint8).reshape(-1, POINT)
 
 
 def checked(points: Array) -> Array:
-    if not all(sodium.crypto_core_ed25519_is_valid_point(point.tobytes()) for point in points):
+    if not all(_each(sodium.crypto_core_ed25519_is_valid_point, map(bytes, points))):
         raise MalformedError("it has a point that is not in the group")
     return points
 
@@ -56,6 +63,14 @@ def places(mine: Array, theirs: Array) -> Rows | None:
     if len(found) < len(theirs) or len(set(map(bytes, mine))) < len(mine):
         return None
     return np.array([found.get(point.tobytes(), -1) for point in mine], np.int64)
+
+
+def _each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """On all cores, as libsodium works without the interpreter's lock."""
+    listed = list(items)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        shares = pool.map(lambda at: list(map(function, listed[at : at + _SHARE])), range(0, len(listed), _SHARE))
+        return [result for share in shares for result in share]
 
 
 def _point(id_: str) -> bytes:

@@ -4,10 +4,8 @@ import pandas as pd
 
 from ...shared.overview import Overview
 from ...shared.records import Json
-from ...shared.report import Section, write_report
 from ...shared.result import Result
-from ..findings import TITLES, label_text, matching_text, metrics, spread_text
-from ..report import options_table
+from ..findings import TITLES, label_text, matching_text, metrics, spread_text, typed_options
 
 
 class Deployment(Result):
@@ -35,9 +33,11 @@ class Deployment(Result):
         return Overview(title, cells, findings)
 
     def write_report(self) -> None:
+        from ...shared.report import Section, settings, write_report
+
         sections = [
             Section("Folds", "Held-out scores, the epoch that was kept, and bytes up and down.", table=self.scores),
-            Section("Settings", "", table=options_table(self.summary["spec"])),
+            Section("Settings", "", table=settings(typed_options(self.summary["spec"]))),
         ]
         write_report(self._files, self.overview(), sections, {"folds": self.scores})
 
@@ -58,8 +58,11 @@ class Share(Result):
         return Overview(f"{summary['name']} trained its encoder on {summary['rows']:,} matched rows", cells, findings)
 
     def write_report(self) -> None:
+        from ...shared.report import Section, settings, write_report
+
         plan = {name: value for name, value in self.summary["plan"].items() if name not in ("number", "protected")}
-        write_report(self._files, self.overview(), [Section("The server's plan", "", table=options_table(plan))], {})
+        section = Section("The server's plan", "", table=settings(typed_options(plan)))
+        write_report(self._files, self.overview(), [section], {})
 
 
 def privacy_text(privacy: Json | None) -> list[str]:

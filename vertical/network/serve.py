@@ -39,7 +39,7 @@ def serve(table: Source, spec: ServeSpec) -> Deployment:
             Display(True).say(
                 f"Started a new ledger in {host.ledger.path}. If you have one, stop and give it as --ledger."
             )
-        if forecast or not host.folder.has(RELEASED):
+        if forecast or not host.released:
             _Meeting(host, forecast).hold(credentials)
             host.folder.write(RELEASED, b"")
         else:
@@ -88,7 +88,7 @@ class _Meeting:
     def _sit(self, links: list[Link]) -> None:
         host = self._host
         # A party's folder is made at its first step, so only a checkpoint proves that it has one.
-        trained = host.folder.has(RELEASED)
+        trained = host.released
         for link in links:
             link.ask("hello", run=host.run, begun=trained or host.folder.has(CHECKPOINT))
         _wait(links)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -106,6 +105,8 @@ def _guessed(clues: Array, target: Target, labels: Array) -> float:
 
 def _regressed(clues: Array, values: Array, known: Array) -> Array:
     """Ridge regression from the known rows to the others, with the penalty that leaving one out finds best."""
+    from sklearn.linear_model import RidgeCV  # A second, which opening a result need not spend.
+
     clues = (clues - clues.mean(axis=0)) / clues.std(axis=0).clip(1e-12)
     ridge = RidgeCV(np.logspace(-4, 3, 8), alpha_per_target=True).fit(clues[known], values[known])
     return np.asarray(ridge.predict(clues[~known])).reshape(-1, values.shape[1])

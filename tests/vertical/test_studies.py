@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import pytest
+
+from flkit import vertical
+
+STUDY = """
+base = {{ tables = {tables}, id = "patient", label = "{label}", folds = 2, repeats = 1, epochs = 2, boosting = false }}
+axes.embedding = [2, 4]
+"""
+
+
+@pytest.mark.parametrize(
+    ("files", "label", "metric"),
+    [('["clinic.csv", "lab=lab.csv"]', "outcome", "auc"), ('{ clinic = "clinic.csv", lab = "lab.csv" }', "age", "r2")],
+)
+def test_a_study_takes_tables_from_beside_its_file(tables, compare, files, label, metric):
+    Path("work").mkdir()
+    for name, table in tables.items():
+        table.to_csv(f"work/{name}.csv", index=False)
+    Path("work/widths.toml").write_text(STUDY.format(tables=files, label=label))
+    study = vertical.study("work/widths.toml", progress=False)
+    alone = compare(["work/clinic.csv", "work/lab.csv"], label=label, embedding=4)
+    assert study.runs[f"split_{metric}"][1] == alone.table[metric]["split"]
+    assert study.headline[0] == f"split_{metric}"
+    assert (study.folder / "report.html").exists()
