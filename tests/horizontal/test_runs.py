@@ -142,7 +142,7 @@ def test_class_names_stay_text_in_the_report(run, arrays):
     page, markdown = ((result.folder / name).read_text(encoding="utf-8") for name in ("report.html", "report.md"))
     assert "&lt;script&gt;" in page
     assert "<script>" not in page + markdown
-    assert page.count("data:image/png") == 3
+    assert page.count("data:image/png") == 4
     assert result.plot().get_xlabel() == "round"
 
 
