@@ -3,8 +3,8 @@
 python benchmarks/folds.py [--clients N] [--fused]
 
 Both sides train each party alone, split, centralized and split_private's two stages on 5 × 4 folds, with the same
-networks, Adam, epochs and batch sizes. Each runs in this process on one thread, with the allocator set as in the
-command, and the two take turns over three seeds.
+networks, Adam, epochs and batch sizes. Each runs in this process on one thread, with the allocator and the
+garbage collector set as in flkit's workers, and the two take turns over three seeds.
 
 Inside both timings: building the networks, training them, and whitening the embeddings between the private stages.
 Inside flkit's alone: each epoch's held-out loss, counting bytes, and listening for the audit. Outside both: imports,
@@ -12,6 +12,7 @@ a warm-up, the folds' preprocessing, and scoring.
 """
 
 import argparse
+import gc
 import math
 import time
 from collections import defaultdict
@@ -123,6 +124,7 @@ def main(clients: int, fused: bool) -> None:
     )
     for side in sides.values():
         side(*work(clients=clients, folds=2, repeats=1, epochs=1, private_epochs=1))
+    gc.freeze()
     for seed in SEEDS:
         for name, side in sides.items():
             took, found = side(*work(clients=clients, seed=seed))

@@ -41,7 +41,9 @@ def learning_curves(comparison: "Comparison", loss: str, ax: Axes) -> Axes:
     """The mean of the folds; the first fold where each stops at an epoch of its own."""
     colours = {name: colour for name, colour in _colours(comparison).items() if name not in (BOOSTING, PRIVATE)}
     records = comparison.records[:1] if comparison.summary["spec"].get("patience") else comparison.records
-    table = pd.DataFrame({n: pd.Series(np.mean([r["models"][n][loss] for r in records], axis=0)) for n in colours})
+    # Where centralized has taken split's architecture, its curve would only cover split's.
+    own = {n: [r["models"][n].get("one_encoder", r["models"][n])[loss] for r in records] for n in colours}
+    table = pd.DataFrame({name: pd.Series(np.mean(curves, axis=0)) for name, curves in own.items()})
     table.index = pd.RangeIndex(1, len(table) + 1, name="epoch")
     return figures.curves(table, ax, ylabel=_LOSSES[loss], colours=colours)
 
