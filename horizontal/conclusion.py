@@ -18,9 +18,11 @@ from .spec import Spec
 
 def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state: State, folder: RunFolder) -> None:
     spec, manifest = experiment.spec, folder.manifest()
-    # Without the clients' rows, which in a long run of many clients would fill the memory.
-    records = [folder.read_json(record_name(round_)) | {"clients": None} for round_ in range(state.round + 1)]
-    history = [record["round"] for record in records]
+    history, seconds = list[Json](), 0.0
+    for round_ in range(state.round + 1):  # One at a time, since the rows of many clients would fill the memory.
+        record = folder.read_json(record_name(round_))
+        history.append(record["round"])
+        seconds += record["seconds"]
     if not state.aggregations:
         why = next(
             (f" Client {f['client']} failed. {f['reason']}" for row in history for f in row.get("failures", [])), ""
@@ -64,7 +66,7 @@ def conclude(experiment: Experiment, loop: RoundLoop, observer: Observer, state:
         "samples": sum(row["samples"] for row in history),
         "bytes": {way: sum(row[f"bytes_{way}"] for row in history) for way in ("up", "down")},
         "weights_sha256": arrays.sha256(saved | arrays.flatten(personal)),
-        "seconds": sum(record["seconds"] for record in records),
+        "seconds": seconds,
         "skew": skew.overall(experiment.counts),
         "history": history,
         "clients": clients,
