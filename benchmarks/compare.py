@@ -77,6 +77,7 @@ def main() -> None:
             flkit = [Path(sys.executable).with_name("flkit"), "horizontal", "run", "--no-report"]
             flkit += ["--dataset", dataset, "--split", "pooled", "--model", model, "--clients", clients]
             flkit += ["--alpha", ALPHA, "--rounds", options.rounds, "--seed", seed]
+            flkit += ["--device", "cuda" if options.gpu else "cpu"]
             work = [scratch / "shards.npz", model, clients, options.rounds, seed]
             commands = {
                 "flkit": [*flkit, "--out", scratch / "auto"],

@@ -11,7 +11,7 @@ validation = work.shard(options.shards, "validation")
 model, rows = work.network(options.model, validation), sum(len(y) for _, y in shards)
 for _ in range(options.rounds):
     start = copy.deepcopy(model.state_dict())
-    average = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
+    average = {name: torch.zeros_like(tensor, dtype=torch.float32) for name, tensor in start.items()}
     for x, y in shards:
         model.load_state_dict(start)
         work.local_epoch(model, x, y)

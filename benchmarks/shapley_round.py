@@ -3,6 +3,7 @@
 All 1,024 coalitions are scored once, which gives the true values and so each method's error.
 """
 
+import copy
 import time
 
 import numpy as np
@@ -16,13 +17,12 @@ from flkit.shared.shapley import shapley
 
 CLIENTS, ROUND, TIMED_ORDERS, DRAWS = 10, 2, 3, 200
 experiment = Experiment.prepare(Spec.build({"clients": CLIENTS, "device": "cpu"}))
-rng = np.random.default_rng(0)
+rng, model, rows = np.random.default_rng(0), copy.deepcopy(experiment.model).eval(), experiment.data.rows["validation"]
+x, y = experiment.samples.inputs(rows), torch.from_numpy(experiment.data.y[rows])
 
 
 @torch.no_grad()
 def plain_order(updates: list) -> None:
-    model, rows = experiment.model.eval(), experiment.data.rows["validation"]
-    x, y = experiment.samples.inputs(rows), torch.from_numpy(experiment.data.y[rows])
     order = [updates[client] for client in rng.permutation(CLIENTS)]
     for members in (order[:size] for size in range(1, CLIENTS + 1)):
         total = sum(member.size for member in members)

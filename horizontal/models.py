@@ -59,7 +59,9 @@ def build(factory: Factory, shape: Shape, n_classes: int, seed: int) -> nn.Modul
         if not isinstance(model, nn.Module):
             raise InputError(f"The model's function gave a {type(model).__name__}. It must return a torch.nn.Module.")
         with torch.no_grad():
-            logits = model.float().cpu().eval()(_probe(shape))  # Also gives lazy layers their weights.
+            logits = modules.in_mode(model.float().cpu(), train=False)(
+                _probe(shape)
+            )  # Also gives lazy layers their weights.
         if any(parameter._backward_hooks for parameter in model.parameters()):
             raise InputError("A parameter has a hook, which copies of the model would lose. Hook its layer instead.")
         model = copy.deepcopy(model)  # The function may hand out a network that the user still holds.
@@ -93,7 +95,7 @@ def fingerprint(model: nn.Module, shape: Shape) -> str:
 
 def layers_in_order(model: nn.Module, shape: Shape) -> list[str]:
     """The modules that own parameters, in the order that they run, which need not be the order of their definition."""
-    model, calls = copy.deepcopy(model).eval(), list[nn.Module]()
+    model, calls = modules.in_mode(copy.deepcopy(model), train=False), list[nn.Module]()
     layers = {name: layer for name, layer in model.named_modules() if list(layer.parameters(recurse=False))}
     for layer in layers.values():
         layer.register_forward_pre_hook(lambda called, _: calls.append(called))
@@ -105,7 +107,7 @@ def layers_in_order(model: nn.Module, shape: Shape) -> list[str]:
 
 def layer_table(model: nn.Module, shape: Shape) -> list[Json]:
     """The innermost modules and those that own parameters, as they run, each with the shape of one row's output."""
-    model, table = copy.deepcopy(model).eval(), dict[str, Json]()
+    model, table = modules.in_mode(copy.deepcopy(model), train=False), dict[str, Json]()
 
     def note(name: str, layer: nn.Module, _: object, output: object) -> None:
         size = list(output.shape[1:]) if isinstance(output, Tensor) else []

@@ -5,10 +5,11 @@ Each run has a thread, but only one thread goes at a time: they share torch's ge
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Self
+from weakref import WeakValueDictionary
 
 from .jobs import Crash, Execute, Job, Outcome
 from .stack import grouped
@@ -21,7 +22,7 @@ class _Stopped(BaseException):
 class Member(threading.Thread):
     """It goes from `resume` until it has jobs to hand in, or ends."""
 
-    def __init__(self, task: Callable[[], None], trainers: dict[Hashable, Execute]) -> None:
+    def __init__(self, task: Callable[[], None], trainers: MutableMapping[Hashable, Execute]) -> None:
         super().__init__(daemon=True)
         self._task, self._trainers, self._go, self._paused = task, trainers, threading.Event(), threading.Event()
         self.request: tuple[Execute, Sequence[Job]] | None = None
@@ -68,7 +69,7 @@ class Lockstep:
     """Used as a `Crew` is. The runs go on only during `wait`."""
 
     def __init__(self) -> None:
-        self._members, self._trainers = dict[str, Member](), dict[Hashable, Execute]()
+        self._members, self._trainers = dict[str, Member](), WeakValueDictionary[Hashable, Execute]()
 
     def __enter__(self) -> Self:
         return self

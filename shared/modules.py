@@ -39,8 +39,9 @@ def state_dict(model: nn.Module, weights: Weights) -> Weights:
 
 
 def in_mode(model: nn.Module, *, train: bool) -> nn.Module:
-    """`train()` visits every layer, which takes as long as a small model's step."""
-    return model if model.training == train else model.train(train)
+    """A user's `train` often returns nothing."""
+    model.train(train)
+    return model
 
 
 def has_hooks(layer: nn.Module) -> bool:
@@ -57,7 +58,11 @@ def is_stock(model: nn.Module) -> bool:
 
 def is_rowwise(model: nn.Module, *, train: bool) -> bool:
     """Whether its output for a row is known not to depend on the rest of the batch."""
-    norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
-    by_batch = any(train or not norm.track_running_stats for norm in norms)
-    sequences = any(isinstance(layer, nn.RNNBase | nn.MultiheadAttention) for layer in model.modules())
-    return is_stock(model) and not by_batch and not sequences
+    return is_stock(model) and not any(_mixes_rows(layer, train) for layer in model.modules())
+
+
+def _mixes_rows(layer: nn.Module, train: bool) -> bool:
+    if isinstance(layer, nn.modules.batchnorm._NormBase):
+        return train or not layer.track_running_stats
+    along = getattr(layer, "start_dim", getattr(layer, "dim", 1))
+    return isinstance(layer, nn.RNNBase | nn.MultiheadAttention) or along not in (1, -1)

@@ -27,7 +27,7 @@ class Plan:
 
     def prepare(self, model: nn.Module) -> nn.Module:
         """A copy of the model to execute under this plan."""
-        model = copy.deepcopy(model).to(self.device).train()
+        model = copy.deepcopy(model).to(self.device)
         if self.channels_last:
             nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)
         if self.quick_layers:

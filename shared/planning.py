@@ -16,7 +16,7 @@ from .optimizer import Descent
 from .plan import Plan
 from .stackable import footprint, stacks
 from .training import Trainer
-from .trial import is_steady, jolted, trial
+from .trial import is_steady, jolted, trial, without_dropout
 
 # On a CPU only a copy that fits a core's cache gains from a stack, and small stacks leave work for every core.
 _CPU_BYTES, _CPU_COPIES = 2**20, 32
@@ -26,10 +26,7 @@ _GPU_SHARE, _GPU_COPIES = 1 / 8, 256
 
 def choose_plan(model: nn.Module, batch: Tensor, *, device: str, precision: str, batch_size: int = 32) -> Plan:
     """Add each speed-up under which the model behaves on `batch`, a few rows, as it did without."""
-    plan, original, model = Plan(device=_pick_device(device)), model, jolted(model)
-    for layer in model.modules():
-        if isinstance(layer, nn.modules.dropout._DropoutNd):
-            layer.p = 0.0  # The quick one draws other masks.
+    plan, original, model = Plan(device=_pick_device(device)), model, without_dropout(jolted(model))
     plain = trial(plan.prepare(model), plan.inputs(batch), plan.autocast())._asdict()
 
     def behaves(candidate: Plan, **limits: float) -> bool:
@@ -79,10 +76,14 @@ def _stack_size(model: nn.Module, batch: Tensor, batch_size: int) -> int:
 
 
 def _updates(model: nn.Module, batch: Tensor, plan: Plan, n_classes: int) -> Array:
-    """How three jobs of two steps move the weights: the first alone, and the others together if the plan stacks."""
-    rows, unit = np.arange(2 * len(batch)), np.ones((), np.float32)
+    """How three jobs of three steps move the weights: the first alone, and the others together if the plan stacks."""
+    rows, unit = np.arange(3 * len(batch)), np.ones((), np.float32)
     trainer = Trainer(
-        model, Samples(torch.cat([batch, -batch]).numpy(), rows % n_classes, n_classes, np.zeros_like(unit), unit), plan
+        model,
+        Samples(
+            torch.cat([batch, batch.flip(0), batch]).numpy(), rows % n_classes, n_classes, np.zeros_like(unit), unit
+        ),
+        plan,
     )
     start = modules.to_arrays(modules.tensors(model))
     jobs = [Job(start, rows, Recipe(Descent("sgd", 1e-3), len(batch), 1), seed) for seed in range(3)]

@@ -24,12 +24,14 @@ class Records:
     """Steps by a key that tells all that they depend on."""
 
     def __init__(self) -> None:
-        self._steps: dict[Hashable, Step] = {}
+        self._steps, self._seen = dict[Hashable, Step](), set[Hashable]()
 
     def __call__(self, key: Hashable, step: Step, batch: Tensor) -> Tensor:
         if key in self._steps:
             return self._steps[key](batch)
-        if len(self._steps) == _MOST_RECORDS:
+        # A capture is dear, so it waits for a step that comes a second time.
+        if len(self._steps) == _MOST_RECORDS or (batch.is_cuda and key not in self._seen):
+            self._seen.add(key)
             return step(batch)
         result, self._steps[key] = record(step, batch)
         return result
@@ -56,8 +58,11 @@ def _capture(step: Step, batch: Tensor) -> tuple[Tensor, Step]:
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         result = step(held)  # Also the warm-up that a capture needs. The capture itself computes nothing.
-    with torch.cuda.graph(graph, pool, stream):
-        output = step(held)
+        # cuBLAS's workspace must lie in the graphs' pool, or the first graph to go would free it under the others.
+        torch._C._cuda_clearCublasWorkspaces()
+        with torch.cuda.graph(graph, pool, stream):
+            output = step(held)
+        torch._C._cuda_clearCublasWorkspaces()
 
     def again(batch: Tensor) -> Tensor:
         held.copy_(batch)

@@ -16,10 +16,12 @@ from .workers import available_cores, worker_pool
 
 
 @contextmanager
-def spread(model: nn.Module, samples: Samples, plan: Plan, *, workers: int | None, most_jobs: int) -> Iterator[Execute]:
-    """The outcomes are those that one trainer gives by itself. A run in lockstep shares that trainer instead."""
+def spread(
+    model: nn.Module, samples: Samples, plan: Plan, *, workers: int | None, most_jobs: int, name: str = ""
+) -> Iterator[Execute]:
+    """The outcomes are those that one trainer gives by itself. Runs in lockstep share one, by their model's `name`."""
     if isinstance(member := threading.current_thread(), Member):
-        yield member.share((model, id(samples.x), plan), lambda: Trainer(model, samples, plan))
+        yield member.share((name, id(samples.x), plan), lambda: Trainer(model, samples, plan))
         return
     trainer, workers = Trainer(model, samples, plan), 1 if plan.device == "cuda" else workers or available_cores()
     with worker_pool(partial(_work, trainer), workers=workers, most_tasks=most_jobs) as run:

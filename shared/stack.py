@@ -53,7 +53,8 @@ class Stack:
         weights = picked(self.weights, which).detach().requires_grad_(train)
         others = {name: picked(tensor, which) for name, tensor in self._others.items()}
         self._drawing[:] = [self.generators[number] for number in which]
-        modules.in_mode(self._pattern, train=train)
+        if self._pattern.training != train:  # Setting it visits every layer.
+            self._pattern.train(train)
         dims, randomness = (0, *[None if shared else 0] * len(inputs)), "error" if weights.is_cpu else "different"
         outputs: Tensor = vmap(self._one, dims, randomness=randomness)(self.named(weights) | others, *inputs)
         if train:
@@ -73,7 +74,7 @@ class Stack:
         return functional_call(self._pattern, tensors, inputs, tie_weights=self._tied)
 
     def _make_pattern(self) -> nn.Module:
-        pattern = copy.deepcopy(self.copies[0]).train()
+        pattern = modules.in_mode(copy.deepcopy(self.copies[0]), train=True)
         self._drawing: list[torch.Generator] = []
         for layer in pattern.modules():
             if type(layer) is nn.Dropout and 0 < layer.p < 1 and self.weights.is_cpu:

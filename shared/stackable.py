@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from . import modules
 from .isolation import repeatable
 from .stack import Stack
-from .trial import is_steady, jolted
+from .trial import is_steady, jolted, without_dropout
 
 
 def stacks(model: nn.Module, *inputs: Tensor) -> bool:
@@ -18,9 +18,8 @@ def stacks(model: nn.Module, *inputs: Tensor) -> bool:
         if not is_steady(model, *inputs):
             return False
         copies = [jolted(model, seed) for seed in (0, 1)]
-        for layer in (layer for one in copies for layer in one.modules()):
-            if isinstance(layer, nn.modules.dropout._DropoutNd) and not inputs[0].is_cpu:
-                layer.p = 0.0  # There all copies draw from one generator.
+        if not inputs[0].is_cpu:  # There all copies draw from one generator.
+            copies = list(map(without_dropout, copies))
         batches = [torch.stack([one, one.flip(0)]) for one in inputs]
         alone = [_alone(copy.deepcopy(one), [batch[k] for batch in batches], k) for k, one in enumerate(copies)]
         pairs = zip(_together(Stack(copies), batches), zip(*alone, strict=True), strict=True)
@@ -31,10 +30,10 @@ def stacks(model: nn.Module, *inputs: Tensor) -> bool:
 
 def _alone(model: nn.Module, inputs: Sequence[Tensor], seed: int) -> list[Tensor]:
     with repeatable(seed, inputs[0].device.type):
-        outputs = model.train()(*(one.clone() for one in inputs))
+        outputs = modules.in_mode(model, train=True)(*(one.clone() for one in inputs))
         # This raises for an unused parameter, which in a stack would decay as it would not alone.
         gradients = torch.autograd.grad(outputs.cos().sum(), list(modules.trainable(model).values()))
-        scored = model.eval()(*(one.clone() for one in inputs))
+        scored = modules.in_mode(model, train=False)(*(one.clone() for one in inputs))
     return [outputs, torch.cat([gradient.flatten() for gradient in gradients]), scored]
 
 
@@ -52,7 +51,7 @@ def _together(stack: Stack, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 def footprint(model: nn.Module, *inputs: Tensor) -> tuple[int, int]:
     """The bytes that one copy takes in training: for itself, and for each row of a batch."""
-    model, saved = copy.deepcopy(model).train(), {}
+    model, saved = modules.in_mode(copy.deepcopy(model), train=True), {}
     own = {tensor.untyped_storage().data_ptr(): tensor.nbytes for tensor in modules.tensors(model).values()}
 
     def note(tensor: Tensor) -> Tensor:

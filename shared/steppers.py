@@ -123,8 +123,12 @@ class Alone(Stepper):
             self.optimizer = Optimizer(modules.trainable(self.models[0]), descents[0], corrected=corrected)
         super().__init__(model, feed, 1)
 
+    def descend(self, batches: Mapping[int, Sequence[Tensor]], full: int) -> dict[int, Tensor]:
+        self.models[0].train()
+        return super().descend(batches, full)
+
     def _forward(self, which: Copies, inputs: Tensor) -> Tensor:
-        logits: Tensor = modules.in_mode(self.models[0], train=True)(inputs)
+        logits: Tensor = self.models[0](inputs)
         return logits.unsqueeze(0)
 
     def score(self, inputs: Tensor) -> Tensor:
@@ -148,8 +152,8 @@ class Stacked(Stepper):
         self.models, self.optimizer = self._stack.copies, StackOptimizer(self._stack, descents, corrected=corrected)
         super().__init__(model, feed, size)
 
-    def begin(self, jobs: Sequence[Job]) -> None:
-        super().begin(jobs)
+    def load(self, jobs: Sequence[Job]) -> None:
+        super().load(jobs)
         for generator, job in zip(self._stack.generators, jobs, strict=True):
             generator.manual_seed(job.seed)
 

@@ -95,7 +95,7 @@ class Trainer:
             else Stacked(self._model, self.feed, len(jobs), descents, corrected=corrected)
         )
         # A user's layer may count or cache outside its weights, which must not pass from client to client.
-        if self._stock or self.plan.replay or self.plan.stack > 1:
+        if self._stock or (self.plan.replay and descents):
             self._steppers = dict([*self._steppers.items(), (key, stepper)][-_MOST_STEPPERS:])
         return stepper
 

@@ -3,16 +3,20 @@
 import copy
 import random
 from contextlib import AbstractContextManager
+from inspect import isroutine
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from . import modules
 from .isolation import repeatable
 
-_TORCH_S_OWN = ("_parameters", "_buffers", "_modules")
+_TORCH_S_OWN = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "training")
+# Any other object, such as a generator, could change unseen.
+_PLAIN = (type(None), int, float, str, Tensor, torch.dtype, torch.device)
 
 
 class Behaviour(NamedTuple):
@@ -35,8 +39,8 @@ def trial(model: nn.Module, inputs: Tensor, autocast: AbstractContextManager[obj
     with repeatable(0, inputs.device.type):
         with autocast:
             with torch.no_grad():
-                eval_outputs = model.eval()(inputs.clone()).float()
-            train_outputs = model.train()(inputs.clone()).float()
+                eval_outputs = modules.in_mode(model, train=False)(inputs.clone()).float()
+            train_outputs = modules.in_mode(model, train=True)(inputs.clone()).float()
         train_outputs.cos().sum().backward()
     gradients = [p.grad.flatten() for p in model.parameters() if p.is_leaf and p.grad is not None]
     if not gradients:
@@ -45,17 +49,29 @@ def trial(model: nn.Module, inputs: Tensor, autocast: AbstractContextManager[obj
 
 
 def is_steady(model: nn.Module, *inputs: Tensor) -> bool:
-    """Whether a step leaves Python's side of the model as it was, so that one call can stand for many."""
-    model = copy.deepcopy(model).train()
+    """Whether its calls are seen to leave Python's side of the model as it was, so that one can stand for many."""
+    model = copy.deepcopy(model)
+    stored = modules.tensors(model)
+
+    def fields() -> list[object]:
+        own = [{key: v for key, v in vars(layer).items() if key not in _TORCH_S_OWN} for layer in model.modules()]
+        return tree_leaves(own)
 
     def python_side() -> str:
-        fields = [{k: v for k, v in vars(layer).items() if k not in _TORCH_S_OWN} for layer in model.modules()]
-        stored = modules.tensors(model)
         buffers = [(b.data_ptr(), name in stored or b.tolist()) for name, b in model.named_buffers()]
-        return repr((fields, buffers, random.random(), np.random.random()))  # noqa: NPY002
+        return repr((fields(), buffers, random.random(), np.random.random()))  # noqa: NPY002
 
     with repeatable(0, inputs[0].device.type):
         before = python_side()
     with repeatable(0, inputs[0].device.type):
-        model(*(one.clone() for one in inputs))
-        return python_side() == before
+        for train in (True, False):
+            modules.in_mode(model, train=train)(*(one.clone() for one in inputs))
+        return python_side() == before and all(isinstance(field, _PLAIN) or isroutine(field) for field in fields())
+
+
+def without_dropout(model: nn.Module) -> nn.Module:
+    """Changed in place, for comparing ways to run it that draw other masks."""
+    for layer in model.modules():
+        if isinstance(layer, nn.modules.dropout._DropoutNd):
+            layer.p = 0.0
+    return model

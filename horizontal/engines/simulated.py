@@ -22,7 +22,8 @@ _ROWS_A_JOB = 1024
 def simulate(experiment: Experiment, plan: Plan, work: Work) -> None:
     clients, on_flower = experiment.clients, experiment.spec.engine == "flower"
     workers = 1 if on_flower else experiment.spec.workers
-    with spread(experiment.model, experiment.samples, plan, workers=workers, most_jobs=len(clients)) as run_jobs:
+    model, samples, name = experiment.model, experiment.samples, experiment.network.name
+    with spread(model, samples, plan, workers=workers, most_jobs=len(clients), name=name) as run_jobs:
         local = LocalFederation(clients, experiment.attendance, run_jobs)
         observer, score_whole = Observer(local, len(clients)), partial(_score_whole, experiment, run_jobs)
         if on_flower:

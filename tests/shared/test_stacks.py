@@ -152,6 +152,19 @@ def unused(_, x):
     return x
 
 
+def caches(self, x):
+    self.calls = 0 if self.training else 1
+    return x
+
+
+class Drawing:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def __call__(self, _, x):
+        return x * (self.rng.random() < 0.999)
+
+
 def counts(self, x):
     self.calls += 1
     return x * (self.calls < 100)
@@ -167,12 +180,35 @@ def counts(self, x):
         (lambda _, x: x * (random.random() < 0.999), False),
         (lambda self, x: x * (self.seen.add_(1) < 100), False),
         (counts, False),
+        (caches, False),
+        (Drawing(), False),
         (unused, False),
     ],
 )
 def test_a_user_s_model_is_stacked_only_if_that_changes_nothing_and_is_never_replayed_on_a_cpu(twist, stacks):
     plan = choose_plan(Own(twist), samples().inputs(np.arange(4)), device="cpu", precision="auto")
     assert (plan.stack > 1, plan.replay) == (stacks, False)
+
+
+@pytest.mark.parametrize("mixer", [nn.Softmax(dim=0), nn.InstanceNorm1d(3, track_running_stats=True)])
+def test_batches_are_not_padded_for_layers_that_mix_rows(mixer):
+    model = nn.Sequential(nn.Unflatten(1, (3, 2)), mixer, nn.Flatten(), nn.Linear(6, 3))
+    replayed, plain = (Trainer(model, samples(), Plan(replay=r))(unlike_jobs(model)[:2]) for r in (True, False))
+    assert_alike(replayed, plain)
+
+
+class Frozen(nn.Sequential):
+    def __init__(self, _, n_classes):
+        super().__init__(nn.Flatten(), nn.BatchNorm1d(64), nn.Linear(64, n_classes))
+
+    def train(self, mode=True):
+        super().train(mode)
+        self[1].eval()
+
+
+def test_a_train_method_that_returns_nothing_keeps_its_layer_frozen(tmp_path):
+    run = horizontal.run(dataset="digits", model=Frozen, clients=20, rounds=1, out=tmp_path, report=False, workers=1)
+    assert not run.model[1].running_mean.any()
 
 
 def test_a_cpu_stacks_only_what_fits_its_cache():
