@@ -37,6 +37,12 @@ class Encoding:
     def width(self) -> int:
         return len(self.scales) + len(self.categories) + self.other + self.gap
 
+    @property
+    def places(self) -> dict[str, int]:
+        """Each category's input, by its `folded` word, with or without a final full stop."""
+        exact = {folded(word): place for place, word in enumerate(self.categories)}
+        return {word[:-1] if word.endswith(".") else f"{word}.": place for word, place in exact.items()} | exact
+
     def write(self, series: "pd.Series[Any]", out: Array) -> None:
         """Fill `out`, which is zero. So a missing number stands at the mean."""
         kind = kind_of(series)
@@ -53,7 +59,7 @@ class Encoding:
         elif kind == "categories":
             words, codes = category_codes(series)
             gap, other = self.width - 1 if self.gap else -1, len(self.categories) if self.other else -1
-            own = {folded(word): place for place, word in enumerate(self.categories)} | dict.fromkeys(MISSING, gap)
+            own = self.places | dict.fromkeys(MISSING, gap)
             places = np.array([*(own.get(folded(str(word)), other) for word in words.tolist()), gap])[codes]
             rows = np.flatnonzero(places >= 0)
             out[rows, places[rows]] = 1

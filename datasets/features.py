@@ -70,7 +70,7 @@ class Features:
         found = {}
         for encoding, series in self._beside(frame):
             if encoding.categories and not encoding.other:
-                known, counts = {*map(folded, encoding.categories), *MISSING}, series.value_counts()
+                known, counts = {*encoding.places, *MISSING}, series.value_counts()
                 found[encoding.name] = sum(count for word, count in counts.items() if folded(str(word)) not in known)
         return {name: count for name, count in found.items() if count}
 

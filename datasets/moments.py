@@ -93,6 +93,10 @@ class Moments:
         plain = Spread.pool([part.plain for part in parts], known)
         logarithmic = Spread.pool([part.logarithmic for part in parts], known)
         counts = sum((Counter(part.counts) for part in parts), Counter[str]())
+        for word in [
+            word for word in counts if f"{word}." in counts and not word.endswith(".")
+        ]:  # "Oslo." beside "Oslo".
+            counts[word] += counts.pop(f"{word}.")
         unequal = all(part.unequal or part.known == 1 for part in parts) * sum(part.unequal for part in parts)
         return cls(
             parts[0].kind, rows, sum(known), plain, logarithmic, unequal, dict(counts), sum(p.ids for p in parts)

@@ -32,7 +32,7 @@ def load_pima() -> pd.DataFrame:
 def standardized(columns: pd.DataFrame, train: Rows) -> Array:
     """One input a column, as in the published networks: the training rows' median for a gap, then standard scores."""
     values = columns.to_numpy(float)
-    medians = np.ma.median(np.ma.masked_invalid(values[train]), axis=0).filled(0)
+    medians = np.nan_to_num(pd.DataFrame(values[train]).median())
     values = np.where(np.isnan(values), medians, values)
     deviations = np.where(np.ptp(values[train], axis=0), values[train].std(axis=0), 1)
     return np.asarray((values - values[train].mean(axis=0)) / deviations, np.float32)

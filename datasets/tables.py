@@ -13,7 +13,6 @@ from pandas.api import types
 
 from ..shared.errors import InputError, describe
 from ..shared.records import Json
-from ..shared.spreadsheets import write_table
 from . import kinds
 from .delimited import read_delimited
 from .grids import Grid, check_size
@@ -22,7 +21,7 @@ from .typed import Table, typed_table
 from .words import as_text, column_key, split_names, tidy
 from .workbooks import read_workbook
 
-__all__ = ["Table", "read_table", "write_table"]
+__all__ = ["Table", "read_grid", "read_table"]
 
 
 @dataclass(frozen=True)

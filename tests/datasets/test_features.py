@@ -189,3 +189,14 @@ def test_amounts_are_predicted_as_numbers_unless_classes_are_asked_for():
 def test_bad_labels(values, task, message):
     with pytest.raises(InputError, match=message):
         labels(values, task)
+
+
+def test_a_final_full_stop_makes_no_new_category():
+    clean = pd.DataFrame({"city": ["Oslo", "admin.", "Bern"] * 10})
+    dotted = clean.copy()
+    dotted.loc[0, "city"] = "Oslo."
+    features = Features.fit(dotted)
+    assert features == Features.fit(clean)
+    new = pd.DataFrame({"city": ["Oslo.", "admin", "Bern"]})
+    assert np.array_equal(features.transform(new), features.transform(clean[:3]))
+    assert not features.unseen(new)
