@@ -7,7 +7,7 @@ import typer
 
 from .. import datasets, horizontal
 from ..horizontal.network.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
-from ..horizontal.spec import PredictSpec
+from ..horizontal.predict_spec import PredictSpec
 from ..horizontal.studies import BUILT_IN, find
 from ..shared.study.options import StudyOptions
 from . import flags

@@ -68,7 +68,7 @@ add(
     "study",
     vertical.study,
     [
-        flags.argument("study", "FILE.toml."),
+        flags.argument("study", "FILE.toml. It runs on the tables that it names, or else on Pima."),
         *flags.of(StudyOptions, {"quick": "Study"}),
         *flags.overrides(vertical.Spec, ["epochs"]),
     ],

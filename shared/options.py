@@ -3,8 +3,9 @@
 import inspect
 import os
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, get_args
 
@@ -91,17 +92,17 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def takes(spec: type[Options]) -> Callable[[Function], Function]:
-    """Show the spec's fields as the signature of a function that takes `**options`, for help() and completion."""
+def takes(spec: type[Options], skip: Collection[str] = ()) -> Callable[[Function], Function]:
+    """Show the spec's fields in place of a function's `**options`, for help() and completion."""
 
     def decorate(function: Function) -> Function:
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = [
-            inspect.Parameter(name, keyword, default=None if field.default_factory else field.default)
-            for name, field in spec.model_fields.items()
-        ]
+        fields = {name: field for name, field in spec.model_fields.items() if name not in skip}
+        *parameters, _ = inspect.signature(function).parameters.values()
+        for name, field in fields.items():
+            default = Parameter.empty if field.is_required() else None if field.default_factory else field.default
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
         function.__dict__["__signature__"] = inspect.Signature(parameters)
-        lines = [f"{name}: {field.description}" for name, field in spec.model_fields.items()]
+        lines = [f"{name}: {field.description}" for name, field in fields.items()]
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *lines])
         return function
 

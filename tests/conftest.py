@@ -10,6 +10,30 @@ from flkit import horizontal
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
+# What `make quick` runs, by the start of its path. All else is slow, so that a new file cannot stretch it.
+QUICK = (
+    "cli/test_help",
+    "datasets/",
+    "horizontal/test_formulas",
+    "horizontal/test_sites",
+    "horizontal/test_strategies",
+    "shared/test_certs",
+    "shared/test_intervals",
+    "shared/test_numbers",
+    "shared/test_records",
+    "shared/test_report",
+    "shared/test_shapley",
+    "shared/test_stopping",
+    "test_manual",
+    "vertical/test_privacy",
+    "vertical/test_splitnn",
+)
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("servers") or not item.nodeid.removeprefix("tests/").startswith(QUICK):
+        item.add_marker("slow")
+
 
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, tmp_path_factory, monkeypatch):

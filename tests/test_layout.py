@@ -1,4 +1,5 @@
 import ast
+import inspect
 import shutil
 import subprocess
 import sys
@@ -6,6 +7,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
+from flkit import horizontal, vertical
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
@@ -69,3 +72,10 @@ def test_the_wheel_has_every_file_of_the_packages_and_the_licence():
     assert {name for name in names if ".dist-info" not in name} == files
     assert {"flkit/horizontal/studies/course.toml", "flkit/shared/templates/report.html.jinja"} <= files
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
+
+
+def test_functions_show_their_own_parameters_and_then_their_options():
+    assert list(inspect.signature(vertical.compare).parameters)[:2] == ["tables", "id"]
+    shown = inspect.signature(horizontal.serve).parameters
+    assert (shown["sites"].default, shown["quorum"].default) == (inspect.Parameter.empty, 1)
+    assert "dataset" not in shown
