@@ -41,6 +41,16 @@ class Options(BaseModel):
             raise InputError("\n".join(map(cls._explain, problems))) from None
 
     @classmethod
+    def screen(cls, values: Mapping[str, Any]) -> None:
+        """Refuse those of `values` that are wrong by themselves, before the other options are known."""
+        known = {name: value for name, value in values.items() if value is not None and name in cls.model_fields}
+        try:
+            cls.model_validate(known)
+        except ValidationError as error:
+            if problems := [p for p in error.errors() if p["loc"] and p["loc"][0] in known]:
+                raise InputError("\n".join(map(cls._explain, problems))) from None
+
+    @classmethod
     def typed(cls, name: str, value: Any) -> Any:
         """A flag's text as the number that it spells, if the option takes one."""
         with suppress(KeyError, ValidationError):

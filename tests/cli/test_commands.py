@@ -84,6 +84,7 @@ def test_pima_with_chosen_columns():
         ("horizontal run --strategy fedprox --param mu", "takes KEY=VALUE"),
         ("horizontal run --dataset cifar-10", 'Did you mean "cifar10"?'),
         ("vertical pima --clients 9", "--clients should be less than or equal to 8"),
+        ("horizontal study course --alpha 0", "Error: --alpha should be greater than 0"),
         ("horizontal study cours", 'Did you mean "course"?'),
         ("horizontal partition --dataset digits --alpha 0.01 --clients 500", "Raise --alpha or lower --clients"),
         ("horizontal partition --alpha 1 --target-hd 0.5", "Leave out --alpha"),
