@@ -291,7 +291,7 @@ def test_a_party_is_shown_what_it_gives_away_and_may_decline(net, capfd):
     assert "above --max-rebuild" in str(net.join(max_rebuild=0.1).result())
     assert "  sugar" in capfd.readouterr().err
     assert "No embedding was sent" in str(net.join(first=typing(b"\n")).result())
-    assert not any(map(os.path.exists, ["server", "runs", "ledger/ledger.json"]))
+    assert not any(map(os.path.exists, ["server", "runs", "ledger/draw-1.safetensors"]))
     assert set(net.join(first=typing(b"y\n")).result()["rebuild"]) == {"sugar", "iron"}
     assert server.result()["rows"] == 300
 
