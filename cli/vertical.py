@@ -71,6 +71,7 @@ add(
         flags.argument("study", "FILE.toml. It runs on the tables that it names, or else on Pima."),
         *flags.of(StudyOptions, {"quick": "Study"}),
         *flags.overrides(vertical.Spec, ["epochs"]),
+        *(one for one in flags.overrides(vertical.TableSpec, []) if one.name not in vertical.Spec.model_fields),
     ],
     about=f"Run many comparisons on all cores, and report on them together. {RESUMES}",
     examples=["flkit vertical study hospitals.toml"],

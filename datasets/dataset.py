@@ -17,10 +17,14 @@ FEWEST_ROWS = 2  # Of a client, since BatchNorm cannot train on one.
 
 @dataclass(frozen=True)
 class Tabular:
-    """What a table adds to a data set. `about` goes into the run folder, and `site` indexes `about["sites"]`."""
+    """What a table adds to a data set. `about` goes into the run folder, and `site` indexes `about["sites"]`.
+
+    `hashes` are of the rows as they were read, since the inputs' last bits depend on the CPU.
+    """
 
     about: Json
     site: Rows
+    hashes: Array
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,11 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        table = {"site": self.table.site, "about": np.array(json.dumps(self.table.about))} if self.table else {}
-        return sha256({"x": self.x, "y": self.y, "classes": np.array(self.classes), **self.rows, **table})[:16]
+        content = {"x": self.x}
+        if self.table:
+            about = json.loads(json.dumps(self.table.about), parse_float=lambda x: f"{round(float(x), 6) + 0:.6g}")
+            content = {"x": self.table.hashes, "site": self.table.site, "about": np.array(json.dumps(about))}
+        return sha256({"y": self.y, "classes": np.array(self.classes), **self.rows, **content})[:16]
 
 
 @dataclass(frozen=True)

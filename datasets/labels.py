@@ -12,7 +12,7 @@ from ..shared.arrays import Array
 from ..shared.errors import InputError
 from .dataset import MOST_CLASSES
 from .tables import Table
-from .words import GAPS, MISSING, as_code, as_text, folded, in_natural_order, tidy
+from .words import GAPS, MISSING, as_code, as_text, folded, in_natural_order, tidy, with_stray_stops
 
 _MOST_CODES = 20  # More distinct whole numbers than this are amounts, unless classes are asked for.
 _NEGATIVE = ("no", "n", "false", "negative", "neg", "-", "absent", "normal", "healthy", "control", "benign", "none")
@@ -67,8 +67,11 @@ def group(series: pd.Series, missing: Collection[str] = MISSING) -> tuple[list[s
     spelled: dict[str, str] = {}
     for _, word in sorted(zip(-np.bincount(codes[codes >= 0], minlength=len(words)), words, strict=True)):
         spelled.setdefault(folded(word), word)  # The commonest spelling.
-    names = in_natural_order(word for key, word in spelled.items() if key not in missing)
+    strays = with_stray_stops(spelled.keys() - set(missing))
+    unnamed = {*missing, *strays}
+    names = in_natural_order(word for key, word in spelled.items() if key not in unnamed)
     places = {folded(name): place for place, name in enumerate(names)}
+    places |= {key: places[key[:-1]] for key in strays}
     return names, np.array([*(places.get(folded(word), -1) for word in words), -1], np.int64)[codes]
 
 

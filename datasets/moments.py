@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..shared.arrays import Array
 from .identifiers import holds_ids
-from .words import MISSING, folded
+from .words import MISSING, folded, with_stray_stops
 
 Kind = Literal["numbers", "dates", "categories", "nothing"]
 _MOST_TOLD = 1000  # Of a column's categories, the commonest.
@@ -93,10 +93,8 @@ class Moments:
         plain = Spread.pool([part.plain for part in parts], known)
         logarithmic = Spread.pool([part.logarithmic for part in parts], known)
         counts = sum((Counter(part.counts) for part in parts), Counter[str]())
-        for word in [
-            word for word in counts if f"{word}." in counts and not word.endswith(".")
-        ]:  # "Oslo." beside "Oslo".
-            counts[word] += counts.pop(f"{word}.")
+        for word in with_stray_stops(counts):
+            counts[word[:-1]] += counts.pop(word)
         unequal = all(part.unequal or part.known == 1 for part in parts) * sum(part.unequal for part in parts)
         return cls(
             parts[0].kind, rows, sum(known), plain, logarithmic, unequal, dict(counts), sum(p.ids for p in parts)

@@ -61,8 +61,9 @@ def load_tables(spec: DataSpec) -> Dataset:
         "features": features.to_json(),
         "giveaways": giving_away(frame[features.columns], labels.y[train], train),
     }
-    x = features.transform(frame)
-    return replace(data, x=x if np.array_equal(kept, np.arange(len(x))) else x[kept], table=Tabular(about, site[kept]))
+    x, hashes = features.transform(frame), pd.util.hash_pandas_object(frame[features.columns], index=False).to_numpy()
+    tabular = Tabular(about, site[kept], hashes[kept])
+    return replace(data, x=x if np.array_equal(kept, np.arange(len(x))) else x[kept], table=tabular)
 
 
 def read_classes(table: Table, label: str) -> Labels:

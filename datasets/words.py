@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "?"})
 MISSING |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # A workbook reads these as empty cells.
@@ -45,6 +45,11 @@ def split_names(entries: Iterable[str], columns: Iterable[object]) -> list[str]:
 def as_text(value: object) -> str:
     """Spreadsheets and pandas hold the whole number 7 as 7.0."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 1e18 else str(value)
+
+
+def with_stray_stops(words: Collection[str]) -> list[str]:
+    """Those that are another of the words but for a final full stop, as "Oslo." is beside "Oslo"."""
+    return [word for word in words if word.endswith(".") and not word.endswith("..") and word[:-1] in words]
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

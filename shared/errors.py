@@ -42,6 +42,7 @@ def describe(error: BaseException) -> str:
         f" ({frame.f_code.co_name} in {Path(frame.f_code.co_filename).name}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if not frame.f_code.co_filename.startswith(libraries)
+        and frame.f_code.co_filename.endswith(".py")  # Compiled libraries name their sources by relative paths.
         and not frame.f_globals.get("__name__", "").startswith("flkit.")
     ]
     return f"{type(error).__name__}: {textwrap.shorten(str(error), 400)}{''.join(places[-1:])}"

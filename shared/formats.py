@@ -52,7 +52,7 @@ def load_json(path: Path) -> Json:
     if _CHECKSUM not in value:
         return cast(Json, json.loads(content, object_hook=partial(_Unchecked, path)))
     if value.pop(_CHECKSUM) != _digest(value):
-        raise damaged(path, f'it does not match its "{_CHECKSUM}"')
+        raise damaged(path, f'it does not match its "{_CHECKSUM}"; if you edited it on purpose, delete that key')
     return value
 
 

@@ -22,8 +22,7 @@ def teams(contest: Contest, folds: list[Fold]) -> list[list[Fold]]:
     """As few as fit the budget, of even sizes."""
     fit = _BUDGET // _bytes(contest, folds[0]) if len(folds) > 1 else 1
     most = min(fit, _MOST_TOGETHER) if fit >= _FEWEST_TOGETHER else 1
-    size = math.ceil(len(folds) / math.ceil(len(folds) / most))
-    return [folds[start : start + size] for start in range(0, len(folds), size)]
+    return [[folds[at] for at in team] for team in np.array_split(range(len(folds)), math.ceil(len(folds) / most))]
 
 
 def tasks(contest: Contest, teams: list[list[Fold]]) -> list[Task]:

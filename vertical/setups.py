@@ -1,11 +1,13 @@
 """What a spec and its data stand for, with everything checked before anything trains."""
 
+from functools import partial
 from typing import NamedTuple
 
 from ..datasets.features import Features
 from ..datasets.pima import LABEL, load_pima, standardized
 from ..shared.arrays import sha256
 from ..shared.errors import InputError
+from ..shared.memo import Memo
 from ..shared.records import MANIFEST, Json, RunFolder
 from .cohort import Cohort
 from .contest import Contest
@@ -31,6 +33,7 @@ _PIMA_IDENTITY = (
     "weight_decay",
     "private",
 )
+_READING = ("id", "label", "task", "header", "categorical", "drop", "min_overlap", "columns", "clients")
 
 
 class Setup(NamedTuple):
@@ -56,16 +59,19 @@ def on_pima(spec: Spec) -> Setup:
     return Setup(Contest(spec, cohort, widths), identity, options, {})
 
 
-def on_tables(tables: Sources, spec: TableSpec) -> Setup:
+def on_tables(tables: Sources, spec: TableSpec, memo: Memo | None = None) -> Setup:
+    """The runs of a study share a `memo`, so that all have the tables as they were read at its start."""
     if spec.out and not RunFolder(spec.out).has(MANIFEST):
         for name in filter(RunFolder(spec.out).has, (MODEL, PREDICTIONS)):
             raise InputError(f"{spec.out} is not a run folder, yet holds {name}. Choose another --out.")
-    cohort = gather(tables, spec)
+    given = [(name, getattr(spec, name)) for name in _READING if name in spec.model_fields_set]
+    cohort = memo(repr((tables, given)), lambda: gather(tables, spec)) if memo else gather(tables, spec)
     if spec.bounds and cohort.target.classes:
         raise InputError(
             f'--bounds are for numbers, and "{cohort.label}" has classes. Add --task regression, or drop them.'
         )
-    encoders = own_encoders(spec.encoder, [*cohort.frames, CENTRALIZED])
+    find = partial(own_encoders, spec.encoder, [*cohort.frames, CENTRALIZED])
+    encoders = memo.anew(repr((spec.encoder, list(cohort.frames))), find) if memo else find()
     spec = spec.sized(len(cohort.labels)).model_copy(update={"clients": len(cohort.frames)})
     features = {party: Features.fit(frame) for party, frame in cohort.frames.items()}
     widths = {party: one.width for party, one in features.items()}

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
+from ..shared.memo import Memo
 from ..shared.options import RunOptions, expanded
 from ..shared.records import Json
 from ..shared.study import result
@@ -34,7 +35,7 @@ class Comparisons:
     analyses: tuple[str, ...] = ()
 
     def __init__(self, spec: type[RunOptions]) -> None:
-        self.spec = spec
+        self.spec, self._memo = spec, Memo()
 
     def locate(self, options: Json, folder: Path) -> Json:
         def table(word: str) -> str:
@@ -47,14 +48,14 @@ class Comparisons:
         return options | {name: _each(places[name], value) for name, value in given.items() if value is not None}
 
     def identify(self, spec: Spec | Cell) -> tuple[str, Json]:
-        contest, identity, *_ = _setup(spec)
+        contest, identity, *_ = self._setup(spec)
         return f"{contest.cohort.name}-{contest.spec.clients}-seed-{spec.seed}", identity
 
     def check(self, analysis: str, cells: list[tuple[str, Json, Spec | Cell]]) -> None:
         """It has no analysis of its own."""
 
     def effort(self, spec: Spec | Cell) -> Effort:
-        contest = _setup(spec).contest
+        contest = self._setup(spec).contest
         folds, most, patience = contest.folds(), contest.spec.epochs or 1, contest.spec.patience
         epochs = min(most, _TRIAL_EPOCHS, 1 + _TRIAL_ROWS // len(contest.cohort.labels))
         short = contest.spec.model_copy(update={"epochs": epochs, "private": False, "boosting": False})
@@ -67,7 +68,10 @@ class Comparisons:
         """Its report needs only the runs."""
 
     def execute(self, spec: Spec | Cell) -> None:
-        compare(_setup(spec))
+        compare(self._setup(spec))
+
+    def _setup(self, spec: Spec | Cell) -> Setup:
+        return on_tables(spec.tables, spec, self._memo) if isinstance(spec, Cell) else on_pima(spec)
 
 
 def subject_of(path: Path, given: Json) -> Comparisons:
@@ -83,10 +87,6 @@ def _each(change: Callable[[str], str], value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_each(change, one) for one in value]
     return change(value) if isinstance(value, str) else value
-
-
-def _setup(spec: Spec | Cell) -> Setup:
-    return on_tables(spec.tables, spec) if isinstance(spec, Cell) else on_pima(spec)
 
 
 class Study(result.Study):

@@ -150,6 +150,7 @@ def labels(values, task="auto"):
 @pytest.mark.parametrize(
     ("values", "classes", "codes"),
     [
+        (["yes.", "yes", "no", "no.", "yes"], ("no", "yes"), [1, 1, 0, 0, 1]),
         (["yes", " Yes", "no", "?", "yes"], ("no", "yes"), [1, 1, 0, -1, 1]),
         (["yes", "Unknown", "no", "-"], ("no", "yes"), [1, -1, 0, -1]),
         (["-", "+", "++"], ("+", "++", "-"), [2, 0, 1]),

@@ -35,6 +35,17 @@ def test_sites_are_the_clients_and_each_splits_its_own_rows(table):
     assert dealt.counts.sum(axis=0).tolist() == data.class_counts("train").tolist()
 
 
+def test_a_table_is_the_same_data_on_a_cpu_that_rounds_otherwise(table, monkeypatch):
+    table.assign(dose=np.exp(9 * table["dose"])).to_csv("t.csv", index=False)
+    here, arcsinh = load(), np.arcsinh
+    monkeypatch.setattr(np, "arcsinh", lambda *given, **more: np.nextafter(arcsinh(*given, **more), np.inf))
+    there = load()
+    assert there.table.about != here.table.about
+    assert there.fingerprint == here.fingerprint
+    table.assign(dose=np.exp(9 * table["dose"]) + 1e-9 * (table.index == 5)).to_csv("t.csv", index=False)
+    assert load().fingerprint != here.fingerprint
+
+
 def test_held_out_rows_have_no_say_in_scaling_or_categories(table):
     data = load()
     ordered = table.sort_values("site", key=lambda site: site.str.lower(), kind="stable").reset_index(drop=True)

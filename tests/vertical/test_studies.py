@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from flkit import vertical
+from flkit.shared.study.schedule import Schedule
 
 STUDY = """
 base = {{ tables = {tables}, id = "patient", label = "{label}", folds = 2, repeats = 1, epochs = 2, boosting = false }}
@@ -24,3 +25,12 @@ def test_a_study_takes_tables_from_beside_its_file(tables, compare, files, label
     assert study.runs[f"split_{metric}"][1] == alone.table[metric]["split"]
     assert study.headline[0] == f"split_{metric}"
     assert (study.folder / "report.html").exists()
+
+
+def test_a_study_s_runs_have_the_tables_as_they_were_at_its_start(tables, monkeypatch):
+    for name, table in tables.items():
+        table.to_csv(f"{name}.csv", index=False)
+    Path("widths.toml").write_text(STUDY.format(tables='["clinic.csv", "lab.csv"]', label="outcome"))
+    carry_out = Schedule.carry_out
+    monkeypatch.setattr(Schedule, "carry_out", lambda self: Path("lab.csv").unlink() or carry_out(self))
+    assert vertical.study("widths.toml", progress=False, report=False).summary["counts"]["finished"] == 2

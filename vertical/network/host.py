@@ -135,7 +135,7 @@ class Host:
             )
         for line in privacy_text(self.privacy()):
             self._say(line)
-        return Trainer(self.stage(common), cohort.target, labels, self.encoders, watches=False)
+        return Trainer(self.stage(common), cohort.target, labels, self.encoders)
 
     def privacy(self) -> Json | None:
         """With today's total, as other runs spend too. A ledger that is not the run's own cannot lower it."""
