@@ -78,13 +78,8 @@ def _stack_size(model: nn.Module, batch: Tensor, batch_size: int) -> int:
 def _updates(model: nn.Module, batch: Tensor, plan: Plan, n_classes: int) -> Array:
     """How three jobs of three steps move the weights: the first alone, and the others together if the plan stacks."""
     rows, unit = np.arange(3 * len(batch)), np.ones((), np.float32)
-    trainer = Trainer(
-        model,
-        Samples(
-            torch.cat([batch, batch.flip(0), batch]).numpy(), rows % n_classes, n_classes, np.zeros_like(unit), unit
-        ),
-        plan,
-    )
+    inputs = torch.cat([batch, batch.flip(0), batch]).numpy()
+    trainer = Trainer(model, Samples(inputs, rows % n_classes, n_classes, np.zeros_like(unit), unit), plan)
     start = modules.to_arrays(modules.tensors(model))
     jobs = [Job(start, rows, Recipe(Descent("sgd", 1e-3), len(batch), 1), seed) for seed in range(3)]
     groups = [jobs[:1], jobs[1:]] if plan.stack > 1 else [[job] for job in jobs]

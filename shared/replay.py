@@ -6,7 +6,7 @@ tensors that the step did, so whatever changes between steps must be the batch o
 
 import operator
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -33,14 +33,17 @@ class Records:
         if len(self._steps) == _MOST_RECORDS or (batch.is_cuda and key not in self._seen):
             self._seen.add(key)
             return step(batch)
-        result, self._steps[key] = record(step, batch)
+        result, self._steps[key] = _capture(step, batch, self._pool) if batch.is_cuda else record(step, batch)
         return result
+
+    @cached_property
+    def _pool(self) -> Any:
+        """These graphs can share memory, since they run in turn, end together, and each result is copied at once."""
+        return torch.cuda.graph_pool_handle()
 
 
 def record(step: Step, batch: Tensor) -> tuple[Tensor, Step]:
     """Take the step once. Returns its result, and a way to take it again on another batch of that shape."""
-    if batch.is_cuda:
-        return _capture(step, batch)
     recorder = _Recorder(batch := batch.clone())
     with recorder:
         result = step(batch)
@@ -48,13 +51,12 @@ def record(step: Step, batch: Tensor) -> tuple[Tensor, Step]:
 
 
 @cache
-def _capture_place() -> tuple[torch.cuda.Stream, Any]:
-    """Graphs can share their memory, since they run in turn and each result is copied out at once."""
-    return torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+def _capture_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
 
 
-def _capture(step: Step, batch: Tensor) -> tuple[Tensor, Step]:
-    held, graph, (stream, pool) = batch.clone(), torch.cuda.CUDAGraph(), _capture_place()
+def _capture(step: Step, batch: Tensor, pool: Any) -> tuple[Tensor, Step]:
+    held, graph, stream = batch.clone(), torch.cuda.CUDAGraph(), _capture_stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         result = step(held)  # Also the warm-up that a capture needs. The capture itself computes nothing.

@@ -82,7 +82,7 @@ class Stepper(ABC):
         return {number: torch.cat(own)[: rows[number]] for number, own in outputs.items()}
 
     def weights(self, number: int) -> Weights:
-        return modules.to_arrays(self._tensors[number])
+        return modules.to_arrays(modules.tensors(self.models[number]))  # A user's layer may have replaced a buffer.
 
     def optimizer_state(self, number: int) -> Weights:
         return modules.to_arrays(self._state(number))

@@ -215,6 +215,19 @@ def test_forked_and_spawned_workers_give_this_process_s_outcomes(accelerator, mo
         np.testing.assert_equal([o.weights for o in execute(jobs)], [o.weights for o in tuned(jobs)])
 
 
+def test_a_buffer_that_a_layer_replaces_is_returned_as_it_ends():
+    class Counts(nn.Linear):
+        def forward(self, x):
+            self.rows = self.rows + len(x)
+            return super().forward(x)
+
+    model = Counts(5, 10)
+    model.register_buffer("rows", torch.zeros(()))
+    plan = choose_plan(model, torch.rand(4, 5), device="cpu", precision="fp32")
+    outcomes = trainer(model, (5,), plan)([job(model, Recipe(SGD, 8, 1), rows=21)] * 16)
+    assert {outcome.weights["rows"].item() for outcome in outcomes} == {21}
+
+
 def test_a_layer_s_hook_still_runs():
     model, calls = network(), []
     model.conv1.register_forward_hook(lambda *_: calls.append(1))
