@@ -56,7 +56,7 @@ def _shapley(summary: Json) -> list[str]:
         return []
     ranked = sorted(totals, key=lambda client: -totals[client])
     shown = ranked if len(ranked) <= _MOST_NAMED else [*ranked[: _MOST_NAMED - 1], ranked[-1]]
-    which = "" if shown == ranked else ", the highest and the lowest"
+    which = "" if shown == ranked else f", the {_MOST_NAMED - 1} highest and the lowest"
     return [f"Shapley values over all rounds{which}: {', '.join(f'client {c} {totals[c]:+.3f}' for c in shown)}."]
 
 

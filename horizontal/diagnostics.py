@@ -100,7 +100,8 @@ def _fit(rounds: pd.DataFrame) -> str:
     if len(rounds) < 2:
         return "There are too few validation scores to judge the fit."
     losses, last, lowest = rounds["validation_loss"], rounds.iloc[-1], rounds["validation_loss"].idxmin()
-    ending = f"It ends at {last['train_accuracy']:.3f} in training and {last['validation_accuracy']:.3f} in validation."
+    training, validation = last["train_accuracy"], last["validation_accuracy"]
+    ending = f"Accuracy ends at {training:.3f} in training and {validation:.3f} in validation."
     if lowest == rounds.index[-1]:
         return f"Validation loss was still falling in the last round, so it is if anything underfitted. {ending}"
     rise = losses.iloc[-2:].min() / max(losses.min(), 1e-12)  # One bad round is noise.
@@ -135,5 +136,5 @@ def _confidence(confidence: Json) -> str:
     right, wrong = confidence["right"]["mean"], confidence["wrong"]["mean"]
     if right is None or wrong is None:
         return f"Mean confidence is {right or wrong:.3f}, and every prediction is {'right' if right else 'wrong'}."
-    how = "less" if round(wrong, 3) < round(right, 3) else "no less"
+    how = "less" if wrong < right - 0.01 else "hardly less" if round(wrong, 3) < round(right, 3) else "no less"
     return f"Mean confidence is {right:.3f} when right and {wrong:.3f} when wrong: it is {how} sure of its mistakes."

@@ -1,7 +1,7 @@
 """The course's first three questions, which set the strategies against each other."""
 
 import math
-from itertools import combinations
+from itertools import combinations, groupby
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ def _caveats(grid: Grid, alphas: list[float], comparisons: list[Comparison]) -> 
     lost = ", ".join(f"{name} ({fate})" for name, fate in grid.lost(alphas).items())
     untested = sum(comparison.test is None for comparison in comparisons)
     which = "The differences" if untested == len(comparisons) else f"{untested} of the differences"
-    descriptive = f" {which} have one seed or no spread, and are descriptive only."
+    descriptive = f" {which} can only be described, with one seed or no spread."
     return f" Runs are missing for {lost}." * bool(lost) + descriptive * bool(untested)
 
 
@@ -59,7 +59,7 @@ def degrading(grid: Grid) -> Answer:
 
 def _ranking(grid: Grid, names: list[str]) -> tuple[str, list[Section]]:
     ranks = {alpha: sorted(names, key=lambda name: -grid.at(alpha, name).mean()) for alpha in grid.alphas}
-    lines = {f"{alpha:g}": " > ".join(rank) for alpha, rank in ranks.items()}
+    lines = {f"{alpha:g}": _in_order(grid, alpha, rank) for alpha, rank in ranks.items()}
     tables = [evidence_of("Ranking by mean", pd.DataFrame(lines.items(), columns=["alpha", "best first"]))]
     moderate, severe = both = grid.alphas[-2:]
     pairs = list(combinations(ranks[moderate], 2))
@@ -73,6 +73,12 @@ def _ranking(grid: Grid, names: list[str]) -> tuple[str, list[Section]]:
     shown, note = [gap for two in gaps.values() for gap in two], "Corrected for all pairs at both alphas."
     tables.append(evidence_of("The pairs that change places", as_table(shown), note))
     return f"The ranking is {orders}. Detectably reversed: {real or 'none'}.", tables
+
+
+def _in_order(grid: Grid, alpha: float, rank: list[str]) -> str:
+    """Means that are equal to a hundredth of a point stand as a tie."""
+    ties = groupby(rank, lambda name: round(grid.at(alpha, name).mean(), 4))
+    return " > ".join(" = ".join(names) for _, names in ties)
 
 
 def _detected(comparisons: list[Comparison], sign: int) -> str:

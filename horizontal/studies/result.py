@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
+from ...datasets.notes import table_findings
 from ...shared.options import RunOptions
 from ...shared.overview import Overview
 from ...shared.records import Json
@@ -15,6 +16,7 @@ from ...shared.report import Section
 from ...shared.study import result
 from ...shared.study.cells import Cell
 from ...shared.study.rows import finished
+from ..findings import sites
 from ..result import Run
 from . import course, stopping, worth
 from .answer import Answer
@@ -90,7 +92,15 @@ class Study(result.Study):
     def framed(self, cells: list[list[str]], findings: list[str]) -> Overview:
         troubled = sum("client_failures" in row["measures"] for row in self.summary["cells"])
         warning = f"In {troubled} of the finished cells a client raised or blew up, and the run went on without it."
-        return super().framed(cells, findings + [warning] * bool(troubled))
+        return super().framed(cells, findings + [warning] * bool(troubled) + self._table_notes())
+
+    def _table_notes(self) -> list[str]:
+        """What each run says of a user's table, such as that a column gives the label away."""
+        notes = []
+        for row in (row for _, _, rows in self.groups() for row in finished(rows)[:1]):
+            table = self.ledger.files(row["run"]).manifest()["data"].get("table")
+            notes += table_findings(table, sites(self.outcome(row)))
+        return list(dict.fromkeys(notes))
 
     def overview(self) -> Overview:
         if self._of_failures:
@@ -99,14 +109,14 @@ class Study(result.Study):
             return course.overview(self, *self._course)
         if self._analysis == "stopping":
             return stopping.overview(self)
-        return self.framed(self.scores(), worth.findings(worth.comparisons(self)))
+        return self.framed(self.scores(), worth.findings(worth.comparisons(self)) + worth.commonest_class(self))
 
     def sections(self) -> list[Section]:
         if self._of_failures:
             return failures.sections(self, self._settings)
         if self._analysis == "course":
             return course.sections(self, *self._course)
-        own = stopping.sections(self) if self._analysis == "stopping" else worth.sections(worth.comparisons(self))
+        own = stopping.sections(self) if self._analysis == "stopping" else worth.sections(self)
         return [*own, *super().sections(), curves_section(self)]
 
     @property

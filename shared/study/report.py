@@ -35,7 +35,11 @@ def tuning_section(study: "Study") -> Section:
     table = study.tuning
     text = "Each value was tried under the seeds of its [[tune]] table, and the best by validation accuracy was chosen."
     for _, grid in table.groupby((table["place"] == 0).cumsum()):
-        if len(grid) > 2 and (edge := grid.iloc[[0, -1]].query("chosen"))["values"].any():
+        if (
+            len(grid) > 2
+            and grid["validation_accuracy"].nunique() > 1
+            and (edge := grid.iloc[[0, -1]].query("chosen"))["values"].any()
+        ):
             text += f" {edge['values'].iloc[0]} is at the edge of its grid, so a better value may lie beyond."
     shown = table.drop(columns="place").assign(chosen=["chosen" * chosen for chosen in table["chosen"]])
     return Section("Tuning", text, table=shown)

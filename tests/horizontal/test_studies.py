@@ -259,6 +259,17 @@ def test_the_worth_study_sets_the_federation_against_both_baselines():
     assert "Against the baselines" in (result.folder / "report.md").read_text()
 
 
+def test_the_worth_study_says_what_accuracy_hides_in_a_table(patients):
+    rare = patients.assign(ill=patients["age"] > 75)
+    rare.assign(discharge=rare["ill"]).to_csv("t.csv", index=False)
+    result = horizontal.study("worth", dataset="t.csv", label="ill", client_column="site", rounds=2, progress=False)
+    sizes = np.sum(result.open(result.runs["run"][0]).summary["confusion"], axis=1)
+    said = " ".join(str(result).split())
+    assert f"commonest class has accuracy {sizes.max() / sizes.sum():.3f}" in said
+    assert said.count('Column "discharge"') == 1
+    assert "Each site" in (result.folder / "report.md").read_text()
+
+
 def test_the_stopping_report_prices_each_criterion():
     criteria = 'axes.criterion = [{ label = "never" }, { label = "brief", local_steps = 1 }]'
     result = study(f'analysis = "stopping"\nseeds = [0, 1]\n{BASE}{criteria}', report=True)
