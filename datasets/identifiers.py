@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..shared.arrays import Rows
+from ..shared.arrays import Array, Rows
 from .words import GAPS, column_key, folded
 
 _WHO = "patient(en)?|paciente|subject|participant|person|individual|proband|respondent|customer|employee|student|donor"
@@ -91,8 +91,13 @@ def _copies(frame: pd.DataFrame) -> Groups | None:
     """Where a twentieth of the rows are copies, and the columns vary too much for even one to be chance."""
     if frame.empty:
         return None
-    codes, distinct = pd.factorize(pd.util.hash_pandas_object(frame, index=False))
+    codes, distinct = pd.factorize(hashes_of(frame))
     if len(distinct) > 0.95 * len(frame):
         return None
     chance = np.prod([(series.value_counts(normalize=True, dropna=False) ** 2).sum() for _, series in frame.items()])
     return Groups(None, codes) if chance * len(frame) ** 2 < 2 else None
+
+
+def hashes_of(frame: pd.DataFrame) -> Array:
+    """A number a row, by its content."""
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()

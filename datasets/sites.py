@@ -12,6 +12,7 @@ from .builtin import BUILT_IN
 from .dataset import MOST_BYTES, Dataset, Source, Tabular
 from .features import Features
 from .giveaways import giving_away
+from .identifiers import hashes_of
 from .labels import Labels, group, read_labels
 from .layout import own_splits, table_files
 from .moments import moments
@@ -61,7 +62,7 @@ def load_tables(spec: DataSpec) -> Dataset:
         "features": features.to_json(),
         "giveaways": giving_away(frame[features.columns], labels.y[train], train),
     }
-    x, hashes = features.transform(frame), pd.util.hash_pandas_object(frame[features.columns], index=False).to_numpy()
+    x, hashes = features.transform(frame), hashes_of(frame[features.columns])
     tabular = Tabular(about, site[kept], hashes[kept])
     return replace(data, x=x if np.array_equal(kept, np.arange(len(x))) else x[kept], table=tabular)
 

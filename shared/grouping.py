@@ -1,13 +1,10 @@
 """Which jobs run as one. That follows from the jobs and the plan alone, so workers cannot change how a sum rounds."""
 
-import math
 from collections.abc import Hashable, Iterator, Sequence
-
-import numpy as np
 
 from .jobs import Job
 from .plan import Plan
-from .stack import grouped
+from .stack import grouped, in_even_parts
 
 # On a CPU, fewer gain less from a stack than they lose by sharing a core.
 _FEWEST = {"cpu": 16, "cuda": 2}
@@ -24,7 +21,7 @@ def groups(jobs: Sequence[Job], plan: Plan, *, rowwise: bool) -> list[list[int]]
         if plan.stack > 1 and len(alike) >= _FEWEST[plan.device]:
             # By size, so that the copies that are still training stay side by side.
             alike.sort(key=lambda index: -jobs[index].cost)
-            found += [part.tolist() for part in np.array_split(alike, math.ceil(len(alike) / plan.stack))]
+            found += in_even_parts(alike, plan.stack)
         else:
             loose += alike
     for alike in grouped(sorted(loose), lambda i: id(jobs[i].weights) if rowwise and not jobs[i].recipe else -i):

@@ -1,10 +1,12 @@
 """Many copies of one network, run as one through `torch.func`. A small network's step is mostly the cost of calls."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
@@ -96,12 +98,9 @@ class StackOptimizer:
             self._corrections |= optimizer.corrections
             state = optimizer.state
             for k, steps in zip(group, state["steps"].split(1), strict=True):
-                slots = {
-                    slot: stack.named(state[f"{slot}.{k}"]) for slot in ("first", "second") if f"{slot}.{k}" in state
-                }
-                self._states[k] = {f"{slot}.{n}": m for slot in slots for n, m in slots[slot].items()} | {
-                    "steps": steps
-                }
+                slots = [slot for slot in ("first", "second") if f"{slot}.{k}" in state]
+                moments = {f"{slot}.{n}": m for slot in slots for n, m in stack.named(state[f"{slot}.{k}"]).items()}
+                self._states[k] = moments | {"steps": steps}
 
     def step(self) -> None:
         """Update the copies of the stack's last call in training."""
@@ -139,6 +138,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
+
+
+def in_even_parts(items: Sequence[Item], most: int) -> list[list[Item]]:
+    """As few parts as have at most `most` each, in order."""
+    return [[items[at] for at in part] for part in np.array_split(range(len(items)), math.ceil(len(items) / most))]
 
 
 def _adjacent(which: Copies) -> bool:

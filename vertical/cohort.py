@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from ..datasets.identifiers import hashes_of
 from ..shared.arrays import Array, Rows, sha256
 from ..shared.records import Json
 from .inputs import prepared
@@ -42,7 +43,3 @@ class Cohort:
         rest = {"labels": self.labels, "ids": hashes_of(pd.DataFrame({"ids": self.ids})), "meaning": meaning}
         rest |= {} if self.groups is None else {"groups": self.groups}
         return sha256({f"party {party}": one for party, one in hashes.items()} | rest)[:16]
-
-
-def hashes_of(frame: pd.DataFrame) -> Array:
-    return pd.util.hash_pandas_object(frame, index=False).to_numpy()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..datasets.columns import deal_as_asked, deal_evenly
-from ..datasets.identifiers import holds_ids, row_groups
+from ..datasets.identifiers import hashes_of, holds_ids, row_groups
 from ..datasets.labels import read_labels
 from ..datasets.tables import Table
 from ..datasets.words import column_key, split_names
@@ -16,7 +16,7 @@ from ..shared.arrays import Rows
 from ..shared.errors import InputError
 from ..shared.records import Json
 from .alignment import NO_ID, Roster, align
-from .cohort import FEWEST_ROWS, Cohort, hashes_of
+from .cohort import FEWEST_ROWS, Cohort
 from .inputs import prepared
 from .sources import Mentions, Sources, among, lengths_of, named, ordered, read
 from .spec import Settings, TableSpec, require_free

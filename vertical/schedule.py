@@ -1,10 +1,9 @@
 """Which folds train together, and the tasks that workers share. Neither depends on the workers or on a resume."""
 
-import math
-
 import numpy as np
 import torch
 
+from ..shared.stack import in_even_parts
 from ..shared.stackable import footprint
 from .contest import Contest, Task
 from .folds import Fold
@@ -22,7 +21,7 @@ def teams(contest: Contest, folds: list[Fold]) -> list[list[Fold]]:
     """As few as fit the budget, of even sizes."""
     fit = _BUDGET // _bytes(contest, folds[0]) if len(folds) > 1 else 1
     most = min(fit, _MOST_TOGETHER) if fit >= _FEWEST_TOGETHER else 1
-    return [[folds[at] for at in team] for team in np.array_split(range(len(folds)), math.ceil(len(folds) / most))]
+    return in_even_parts(folds, most)
 
 
 def tasks(contest: Contest, teams: list[list[Fold]]) -> list[Task]:

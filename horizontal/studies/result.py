@@ -97,7 +97,7 @@ class Study(result.Study):
     def _table_notes(self) -> list[str]:
         """What each run says of a user's table, such as that a column gives the label away."""
         notes = []
-        for row in (row for _, _, rows in self.groups() for row in finished(rows)[:1]):
+        for row in self.firsts():
             table = self.ledger.files(row["run"]).manifest()["data"].get("table")
             notes += table_findings(table, sites(self.outcome(row)))
         return list(dict.fromkeys(notes))

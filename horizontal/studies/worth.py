@@ -56,8 +56,7 @@ def findings(compared: list[Comparison]) -> list[str]:
 
 def commonest_class(study: "Study") -> list[str]:
     """With a rare outcome, a model that never finds it is accurate."""
-    firsts = (row for _, _, rows in study.groups() for row in finished(rows)[:1])
-    sizes = [np.sum(study.outcome(row)["confusion"], axis=1) for row in firsts]
+    sizes = [np.sum(study.outcome(row)["confusion"], axis=1) for row in study.firsts()]
     shares = sorted({round(float(one.max() / one.sum()), 3) for one in sizes if one.max() >= _LOPSIDED * one.sum()})
     said = " or ".join(f"{share:.3f}" for share in shares)
     return [f"Always answering the commonest class has accuracy {said}, so weigh macro F1 too."] * bool(shares)

@@ -20,28 +20,26 @@ from .ledger import FAILURE
 from .subject import Subject
 
 _RETRIES = 3
+_RUNS_A_GPU = 16  # It takes the clients of many runs to fill one.
 
 
-class Here(Crew):
-    def __init__(self, subject: Subject) -> None:
+class _Local:
+    start: Callable[[str, Callable[[], None]], None]
+
+    def __init__(self, subject: Subject, cores: int) -> None:
         super().__init__()
-        self._subject, self.cores = subject, available_cores()
+        self._subject, self.cores = subject, cores
 
     def take(self, run: str, spec: RunOptions, files: RunFolder) -> None:
         self.start(run, partial(_attempt, self._subject, spec, files))
 
 
-class InStep(Lockstep):
-    """For a GPU, which takes the clients of many runs to fill."""
+class Here(_Local, Crew):
+    """A process a run."""
 
-    cores = 16
 
-    def __init__(self, subject: Subject) -> None:
-        super().__init__()
-        self._subject = subject
-
-    def take(self, run: str, spec: RunOptions, files: RunFolder) -> None:
-        self.start(run, partial(_attempt, self._subject, spec, files))
+class InStep(_Local, Lockstep):
+    """All runs in this process."""
 
 
 class OnRay:
@@ -87,7 +85,7 @@ def hired(subject: Subject, ray_address: str | None, say: Callable[[str], None],
                 say("The cluster has no CPUs now, and the runs will wait for some.")
             yield OnRay(ray, subject)
     else:
-        with InStep(subject) if in_step else Here(subject) as crew:
+        with InStep(subject, _RUNS_A_GPU) if in_step else Here(subject, available_cores()) as crew:
             yield crew
 
 

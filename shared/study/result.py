@@ -18,7 +18,7 @@ from ..result import Result
 from .cells import Cell, cell_name
 from .design import listed
 from .ledger import TIMING, Ledger
-from .rows import spread_text
+from .rows import finished, spread_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,6 +115,10 @@ class Study(Result):
         for row in self.summary["cells"]:
             groups.setdefault(repr((row["part"], row["labels"])), (row["part"], row["labels"], []))[2].append(row)
         return list(groups.values())
+
+    def firsts(self) -> list[Json]:
+        """One finished row of each group that has any."""
+        return [row for _, _, rows in self.groups() for row in finished(rows)[:1]]
 
     def plot(self, measure: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """A measure in every cell: each seed, and their mean."""

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ...datasets.features import Features
+from ...datasets.identifiers import hashes_of
 from ...shared import seeds
 from ...shared.arrays import Rows, sha256
 from ...shared.errors import InputError
 from ...shared.progress import Display
 from ...shared.records import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_name
 from .. import saved
-from ..cohort import hashes_of
 from ..folds import make_folds
 from ..inputs import as_inputs
 from ..learner import ONE
