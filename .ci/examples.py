@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT, BIN = Path(__file__).parents[1].absolute(), Path(sys.executable).parent
+ROOT = Path(__file__).parents[1].absolute()
+BIN = Path(sys.executable).parent
 # A block after <!-- set-up --> installs flkit or calls make, which .ci/run does itself.
 BLOCK = re.compile(r"(?<!<!-- set-up -->\n)^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUNNERS = {"sh": ["bash", "-euxo", "pipefail", "-c"], "python": [sys.executable, "-c"]}

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from measuring import measure
 
-from flkit.datasets import images
-from flkit.datasets.partitions import partition
+from flkit.datasets import loading as images
+from flkit.datasets.partitioning.partitions import partition
 from flkit.datasets.spec import PartitionSpec
 
 HERE = Path(__file__).resolve().parent
@@ -69,7 +69,8 @@ def main() -> None:
     options = parser.parse_args()
     options.peers = ["plain"] if options.gpu else options.peers
     dataset, model, clients = WORKLOADS[options.workload]
-    dataset, runs = options.dataset or dataset, []
+    dataset = options.dataset or dataset
+    runs = []
     for seed in range(options.repeats):
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)

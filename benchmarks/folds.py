@@ -25,10 +25,10 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
-from flkit.shared.process import keep_freed_memory
+from flkit.shared.parallel.process import keep_freed_memory
 from flkit.vertical import Spec
-from flkit.vertical.contest import Contest, Inputs, pooled
-from flkit.vertical.folds import Fold
+from flkit.vertical.data.folds import Fold
+from flkit.vertical.evaluation.comparison import Contest, Inputs, pooled
 from flkit.vertical.setups import on_pima
 
 SEEDS = (0, 1, 2)
@@ -42,7 +42,8 @@ def mlp(*sizes: int) -> nn.Module:
 class Joined(nn.Module):
     def __init__(self, encoders: list[nn.Module], head: nn.Module) -> None:
         super().__init__()
-        self.encoders, self.head = nn.ModuleList(encoders), head
+        self.encoders = nn.ModuleList(encoders)
+        self.head = head
 
     def forward(self, columns: list[Tensor]) -> Tensor:
         return self.head(torch.cat([encoder(x) for encoder, x in zip(self.encoders, columns, strict=True)], 1))[:, 0]
@@ -76,13 +77,16 @@ def whitened(embedding: Tensor, rows: Tensor) -> Tensor:
 
 
 def plain(contest: Contest, folds: list[Fold], inputs: list[Inputs], *, fused: bool) -> tuple[float, Scores]:
-    spec, labels, fitted = contest.spec, torch.tensor(contest.cohort.labels).float(), []
+    spec = contest.spec
+    labels = torch.tensor(contest.cohort.labels).float()
+    fitted = []
     fit = partial(train, spec, fused)
     torch.manual_seed(spec.seed)
     began = time.perf_counter()
     noised = torch.where(torch.rand(len(labels)) < 1 / (1 + math.exp(spec.epsilon)), 1 - labels, labels)
     for fold, own in zip(folds, inputs, strict=True):
-        rows, parts = torch.from_numpy(fold.train), [torch.from_numpy(values) for values in own.values()]
+        rows = torch.from_numpy(fold.train)
+        parts = [torch.from_numpy(values) for values in own.values()]
         models = {name: [x] for name, x in zip(own, parts, strict=True)}
         for name, columns in (models | {"split": parts, "centralized": [torch.cat(parts, 1)]}).items():
             sizes = [*spec.encoder_sizes, spec.embedding]
@@ -93,17 +97,20 @@ def plain(contest: Contest, folds: list[Fold], inputs: list[Inputs], *, fused: b
             sent = [whitened(encoder(x), rows) for encoder, x in zip(first.encoders, parts, strict=True)]
         # Under 2,000 rows the refit takes 120 steps, through a linear layer of 16 a party.
         fitted.append(("split_private", fold, sent, fit(sent, labels, rows, [16], 40, 4 * spec.batch_size)))
-    seconds, scores = time.perf_counter() - began, defaultdict(list)
+    seconds = time.perf_counter() - began
+    scores = defaultdict(list)
     for name, fold, columns, model in fitted:
         scores[name].append(roc_auc_score(labels[fold.test], model([x[fold.test] for x in columns]).detach()))
     return seconds, scores
 
 
 def stacked(contest: Contest, folds: list[Fold], inputs: list[Inputs]) -> tuple[float, Scores]:
-    began, outcomes = time.perf_counter(), []
+    began = time.perf_counter()
+    outcomes = []
     for names in contest.lineups(contest.models, len(folds)):
         outcomes += contest.train(names, folds, list(map(pooled, inputs)) if names == ["centralized"] else inputs)
-    seconds, scores = time.perf_counter() - began, defaultdict(list)
+    seconds = time.perf_counter() - began
+    scores = defaultdict(list)
     for name, _, fit in outcomes:
         test = fit.training.fold.test
         scores[name].append(roc_auc_score(contest.cohort.labels[test], fit.predict(test)))
@@ -117,11 +124,9 @@ def work(**options: int) -> tuple[Contest, list[Fold], list[Inputs]]:
 
 
 def main(clients: int, fused: bool) -> None:
-    sides, seconds, scores = (
-        {"plain loop": partial(plain, fused=fused), "flkit": stacked},
-        defaultdict(list),
-        defaultdict(list),
-    )
+    sides = {"plain loop": partial(plain, fused=fused), "flkit": stacked}
+    seconds = defaultdict(list)
+    scores = defaultdict(list)
     for side in sides.values():
         side(*work(clients=clients, folds=2, repeats=1, epochs=1, private_epochs=1))
     gc.freeze()

@@ -24,8 +24,10 @@ class Cost(NamedTuple):
 
 def measure(*commands: Sequence[object], environment: Mapping[str, str] = {}, folder: Path | None = None) -> Cost:
     """Run the commands at once, until all have ended. The first to fail ends the others, and raises RuntimeError."""
-    sizes, done = [0], threading.Event()
-    began, before = time.perf_counter(), os.times()
+    sizes = [0]
+    done = threading.Event()
+    began = time.perf_counter()
+    before = os.times()
 
     def watch() -> None:
         # A sample stalls the process for milliseconds, so they grow rarer.
@@ -51,7 +53,8 @@ def measure(*commands: Sequence[object], environment: Mapping[str, str] = {}, fo
                 process.terminate()
                 process.wait()
         log.seek(0)
-        output, after = log.read(), os.times()
+        output = log.read()
+        after = os.times()
     for command, code in zip(commands, codes, strict=True):
         if code:
             raise RuntimeError(f"{' '.join(map(str, command))} exited with {code}:\n{output[-2000:]}")

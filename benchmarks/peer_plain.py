@@ -8,7 +8,8 @@ import work
 options = work.options()
 shards = [work.shard(options.shards, client) for client in range(options.clients)]
 validation = work.shard(options.shards, "validation")
-model, rows = work.network(options.model, validation), sum(len(y) for _, y in shards)
+model = work.network(options.model, validation)
+rows = sum(len(y) for _, y in shards)
 for _ in range(options.rounds):
     start = copy.deepcopy(model.state_dict())
     average = {name: torch.zeros_like(tensor, dtype=torch.float32) for name, tensor in start.items()}

@@ -13,12 +13,18 @@ from flkit.horizontal.engines.simulated import simulate
 from flkit.horizontal.experiment import Experiment
 from flkit.horizontal.rounds import RoundLoop
 from flkit.horizontal.spec import Spec
-from flkit.shared.shapley import shapley
+from flkit.shared.stats.shapley import shapley
 
-CLIENTS, ROUND, TIMED_ORDERS, DRAWS = 10, 2, 3, 200
+CLIENTS = 10
+ROUND = 2
+TIMED_ORDERS = 3
+DRAWS = 200
 experiment = Experiment.prepare(Spec.build({"clients": CLIENTS, "device": "cpu"}))
-rng, model, rows = np.random.default_rng(0), copy.deepcopy(experiment.model).eval(), experiment.data.rows["validation"]
-x, y = experiment.samples.inputs(rows), torch.from_numpy(experiment.data.y[rows])
+rng = np.random.default_rng(0)
+model = copy.deepcopy(experiment.model).eval()
+rows = experiment.data.rows["validation"]
+x = experiment.samples.inputs(rows)
+y = torch.from_numpy(experiment.data.y[rows])
 
 
 @torch.no_grad()
@@ -36,12 +42,15 @@ def work(federation, _, score_whole) -> None:
     loop = RoundLoop(spec, experiment.strategy, federation, experiment.teams(), score_whole, experiment.counts)
     state = loop.start(experiment.shared_weights, experiment.census())[0]
     for _ in range(ROUND):
-        before, (state, events) = state.weights, loop.step(state)
-    game, worth = loop.game(before, state, events), {}
+        before = state.weights
+        (state, events) = loop.step(state)
+    game = loop.game(before, state, events)
+    worth = {}
 
     began = time.perf_counter()
     shapley(game, CLIENTS, spec.coalitions, rng)
-    ours, began = time.perf_counter() - began, time.perf_counter()
+    ours = time.perf_counter() - began
+    began = time.perf_counter()
     for _ in range(TIMED_ORDERS):
         plain_order(events.updates)
     an_order = (time.perf_counter() - began) / TIMED_ORDERS

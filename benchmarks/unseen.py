@@ -10,8 +10,10 @@ class Tutorial(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], n_classes: int) -> None:
         super().__init__()
-        self.first, self.second = nn.Conv2d(shape[0], 16, 5, padding=2), nn.Conv2d(16, 32, 5, padding=2)
-        self.hidden, self.last = nn.Linear(32 * (shape[1] // 4) * (shape[2] // 4), 100), nn.Linear(100, n_classes)
+        self.first = nn.Conv2d(shape[0], 16, 5, padding=2)
+        self.second = nn.Conv2d(16, 32, 5, padding=2)
+        self.hidden = nn.Linear(32 * (shape[1] // 4) * (shape[2] // 4), 100)
+        self.last = nn.Linear(100, n_classes)
 
     def forward(self, x: Tensor) -> Tensor:
         x = functional.max_pool2d(functional.relu(self.first(x)), 2)
@@ -24,7 +26,8 @@ class Residual(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], n_classes: int) -> None:
         super().__init__()
-        self.stem, self.last = nn.Conv2d(shape[0], 24, 4, stride=2, padding=1), nn.Linear(24 * 4, n_classes)
+        self.stem = nn.Conv2d(shape[0], 24, 4, stride=2, padding=1)
+        self.last = nn.Linear(24 * 4, n_classes)
         self.convs = nn.ModuleList(nn.Conv2d(24, 24, 3, padding=1, bias=False) for _ in range(2))
         self.norms = nn.ModuleList(nn.BatchNorm2d(24) for _ in range(2))
 

@@ -20,7 +20,8 @@ _REFUSED = ["sh", "-c", '"$@" 2>&1 | grep -q "Error: "', "refused"]
 
 class Bench:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.file = folder.resolve(), folder / "results.json"
+        self.folder = folder.resolve()
+        self.file = folder / "results.json"
         self.results: dict[str, dict[str, float]] = json.loads(self.file.read_text()) if self.file.exists() else {}
         self.environment = {"FLKIT_DATA": str(self.folder / "cache"), "CUDA_VISIBLE_DEVICES": ""}
 
@@ -36,7 +37,8 @@ class Bench:
     def cost(self, case: Case, size: str, way: str) -> dict[str, float]:
         if (key := f"{case.name} {size} {way}") in self.results:
             return self.results[key]
-        place, earlier = self.inputs(size), self._left_by(CASES[case.after], size) if case.after else None
+        place = self.inputs(size)
+        earlier = self._left_by(CASES[case.after], size) if case.after else None
         for old in place.glob(f"{OUT}*"):
             shutil.rmtree(old) if old.is_dir() else old.unlink()
         if earlier:
@@ -78,7 +80,9 @@ def main() -> None:
     parser.add_argument("--by", choices=["seconds", "cpu"], default="seconds", help="cpu suits a busy machine")
     parser.add_argument("--again", action="store_true", help="forget these cases' results first")
     options = parser.parse_args()
-    bench, rows, failures = Bench(options.folder), [], []
+    bench = Bench(options.folder)
+    rows = []
+    failures = []
     if not (cases := [case for name, case in CASES.items() if re.search(options.names, name)]):
         parser.error(f"no case matches. They are {', '.join(CASES)}")
     if options.again:
@@ -86,7 +90,8 @@ def main() -> None:
     for case in cases:
         for size, way in case.where:
             try:
-                cost, floor = bench.cost(case, size, way), bench.floor(case, size, way).get(options.by, float("nan"))
+                cost = bench.cost(case, size, way)
+                floor = bench.floor(case, size, way).get(options.by, float("nan"))
                 rows.append({"case": case.name, "size": size, "way": way, **cost, "floor": floor})
             except RuntimeError as error:
                 failures.append(f"{case.name} {size} {way}: {error}")

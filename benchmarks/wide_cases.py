@@ -8,11 +8,14 @@ from typing import Any
 
 from flkit.horizontal.params import BASELINES, STRATEGIES
 
-FLKIT, OUT = str(Path(sys.executable).with_name("flkit")), "out"
-SIZES, WAYS = ("small", "large"), ("cli", "python")
+FLKIT = str(Path(sys.executable).with_name("flkit"))
+OUT = "out"
+SIZES = ("small", "large")
+WAYS = ("cli", "python")
 ALL = tuple((size, way) for size in SIZES for way in WAYS)
 # For variations on a case that has all four: each size and each way once.
-CROSSED, LARGE = (("small", "python"), ("large", "cli")), (("large", "cli"),)
+CROSSED = (("small", "python"), ("large", "cli"))
+LARGE = (("large", "cli"),)
 _IN_PYTHON = {
     "data explore": "datasets.explore({})",
     "vertical run": "vertical.compare({})",
@@ -31,7 +34,9 @@ class Call:
     """One command of flkit, with its options as Python spells them."""
 
     def __init__(self, command: str, *arguments: Any, **options: Any) -> None:
-        self.command, self.arguments, self.options = command, arguments, options
+        self.command = command
+        self.arguments = arguments
+        self.options = options
 
     def but(self, **options: Any) -> "Call":
         return Call(self.command, *self.arguments, **self.options | options)
@@ -77,9 +82,11 @@ class Case:
 _QUIET = {"out": OUT, "report": False}
 _DEAL = Call("horizontal partition", dataset="images.npz", **_QUIET)
 _RUN = Call("horizontal run", dataset="fashion-mnist", sample=By(1_000, 14_000), rounds=2, **_QUIET)
-_ONE_ROUND, _SGD = _RUN.but(rounds=1), _RUN.but(optimizer="sgd")
+_ONE_ROUND = _RUN.but(rounds=1)
+_SGD = _RUN.but(optimizer="sgd")
 _TABLE = Call("horizontal run", dataset="a.csv", label="y", rounds=1, batch_size=256, **_QUIET)
-_PAIR, _KEYS = ["pair/a.csv", "pair/b.csv"], {"id": "id", "label": "y"}
+_PAIR = ["pair/a.csv", "pair/b.csv"]
+_KEYS = {"id": "id", "label": "y"}
 _COMPARE = Call("vertical run", _PAIR, folds=1, epochs=3, **_KEYS, **_QUIET)
 _PANDAS = "import pandas as pd; pd."
 _PICTURES = "import glob, numpy, PIL.Image; [numpy.array(PIL.Image.open(f)) for f in glob.glob('pictures/*/*')]"
@@ -90,7 +97,8 @@ def _in(size: str) -> tuple[tuple[str, str], ...]:
 
 
 def _data() -> Iterator[Case]:
-    typer, pydantic = Code("import typer.rich_utils, pydantic.main"), Code("import pydantic.main")
+    typer = Code("import typer.rich_utils, pydantic.main")
+    pydantic = Code("import pydantic.main")
     yield Case("start/help", Call("horizontal run", help=True), (("small", "cli"),), typer)
     yield Case("start/flag-error", Call("horizontal run", alpha=-1), _in("small"), pydantic, refused=True)
     built_in = Call("data explore", By("digits", "fashion-mnist"), **_QUIET)
@@ -104,7 +112,8 @@ def _data() -> Iterator[Case]:
         "a.parquet": _PANDAS + "read_parquet('a.parquet')",
     }
     for file, floor in readers.items():
-        kind, table = file.rpartition(".")[2], {"label": "y"} if file.startswith("a.") else {}
+        kind = file.rpartition(".")[2]
+        table = {"label": "y"} if file.startswith("a.") else {}
         yield Case(f"load/{kind}", Call("data explore", file, **table, **_QUIET), CROSSED, Code(floor))
         if table:
             alone = Code(f"from flkit.datasets.tables import read_table; read_table('{file}')")
@@ -133,7 +142,8 @@ def _horizontal() -> Iterator[Case]:
     for name in [*list(STRATEGIES)[1:], *BASELINES, "own.py:Rule"]:
         run, floor = (_SGD, "run/sgd") if name in ("scaffold", "fednova") else (_RUN, "run/fedavg")
         if name == "fedbn":  # It needs BatchNorm.
-            run, floor = heavy.but(model="cifar100-cnn"), "model/cifar100-cnn"
+            run = heavy.but(model="cifar100-cnn")
+            floor = "model/cifar100-cnn"
         where = CROSSED if name in ("fedprox", "fedadam", "fedper", "local") else LARGE
         yield Case(f"strategy/{name.partition('.')[0]}", run.but(strategy=name), where, floor)
     yield Case("evaluate/server", _RUN.but(validation="server"), CROSSED, "run/fedavg")
@@ -166,7 +176,8 @@ def _vertical() -> Iterator[Case]:
 
 def _networked() -> Iterator[Case]:
     def federation(package: str, port: int, server: Call, **parties: Call) -> list[Call]:
-        at, common = f"127.0.0.1:{port}", {"certs": "../certs", "report": False}
+        at = f"127.0.0.1:{port}"
+        common = {"certs": "../certs", "report": False}
         joins = [call.but(name=name, server=at, out=f"{OUT}-{name}", **common) for name, call in parties.items()]
         return [server.but(listen=at, out=OUT, **{package: ",".join(parties)}, **common), *joins]
 

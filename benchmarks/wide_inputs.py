@@ -12,7 +12,7 @@ import pyarrow as pa
 from PIL import Image
 from pyarrow import csv, parquet
 
-from flkit.datasets import images
+from flkit.datasets import loading as images
 
 # Images in the arrays and in the folder, rows of a table and of a workbook, and IDs to match.
 SIZES = {"small": (1_000, 300, 1_000, 1_000, 2_000), "large": (70_000, 10_000, 200_000, 10_000, 10_000)}
@@ -35,7 +35,9 @@ class Net(nn.Module):
 
 def party_tables(rows: int) -> dict[str, pa.Table]:
     """Each party has 20 numbers, 4 categories and a date, with gaps, and its rows in an order of its own."""
-    rng, odds, tables = np.random.default_rng(0), np.zeros(rows), {}
+    rng = np.random.default_rng(0)
+    odds = np.zeros(rows)
+    tables = {}
     numbers = rng.normal(size=(2, 20, rows)).round(3)
     for party, own in zip("ab", numbers, strict=True):
         codes = rng.integers(5, size=(4, rows))
@@ -70,7 +72,8 @@ def write_images(folder: Path, rows: int, files: int) -> None:
 
     def save(name: str, chosen: np.ndarray) -> None:
         train, test = np.split(chosen, [len(chosen) * 6 // 7])
-        x, y = data.x[:, 0], data.y
+        x = data.x[:, 0]
+        y = data.y
         np.savez(folder / name, x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
 
     save("images.npz", np.arange(rows))
@@ -84,7 +87,8 @@ def write_images(folder: Path, rows: int, files: int) -> None:
 
 
 if __name__ == "__main__":
-    folder, size = Path(sys.argv[1]), sys.argv[2]
+    folder = Path(sys.argv[1])
+    size = sys.argv[2]
     if size == "million":
         write_parties(folder, party_tables(1_000_000))
     else:

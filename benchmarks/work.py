@@ -7,10 +7,11 @@ import torch
 import unseen
 from torch import Tensor, nn
 
-from flkit.horizontal.architectures import ARCHITECTURES
+from flkit.horizontal.models.architectures import ARCHITECTURES
 from flkit.shared import seeds
 
-LR, BATCH = 0.001, 32
+LR = 0.001
+BATCH = 32
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # compare.py hides the GPU unless it is asked for.
 Shard = tuple[Tensor, Tensor]
 

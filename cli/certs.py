@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from ..shared.errors import InputError
-from ..shared.network.names import checked_name, distinct, listed
 from ..shared.options import expanded
+from ..shared.tls.names import checked_name, distinct, listed
 
 _authority = partial(typer.Option, rich_help_panel="As the authority")
 _party = partial(typer.Option, rich_help_panel="As a party")
@@ -24,7 +24,7 @@ def certs(
     request: Annotated[str | None, _party(metavar="NAME", help="Make your own key, and a request to sign.")] = None,
 ) -> None:
     """Make the keys and certificates of a real federation. Running it again adds parties, and replaces no key."""
-    from ..shared.network import authority
+    from ..shared.tls import authority
 
     if bool(request) == bool(host or parties or sign):
         raise InputError("Pass --host and --parties to make a federation's keys, or --request NAME alone for your own.")

@@ -19,7 +19,8 @@ _METAVARS: dict[Callable[..., Any], str] = {int: "N", float: "X", Path: "DIR"}
 def of(spec: type[Options], panels: Mapping[str, str], skip: Collection[str] = ()) -> Flags:
     """The spec's own fields, then the common ones and --json. `panels` titles the help from a field onward."""
     names = sorted((n for n in spec.model_fields if n not in skip), key=lambda name: name in RunOptions.model_fields)
-    parameters, panel = [], "Options"
+    parameters = []
+    panel = "Options"
     for name in names:
         panel = "Run" if name in RunOptions.model_fields else panels.get(name, panel)
         parameters.append(_parameter(name, spec.model_fields[name], panel))
@@ -57,19 +58,26 @@ def given(values: dict[str, Any], parameters: Flags) -> dict[str, Any]:
 
 
 def _parameter(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
-    kind, flags, text = field.annotation, flag(name), field.description or ""
+    kind = field.annotation
+    flags = flag(name)
+    text = field.description or ""
     first = kind if get_origin(kind) is Literal else (get_args(kind) or (kind,))[0]
     choices = get_args(first) if get_origin(first) is Literal else ()
     annotation: Any = str | None
     metavar: str | None = _METAVARS.get((get_args(first) or (first,))[0], "TEXT")
     if bool in (kind, first):
-        annotation, flags, metavar = bool | None, flags if field.default is False else f"{flags}/--no-{name}", None
+        annotation = bool | None
+        flags = flags if field.default is False else f"{flags}/--no-{name}"
+        metavar = None
     elif get_origin(kind) is dict:
-        annotation, metavar = list[str] | None, _PAIR
+        annotation = list[str] | None
+        metavar = _PAIR
     elif get_origin(kind) is list or tuple[str, ...] in get_args(kind):
-        annotation, metavar = list[str] | None, "TEXT"
+        annotation = list[str] | None
+        metavar = "TEXT"
     elif choices:
-        metavar, text = "NAME", f"{text} {'One of' if choices[1:] else 'Takes'} {', '.join(choices)}."
+        metavar = "NAME"
+        text = f"{text} {'One of' if choices[1:] else 'Takes'} {', '.join(choices)}."
     elif name == "output":
         metavar = "FILE"
     if field.is_required():

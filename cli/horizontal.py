@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from .. import datasets, horizontal
-from ..horizontal.network.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
+from ..horizontal.deploy.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
 from ..horizontal.predict_spec import PredictSpec
 from ..horizontal.studies import BUILT_IN, find
 from ..shared.study.options import StudyOptions
@@ -29,7 +29,7 @@ _DATA = flags.argument("datasets", "The same as --dataset.", list[str] | None, d
 
 def _study(study: str, show: bool, **options: Any) -> "Result":
     if show:
-        from ..shared.text import read_text
+        from ..shared.storage.text import read_text
 
         print(read_text(find(study)), end="", file=sys.__stdout__)
         raise typer.Exit

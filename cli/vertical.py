@@ -6,7 +6,7 @@ import typer
 
 from .. import vertical
 from ..shared.study.options import StudyOptions
-from ..vertical.network.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
+from ..vertical.deploy.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
 from ..vertical.spec import PredictSpec
 from . import flags
 from .commands import RESUMES, add, example, predicting, show_predictions
@@ -28,7 +28,7 @@ _TABLES = flags.argument(
 
 
 def _missing(frame: "pd.DataFrame") -> dict[str, Any]:
-    from ..vertical.prediction import absences
+    from ..vertical.inference.prediction import absences
 
     return {"missing": absences(frame)}
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..shared.arrays import Array, Rows, sha256
-from ..shared.records import Json
+from ..shared.storage.run_folder import Json
 
 SPLITS = ("train", "validation", "test")
 MOST_CLASSES = 1000
@@ -65,11 +65,14 @@ class Dataset:
         """
         if self.table:
             return np.array(0, np.float32), np.array(1, np.float32)
-        flat, train = self.x.reshape(len(self.x), -1), self.rows["train"]
+        flat = self.x.reshape(len(self.x), -1)
+        train = self.rows["train"]
         if self.x.ndim == 2:
-            offset, scale = flat[train].mean(axis=0, dtype=float), flat[train].std(axis=0, dtype=float)
+            offset = flat[train].mean(axis=0, dtype=float)
+            scale = flat[train].std(axis=0, dtype=float)
         else:
-            offset, scale = 0, max(float(flat.max(axis=1)[train].max()), -float(flat.min(axis=1)[train].min()))
+            offset = 0
+            scale = max(float(flat.max(axis=1)[train].max()), -float(flat.min(axis=1)[train].min()))
         return np.asarray(offset, np.float32), np.where(scale, scale, 1).astype(np.float32)
 
     @cached_property

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..shared import seeds
-from ..shared.overview import Overview
-from ..shared.records import SUMMARY, claim
+from ..shared.reporting.overview import Overview
 from ..shared.result import Result
+from ..shared.storage.run_folder import SUMMARY, claim
 from .dataset import SPLITS, Dataset
-from .notes import table_findings
+from .reporting.notes import table_findings
 from .spec import DataSpec
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SAMPLES = "samples.safetensors"
-_EACH, _MOST_SIDE = 10, 64
+_EACH = 10
+_MOST_SIDE = 64
 
 
 class Exploration(Result):
@@ -37,20 +38,23 @@ class Exploration(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The class histogram."""
-        from ..shared.figures import new_axes
-        from .figures import class_histogram
+        from ..shared.reporting.figures import new_axes
+        from .reporting.figures import class_histogram
 
         return class_histogram(self.table, ax or new_axes())
 
     def overview(self) -> Overview:
         summary = self.summary
         counts = np.array([summary["counts"][split] for split in SPLITS]).T
-        shares, cells = counts / counts.sum(axis=0), [["class", *SPLITS]]
+        shares = counts / counts.sum(axis=0)
+        cells = [["class", *SPLITS]]
         for name, row, share in zip(summary["classes"], counts, shares, strict=True):
             cells.append([name, *(f"{count:,} ({part:.1%})" for count, part in zip(row, share, strict=True))])
         cells.append(["all", *(f"{count:,}" for count in counts.sum(axis=0))])
-        totals, shape = counts.sum(axis=1), " × ".join(map(str, summary["shape"]))
-        table, how = summary.get("table"), "All rows were pooled and split 60/10/30, stratified by class"
+        totals = counts.sum(axis=1)
+        shape = " × ".join(map(str, summary["shape"]))
+        table = summary.get("table")
+        how = "All rows were pooled and split 60/10/30, stratified by class"
         if table and table["sites"]:
             how = "Each site's rows were split 60/10/30, class by class"
         findings = [
@@ -64,8 +68,8 @@ class Exploration(Result):
         )
 
     def write_report(self) -> None:
-        from ..shared.report import write_report
-        from .report import exploration_section
+        from ..shared.reporting.report import write_report
+        from .reporting.report import exploration_section
 
         write_report(self._files, self.overview(), [exploration_section(self)], {"classes": self.table.reset_index()})
 
@@ -95,6 +99,8 @@ def _samples(data: Dataset, seed: int) -> dict[str, np.ndarray]:
     """Training images of each class, thinned to thumbnails. Rows of features have no picture."""
     if len(data.shape) != 3:
         return {}
-    rng, train, stride = seeds.rng(seed, "samples"), data.rows["train"], -(-max(data.shape[1:]) // _MOST_SIDE)
+    rng = seeds.rng(seed, "samples")
+    train = data.rows["train"]
+    stride = -(-max(data.shape[1:]) // _MOST_SIDE)
     rows = np.concatenate([rng.permutation(train[data.y[train] == c])[:_EACH] for c in range(len(data.classes))])
     return {"x": data.x[rows, :, ::stride, ::stride], "y": data.y[rows]}

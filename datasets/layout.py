@@ -6,10 +6,12 @@ from pathlib import Path
 
 from ..shared.errors import InputError
 from ..shared.options import expanded
-from .words import in_natural_order
+from .tables.words import in_natural_order
 
-WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
-TABLES, PLAIN = (".csv", ".tsv", *WORKBOOKS, *PARQUET), (".txt", ".data")  # A plain file may be only a note.
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+TABLES = (".csv", ".tsv", *WORKBOOKS, *PARQUET)
+PLAIN = (".txt", ".data")  # A plain file may be only a note.
 _NOTE = re.compile(r"read.?me|\bnotes?\b|licen[cs]e|codebook|dictionary|description|\bsources?\b", re.IGNORECASE)
 SPLIT_NAMES = {
     "train": "train", "training": "train", "test": "test", "testing": "test",

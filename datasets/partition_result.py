@@ -6,13 +6,13 @@ import numpy as np
 
 from ..shared.arrays import sha256
 from ..shared.errors import InputError, suggest
-from ..shared.overview import Overview
-from ..shared.records import SUMMARY, claim
+from ..shared.reporting.overview import Overview
 from ..shared.result import Result
-from . import skew
-from .images import load_chosen
-from .notes import site_names, table_findings
-from .partitions import partition
+from ..shared.storage.run_folder import SUMMARY, claim
+from .loading import load_chosen
+from .partitioning import skew
+from .partitioning.partitions import partition
+from .reporting.notes import site_names, table_findings
 from .spec import PartitionSpec, dealing
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ class Partition(Result):
 
     def plot(self, kind: str = "bubbles", ax: "Axes | None" = None) -> "Axes":
         """The bubbles, stacked-bars or quantity chart."""
-        from ..shared.figures import new_axes
-        from .report import partition_charts
+        from ..shared.reporting.figures import new_axes
+        from .reporting.report import partition_charts
 
         charts = {c.name: c for c in partition_charts(np.array(self.summary["counts"]), self.summary["classes"])}
         if kind not in charts:
@@ -50,7 +50,8 @@ class Partition(Result):
         return charts[kind].draw(ax or new_axes())
 
     def overview(self) -> Overview:
-        summary, spec = self.summary, self.summary["spec"]
+        summary = self.summary
+        spec = self.summary["spec"]
         clients = summary["clients"] if spec["clients"] <= _MOST_PRINTED else []
         whole = {"client": "overall", "rows": sum(map(sum, summary["counts"])), **summary["skew"]}
         cells = [["client", "rows", *map(str.upper, skew.MEASURES)]] + [
@@ -66,8 +67,8 @@ class Partition(Result):
         return Overview(f"{summary['dataset']}, {dealing(spec)}", cells, findings)
 
     def write_report(self) -> None:
-        from ..shared.report import Section, settings, write_report
-        from .report import SKEW_NOTE, partition_charts
+        from ..shared.reporting.report import Section, settings, write_report
+        from .reporting.report import SKEW_NOTE, partition_charts
 
         charts = partition_charts(np.array(self.summary["counts"]), self.summary["classes"])
         clients = self.table.reset_index()
@@ -87,7 +88,8 @@ class Partition(Result):
 def record(spec: PartitionSpec) -> Partition:
     data = load_chosen(spec)
     dealt = partition(data, spec)
-    counts, distances = dealt.counts, skew.by_client(dealt.counts)
+    counts = dealt.counts
+    distances = skew.by_client(dealt.counts)
     summary = {
         "status": "finished",
         "dataset": data.name,

@@ -8,7 +8,8 @@ from pydantic import Field, field_validator, model_validator
 from ..shared.errors import InputError
 from ..shared.options import PATH_AS_TEXT, FolderOptions, UserPath, flag
 
-MOST_CLIENTS, LARGEST_SIDE = 10_000, 512
+MOST_CLIENTS = 10_000
+LARGEST_SIDE = 512
 _TABLE_OPTIONS = ("label", "client_column", "drop", "categorical", "header")
 # The partitions that an option goes with. It implies the first.
 _NEEDS = {"counts": ["counts"], "shards": ["shards"], "quantity_alpha": ["silos"], "target_hd": ["dirichlet", "capped"]}

@@ -11,7 +11,7 @@ from ..shared.errors import InputError
 from .dataset import MOST_CLASSES, SPLITS, Dataset, Source
 
 if TYPE_CHECKING:
-    from .identifiers import Groups
+    from .tables.identifiers import Groups
 
 _RANDOM_STATE = 42
 _TURNS = np.array([0, 0, 2, 0, 1, 2, 0, 0, 2, 0])  # Which of SPLITS each of ten rows in turn goes to.
@@ -41,7 +41,8 @@ def split_source(name: str, source: Source, how: str) -> Dataset:
 def split_sites(name: str, source: Source, site: Rows) -> Dataset:
     """60/10/30 within each site, and within each of its classes as nearly as their sizes allow."""
     order = np.lexsort((np.random.default_rng(_RANDOM_STATE).random(len(site)), source.y, site))
-    place, split = np.arange(len(site)) - np.searchsorted(site[order], site[order]), np.empty_like(site)
+    place = np.arange(len(site)) - np.searchsorted(site[order], site[order])
+    split = np.empty_like(site)
     split[order] = _TURNS[place % len(_TURNS)]
     for label in np.setdiff1d(source.y, source.y[split == 0]):  # A rare class can miss every turn.
         split[np.argmax(source.y == label)] = 0
@@ -83,7 +84,8 @@ def _shuffled_classes(data: Dataset, rows: Rows, rng: np.random.Generator) -> li
 
 def for_silos(data: Dataset) -> Dataset:
     """70/30 in each class, of all rows but the test's."""
-    rng, rows = np.random.default_rng(_RANDOM_STATE), np.sort(np.append(data.rows["train"], data.rows["validation"]))
+    rng = np.random.default_rng(_RANDOM_STATE)
+    rows = np.sort(np.append(data.rows["train"], data.rows["validation"]))
     by_class = _shuffled_classes(data, rows, rng)
     validation, train = zip(*(np.split(part, [len(part) * 3 // 10]) for part in by_class), strict=True)
     return replace(data, rows=data.rows | {"train": np.concatenate(train), "validation": np.concatenate(validation)})
@@ -91,7 +93,8 @@ def for_silos(data: Dataset) -> Dataset:
 
 def thinned(data: Dataset, wanted: int) -> Dataset:
     """The same share of each class in each split, rounded up so that none is lost."""
-    rng, kept = np.random.default_rng(_RANDOM_STATE), {}
+    rng = np.random.default_rng(_RANDOM_STATE)
+    kept = {}
     for split, rows in data.rows.items():
         by_class = _shuffled_classes(data, rows, rng)
         kept[split] = np.concatenate([part[: -(-len(part) * wanted // len(data.y))] for part in by_class])

@@ -12,12 +12,12 @@ import pandas as pd
 from ..shared.arrays import Array
 from ..shared.errors import InputError
 from ..shared.options import expanded
-from ..shared.records import Json
-from .features import Features
-from .folders import image_files, read_image
-from .npz import as_inputs, load_arrays
-from .tables import read_table
-from .words import column_key
+from ..shared.storage.run_folder import Json
+from .images.folders import image_files, read_image
+from .images.npz import as_inputs, load_arrays
+from .tables.features.encoder import Features
+from .tables.reader import read_table
+from .tables.words import column_key
 
 # A fixed size, since the last digits of a sum can depend on the batch. Scoring in training uses the same.
 BATCH = 128
@@ -39,11 +39,13 @@ class Unlabelled:
 
 def table_rows(source: Any, about: Json, ids: Sequence[str], header: bool | None) -> Unlabelled:
     """Without `ids`, the columns that training left out as IDs go along."""
-    features, header = Features.from_json(about["features"]), about["header"] if header is None else header
+    features = Features.from_json(about["features"])
+    header = about["header"] if header is None else header
     table = read_table(
         source, header=header, text=features.categorical, only=features.columns, like=about.get("conventions")
     )
-    frame, typed = table.frame.set_axis(table.positions), {column_key(column) for column in features.columns}
+    frame = table.frame.set_axis(table.positions)
+    typed = {column_key(column) for column in features.columns}
     if not about["header"]:
         _require_same_places(frame, about, table.name)
     alike = {column_key(column) for column, why in features.dropped.items() if "IDs" in why}

@@ -54,7 +54,9 @@ def table(header, rows):
 
 def section(name, command, seen):
     """An option that an earlier command has in the same words is only named. `seen` says where each stands."""
-    rows, repeated, last = [], {}, None
+    rows = []
+    repeated = {}
+    last = None
     for option in (option for option in command.params if not option.hidden):
         if isinstance(option, click.Argument):
             rows.append(["", f"`{option.metavar or option.name.upper()}`", cell(option.help)])
@@ -102,7 +104,8 @@ def python():
 
 
 def page():
-    found, seen = dict(commands(typer.main.get_command(app))), {}
+    found = dict(commands(typer.main.get_command(app)))
+    seen = {}
     # The fullest commands come first, so that the others can point to them.
     names = sorted(found, key=lambda name: (not name.endswith(" run"), name.count(" ") < 2))
     contents = ", ".join([*map(link, names), "[Python](#python)"]) + "\n"

@@ -5,9 +5,9 @@ from dataclasses import astuple
 import numpy as np
 
 from ..shared.errors import InputError
-from ..shared.metrics import SCORES
-from ..shared.records import RunFolder
-from ..shared.stopping import Watch
+from ..shared.storage.run_folder import RunFolder
+from ..shared.tasks.metrics import SCORES
+from ..shared.training.stopping import EarlyStopping
 from .client import Client
 from .rounds import State
 from .rule_state import unsaved
@@ -47,6 +47,6 @@ def restore_checkpoint(folder: RunFolder, clients: list[Client]) -> State:
     )
 
 
-def _watch(row: list[float]) -> Watch:
+def _watch(row: list[float]) -> EarlyStopping:
     best_score, progress_score, progress_loss, fall, *rounds = row
-    return Watch(best_score, progress_score, progress_loss, fall, *map(int, rounds))
+    return EarlyStopping(best_score, progress_score, progress_loss, fall, *map(int, rounds))

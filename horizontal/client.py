@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..shared.arrays import Rows, Weights
-from ..shared.jobs import Crash, Job, Outcome
+from ..shared.training.jobs import Job, JobFailure, JobResult
 from .federation import Evaluate, Failure, Reply, Train
 
 
@@ -21,14 +21,16 @@ class Client:
             weights = task.weights | self._recall("personal")
             own = self._recall("control")
             correction = {name: np.asarray(c - own.get(name, 0)) for name, c in task.control.items()}
-            train, validation, moments = self.rows["train"], self.rows["validation"], self._recall("optimizer")
+            train = self.rows["train"]
+            validation = self.rows["validation"]
+            moments = self._recall("optimizer")
             return Job(weights, train, task.recipe, task.seed, moments, validation, correction, task.offsets)
         personal = self._recall("kept" if task.kept else "personal")
         # Jobs with the very same dictionary of weights are scored in one pass.
         return Job(task.weights | personal if personal else task.weights, self.rows[task.split])
 
-    def reply(self, task: Train | Evaluate, outcome: Outcome | Crash) -> Reply | Failure:
-        if isinstance(outcome, Crash):
+    def reply(self, task: Train | Evaluate, outcome: JobResult | JobFailure) -> Reply | Failure:
+        if isinstance(outcome, JobFailure):
             return Failure(task.client, outcome.reason)
         if isinstance(task, Evaluate):
             return Reply(task.client, outcome.tally)
@@ -36,16 +38,18 @@ class Client:
             return Failure(task.client, "Its loss or its weights blew up.", blew_up=True)
         self.memory["personal"] = {name: outcome.weights[name] for name in self._recall("personal")}
         self.memory["optimizer"] = outcome.optimizer_state
-        shared, size = {name: outcome.weights[name] for name in task.weights}, len(self.rows["train"])
+        shared = {name: outcome.weights[name] for name in task.weights}
+        size = len(self.rows["train"])
         change = self._renew_control(task, outcome)
         return Reply(task.client, outcome.tally, shared, size, outcome.steps, outcome.samples, change)
 
     def keep(self) -> None:
         self.memory["kept"] = self._recall("personal")
 
-    def _renew_control(self, task: Train, outcome: Outcome) -> Weights:
+    def _renew_control(self, task: Train, outcome: JobResult) -> Weights:
         """SCAFFOLD's option II: the new variate is the mean gradient, told from the update. Returns the change."""
-        own, span = self._recall("control"), task.recipe.descent.reach(outcome.steps)
+        own = self._recall("control")
+        span = task.recipe.descent.reach(outcome.steps)
         with np.errstate(all="ignore"):  # The round loop reports an overflow as divergence.
             change = {n: np.asarray((task.weights[n] - outcome.weights[n]) / span - c) for n, c in task.control.items()}
             self.memory["control"] = {name: np.asarray(own.get(name, 0) + delta) for name, delta in change.items()}

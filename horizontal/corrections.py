@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..shared.arrays import Weights, weighted_mean
-from ..shared.optimizer import Descent
+from ..shared.training.optimizer import OptimizerConfig
 from .federation import Reply
 from .flower_rules import Moments
 
@@ -23,7 +23,8 @@ class Scaffold:
     def __call__(self, weights: Weights, moments: Moments, replies: list[Reply], _: int) -> tuple[Weights, Moments]:
         sizes = [reply.size for reply in replies]
         step = weighted_mean([_update(reply, weights, self.eta) for reply in replies], sizes)
-        change, share = weighted_mean([reply.control for reply in replies], sizes), sum(sizes) / self.all_rows
+        change = weighted_mean([reply.control for reply in replies], sizes)
+        share = sum(sizes) / self.all_rows
         control = {name: np.asarray(c + share * change[name]) for name, c in self.control(weights, moments).items()}
         return _moved(weights, step), {"control": control}
 
@@ -32,7 +33,7 @@ class Scaffold:
 class FedNova:
     """Each update is rescaled to the mean length, so that a client with more steps pulls no harder for them."""
 
-    descent: Descent
+    descent: OptimizerConfig
 
     def __call__(self, weights: Weights, moments: Moments, replies: list[Reply], _: int) -> tuple[Weights, Moments]:
         sizes = [reply.size for reply in replies]

@@ -21,7 +21,8 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 def digest(value: Any) -> str:
     """Installed libraries count by name, and what cannot be looked into by its type."""
-    found, seen = hashlib.sha256(), dict[int, Any]()
+    found = hashlib.sha256()
+    seen = dict[int, Any]()
 
     def visit(item: Any) -> None:
         found.update(type(item).__name__.encode())

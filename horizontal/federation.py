@@ -6,8 +6,8 @@ from typing import Protocol
 
 from ..shared.arrays import Array, Weights
 from ..shared.errors import FlkitError
-from ..shared.jobs import Recipe
-from ..shared.metrics import Tally
+from ..shared.tasks.metrics import MetricSums
+from ..shared.training.jobs import TrainConfig
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Train:
 
     client: int
     weights: Weights
-    recipe: Recipe
+    recipe: TrainConfig
     seed: int
     control: Weights = field(default_factory=dict)  # SCAFFOLD's control variate.
     offsets: Array | None = None  # To add to the logits.
@@ -44,7 +44,7 @@ class Reply:
     """After training, `size` is the client's training rows, and `control` the change in its control variate."""
 
     client: int
-    tally: Tally
+    tally: MetricSums
     weights: Weights = field(default_factory=dict)
     size: int = 0
     steps: int = 0
@@ -75,7 +75,7 @@ class Federation(Protocol):
 
 
 class ScoreWhole(Protocol):
-    def __call__(self, models: Sequence[Weights], split: str, clients: list[int] | None = None) -> list[Tally]:
+    def __call__(self, models: Sequence[Weights], split: str, clients: list[int] | None = None) -> list[MetricSums]:
         """Whole models on a whole split, or on these clients' rows of it. Only a server that has the data can."""
 
 

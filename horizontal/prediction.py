@@ -9,8 +9,8 @@ import torch
 
 from ..datasets.unlabelled import Unlabelled, other_rows, table_rows
 from ..shared.errors import InputError
-from ..shared.isolation import repeatable
-from .models import blamed_on_model
+from ..shared.training.isolation import seeded
+from .models.loading import blamed_on_model
 
 if TYPE_CHECKING:
     from .result import Run
@@ -33,8 +33,9 @@ def scaled(run: "Run", rows: Unlabelled) -> Iterator[torch.Tensor]:
 
 
 def predictions(run: "Run", rows: Unlabelled, client: int | None) -> pd.DataFrame:
-    model, classes = run.model if client is None else run.client_model(client), run.data["classes"]
-    with repeatable(0), torch.no_grad(), blamed_on_model(tuple(run.data["shape"]), len(classes)):
+    model = run.model if client is None else run.client_model(client)
+    classes = run.data["classes"]
+    with seeded(0), torch.no_grad(), blamed_on_model(tuple(run.data["shape"]), len(classes)):
         logits = torch.cat([model(batch) for batch in scaled(run, rows)])
     for row in np.flatnonzero(~logits.isfinite().all(1).numpy()):
         raise InputError(f"The model gives no finite score for row {row + 1}. Check that row's values.")
@@ -48,7 +49,8 @@ def predictions(run: "Run", rows: Unlabelled, client: int | None) -> pd.DataFram
 
 
 def _whose(run: "Run", client: int | None) -> list[str]:
-    summary, sites = run.summary, run.sites
+    summary = run.summary
+    sites = run.sites
     if not summary["personal"]:
         return [] if client is None else ["All clients of this run have the same model."]
     if client is not None:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..shared.records import RunFolder, folder_name, record_name
-from .attendance import Attendance
+from ..shared.storage.run_folder import RunFolder, folder_name, record_name
+from .availability.attendance import Attendance
 from .checkpoints import CHECKPOINT
 from .experiment import Experiment
 

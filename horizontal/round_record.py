@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..shared.arrays import nbytes
-from ..shared.metrics import Tally, pooled
-from ..shared.records import Json
+from ..shared.storage.run_folder import Json
+from ..shared.tasks.metrics import MetricSums, pooled
 from .federation import Reply
 from .rounds import Events, State
 from .spec import Spec
@@ -49,7 +49,7 @@ def _clients(state: State, events: Events, absent: list[int], observed: list[Rep
     everyone = pooled(reply.tally for reply in scores)
     for reply in scores:
         clients[reply.client] |= reply.tally.scores("validation_")
-        if (others := Tally(everyone.confusion - reply.tally.confusion, 0)).rows:
+        if (others := MetricSums(everyone.confusion - reply.tally.confusion, 0)).rows:
             clients[reply.client] |= {"others_accuracy": others.accuracy, "others_macro_f1": others.macro_f1}
     for task in events.tasks:
         clients[task.client]["bytes_down"] = nbytes(task.weights) + nbytes(task.control)

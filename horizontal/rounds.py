@@ -8,14 +8,14 @@ import numpy as np
 from ..shared import seeds
 from ..shared.arrays import Array, Weights
 from ..shared.errors import DivergedError
-from ..shared.metrics import Scores, Tally, pooled
-from ..shared.shapley import Game, Shares, shapley
-from ..shared.stopping import Watch
-from .attendance import estimate
-from .coalitions import round_game
+from ..shared.stats.shapley import Game, Shares, shapley
+from ..shared.tasks.metrics import MetricSums, Scores, pooled
+from ..shared.training.stopping import EarlyStopping
+from .availability.attendance import estimate
+from .availability.coalitions import round_game
+from .availability.forgetting import logit_offsets
 from .federation import Evaluate, Failure, Federation, Keep, Reply, ScoreWhole, Train, answers
 from .flower_rules import Moments
-from .forgetting import logit_offsets
 from .spec import Spec
 from .strategies import Strategy
 
@@ -35,7 +35,7 @@ class State:
     weights: Weights
     kept: Weights
     moments: Moments
-    watches: tuple[Watch, ...]
+    watches: tuple[EarlyStopping, ...]
     census: Array
     score: Scores
 
@@ -69,7 +69,7 @@ class RoundLoop:
         for _ in range(_TRIES):
             tally, events = self._validate(weights, self.federation.present(0))
             if tally.rows:
-                watches = tuple(Watch() for _ in self.teams)
+                watches = tuple(EarlyStopping() for _ in self.teams)
                 return State(0, 0, weights, weights, {}, watches, census, estimate(tally, census).scores()), events
         raise events.failures[0].error()
 
@@ -89,16 +89,18 @@ class RoundLoop:
         events = replace(events, tasks=tasks, updates=updates, failures=failures + events.failures, skipped=skipped)
         return (state, events) if skipped else self._weigh(before.weights, state, events, tally)
 
-    def _weigh(self, before: Weights, state: State, events: Events, tally: Tally) -> tuple[State, Events]:
+    def _weigh(self, before: Weights, state: State, events: Events, tally: MetricSums) -> tuple[State, Events]:
         """From what those present scored to the round's own score, and what follows from it."""
         if not all(reply.tally.sound for reply in events.scores) or not tally.sound:
             raise self._diverged(state)
-        seen = tally if tally.rows else Tally(np.zeros((len(state.census),) * 2), 0)
-        counted, census = seen.confusion.sum(axis=1), state.census
+        seen = tally if tally.rows else MetricSums(np.zeros((len(state.census),) * 2), 0)
+        counted = seen.confusion.sum(axis=1)
+        census = state.census
         score = estimate(seen, census).scores() | ({} if seen.rows else {"loss": state.score["loss"]})
         state = replace(state, score=score)
         if self.spec.shapley and seen.rows:
-            game, rng = self.game(before, state, events), seeds.rng(self.spec.seed, "shapley", state.round)
+            game = self.game(before, state, events)
+            rng = seeds.rng(self.spec.seed, "shapley", state.round)
             events = replace(events, shares=shapley(game, len(events.updates), self.spec.coalitions, rng))
         return self._judge(state, events, sure=bool(counted[census > 0].all())), events
 
@@ -108,7 +110,8 @@ class RoundLoop:
         clients = [client for client in present if client in going]
         if len(clients) < self.spec.fewest_updates:
             return []
-        seed, recipe = self.spec.seed, self.strategy.recipe
+        seed = self.spec.seed
+        recipe = self.strategy.recipe
         control = self.strategy.control(state.weights, state.moments)
         cohort = seeds.rng(seed, "cohort", state.round).choice(clients, self.spec.cohort_size(len(clients)), False)
         tasks = [
@@ -142,7 +145,7 @@ class RoundLoop:
             state = replace(state, moments=self.strategy.aggregate(state.weights, state.moments, updates, 0)[1])
         return replace(state, watches=tuple(watch.skipping() for watch in state.watches))
 
-    def _validate(self, weights: Weights, clients: list[int]) -> tuple[Tally, Events]:
+    def _validate(self, weights: Weights, clients: list[int]) -> tuple[MetricSums, Events]:
         if self.score_whole and self.spec.server_validates:
             return self.score_whole([weights], "validation")[0], Events(clients, [], [])
         scores, failures = answers(self.federation, [Evaluate(client, weights, "validation") for client in clients])
@@ -172,13 +175,16 @@ class RoundLoop:
     def _judge(self, state: State, events: Events, *, sure: bool) -> State:
         """Show each team's watch its score, and keep this round's weights where it is the one to report."""
         tallies = {reply.client: reply.tally for reply in (*events.updates, *events.scores) if reply.tally.rows}
-        watches, keepers = [], []
+        watches = []
+        keepers = []
         for team, watch in zip(self.teams, state.watches, strict=True):
             if not watch.reason(self.spec.stopping):
-                score, loss = state.score["accuracy"], math.inf
+                score = state.score["accuracy"]
+                loss = math.inf
                 if self.spec.strategy == "local":
                     # On a lone client's few rows, accuracy stands still for epochs while the model is learning.
-                    score, loss = tallies[team[0]].accuracy, tallies[team[0]].loss
+                    score = tallies[team[0]].accuracy
+                    loss = tallies[team[0]].loss
                 rule = self.spec.stopping
                 watch = (
                     watch.after(rule, state.round, score, loss) if sure else watch.at_least(rule, state.round, score)

@@ -11,7 +11,8 @@ from ..shared.arrays import Weights
 from .digests import digest
 from .flower_rules import Moments
 
-_UNSAVED, _OUTSIDE = "unsaved", "state outside its attributes"
+_UNSAVED = "unsaved"
+_OUTSIDE = "state outside its attributes"
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "dict": dict}
 
 
@@ -23,7 +24,9 @@ def marks(rule: object) -> dict[str, object]:
 
 def changes(rule: object, fresh: dict[str, object]) -> Moments:
     """The attributes that have changed, packed together since two may be one object."""
-    packer, layouts, lost = _Packer(), {}, {}
+    packer = _Packer()
+    layouts = {}
+    lost = {}
     for name in (name for name, mark in marks(rule).items() if mark != fresh.get(name)):
         try:
             layouts[name] = packer.layout(vars(rule)[name])
@@ -38,7 +41,8 @@ def unsaved(moments: Moments) -> list[str]:
 
 
 def restore(rule: object, moments: Moments) -> None:
-    saved, made = moments["attributes"], dict[str, Any]()
+    saved = moments["attributes"]
+    made = dict[str, Any]()
     for name, layout in json.loads(saved["layout"].tobytes()).items():
         setattr(rule, name, _rebuilt(layout, saved, made))
 
@@ -56,11 +60,14 @@ class _Packer:
             return "again", self._packed[id(value)][0], None
         if type(value) in _CONTAINERS.values():
             items = value.items() if type(value) is dict else value
-            kind, content = type(value).__name__, [self.layout(item) for item in items]
+            kind = type(value).__name__
+            content = [self.layout(item) for item in items]
         elif type(value) is Parameters:
-            kind, content = "parameters", [self.layout(array) for array in parameters_to_ndarrays(value)]
+            kind = "parameters"
+            content = [self.layout(array) for array in parameters_to_ndarrays(value)]
         elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-            kind, content = "array" if isinstance(value, np.ndarray) else "scalar", []
+            kind = "array" if isinstance(value, np.ndarray) else "scalar"
+            content = []
             self.arrays[str(len(self._packed))] = np.array(value)
         else:
             raise TypeError

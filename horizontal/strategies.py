@@ -7,23 +7,24 @@ from itertools import compress
 import numpy as np
 from torch import nn
 
-from ..shared import modules
 from ..shared.arrays import Weights, weighted_mean
+from ..shared.cache import Cache
 from ..shared.errors import InputError, suggest
-from ..shared.jobs import Recipe
-from ..shared.memo import Memo
-from ..shared.optimizer import Descent
-from ..shared.stopping import Rule
+from ..shared.training import modules
+from ..shared.training.jobs import TrainConfig
+from ..shared.training.optimizer import OptimizerConfig
+from ..shared.training.stopping import StoppingRule
 from ..shared.user_code import load_named
-from .architectures import Shape
 from .corrections import FedNova, Scaffold
 from .federation import Reply
 from .flower_rules import Moments, ServerRule, flower_rule
-from .models import layers_in_order
+from .models.architectures import Shape
+from .models.loading import layers_in_order
 from .spec import Spec
 from .user_rule import UserRule
 
-_MARKER, _FAINT = "", 1e-100
+_MARKER = ""
+_FAINT = 1e-100
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Strategy:
     """`trainable` is in the model's order, which a user's rule may count on. `fingerprint` is of such a rule."""
 
     rule: ServerRule
-    recipe: Recipe
+    recipe: TrainConfig
     trainable: tuple[str, ...]
     personal: frozenset[str]
     name: str
@@ -68,29 +69,35 @@ class Strategy:
         return {name: weights[name] for name in self.trainable if name in weights}
 
 
-def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int, memo: Memo | None = None) -> Strategy:
+def make_strategy(spec: Spec, model: nn.Module, shape: Shape, all_rows: int, cache: Cache | None = None) -> Strategy:
     """A baseline is a federation that shares nothing, and whose clients keep their optimizer."""
-    descent = Descent(spec.optimizer, spec.lr, spec.momentum, spec.weight_decay, spec.adam_eps)
-    stopping = Rule(spec.client_patience, spec.client_min_delta, spec.client_threshold)
-    trainable, fingerprint = modules.trainable(model), ""
+    descent = OptimizerConfig(spec.optimizer, spec.lr, spec.momentum, spec.weight_decay, spec.adam_eps)
+    stopping = StoppingRule(spec.client_patience, spec.client_min_delta, spec.client_threshold)
+    trainable = modules.trainable(model)
+    fingerprint = ""
     rule: ServerRule
     if callable(spec.strategy) or ":" in spec.strategy:
-        given, memo = spec.strategy, memo or Memo()
-        factory = given if callable(given) else memo.anew(("strategy", given), partial(load_named, given, "--strategy"))
+        given = spec.strategy
+        cache = cache or Cache()
+        factory = (
+            given if callable(given) else cache.anew(("strategy", given), partial(load_named, given, "--strategy"))
+        )
         rule = UserRule(factory, spec.param, modules.to_arrays(trainable), spec.seed)
         rule.check(spec.cohort_size(spec.clients))
         # Code that has travelled to another machine can hash differently.
-        mu, own = rule.mu, rule.fingerprint
-        fingerprint = memo(("strategy's fingerprint", given, repr(spec.param)), lambda: own)
+        mu = rule.mu
+        own = rule.fingerprint
+        fingerprint = cache(("strategy's fingerprint", given, repr(spec.param)), lambda: own)
     else:
-        rule, mu = _built_in(spec, descent, all_rows), spec.param.get("mu", 0)
+        rule = _built_in(spec, descent, all_rows)
+        mu = spec.param.get("mu", 0)
     descent = replace(descent, mu=mu)
-    recipe = Recipe(descent, spec.batch_size, spec.local_epochs, spec.is_baseline, spec.local_steps, stopping)
+    recipe = TrainConfig(descent, spec.batch_size, spec.local_epochs, spec.is_baseline, spec.local_steps, stopping)
     personal = frozenset(_personal(spec, model, shape))
     return Strategy(rule, recipe, tuple(trainable), personal, str(spec.strategy), fingerprint)
 
 
-def _built_in(spec: Spec, descent: Descent, all_rows: int) -> ServerRule:
+def _built_in(spec: Spec, descent: OptimizerConfig, all_rows: int) -> ServerRule:
     if spec.strategy == "scaffold":
         return Scaffold(spec.param["eta"], all_rows)
     if spec.strategy == "fednova":
@@ -118,7 +125,8 @@ def _personal(spec: Spec, model: nn.Module, shape: Shape) -> list[str]:
 
 
 def _personal_layers(model: nn.Module, shape: Shape, wanted: int | list[str]) -> list[str]:
-    layers, names = layers_in_order(model, shape), list(modules.tensors(model))
+    layers = layers_in_order(model, shape)
+    names = list(modules.tensors(model))
     if isinstance(wanted, int):
         last = layers[max(len(layers) - wanted, 0) :]
         personal = [name for name in names if name.rpartition(".")[0] in last]

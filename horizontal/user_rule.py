@@ -12,7 +12,7 @@ from flwr.server.client_proxy import ClientProxy
 from ..shared import seeds
 from ..shared.arrays import Weights
 from ..shared.errors import FlkitError, InputError, describe
-from ..shared.isolation import repeatable
+from ..shared.training.isolation import seeded
 from . import rule_state
 from .digests import digest
 from .federation import Reply
@@ -23,11 +23,16 @@ class UserRule:
     """One object lives through the run, since its state may be more than a checkpoint can hold."""
 
     def __init__(self, factory: Callable[..., Any], param: dict[str, Any], start: Weights, seed: int) -> None:
-        self._factory, self._param, self._start, self._seed = factory, param, start, seed
-        self.mu, self.fingerprint = 0.0, digest(factory)
-        with self._blamed(InputError), repeatable(seeds.derive(seed, "server rule")):
+        self._factory = factory
+        self._param = param
+        self._start = start
+        self._seed = seed
+        self.mu = 0.0
+        self.fingerprint = digest(factory)
+        with self._blamed(InputError), seeded(seeds.derive(seed, "server rule")):
             self._rule = self._build()
-        self._fresh, self._number = rule_state.marks(self._rule), 0
+        self._fresh = rule_state.marks(self._rule)
+        self._number = 0
 
     def __call__(
         self, weights: Weights, moments: Moments, replies: list[Reply], number: int
@@ -35,7 +40,7 @@ class UserRule:
         if number != self._number + 1:
             rule_state.restore(self._rule, moments)
         self._number = number
-        with self._blamed(FlkitError), repeatable(seeds.derive(self._seed, "server rule", number)):
+        with self._blamed(FlkitError), seeded(seeds.derive(self._seed, "server rule", number)):
             if self._configure(weights, [reply.client for reply in replies], number) != self.mu:
                 raise InputError("The strategy changes proximal_mu as it goes, and flkit's clients take one value.")
             merged = merge(self._rule, weights, replies, number)
@@ -44,7 +49,7 @@ class UserRule:
     def check(self, clients: int) -> None:
         """Ask a twin what it wants of clients, and learn its mu. Aggregating might write the user's files."""
         twin = UserRule(self._factory, self._param, self._start, self._seed)
-        with self._blamed(InputError), repeatable(0):
+        with self._blamed(InputError), seeded(0):
             first = twin._rule.initialize_parameters(cast(ClientManager, _Cohort(list(range(clients)))))
             if first is not None and first.tensors != as_parameters(self._start).tensors:
                 raise InputError("The strategy has initial weights of its own. Set them in your --model instead.")
@@ -64,7 +69,8 @@ class UserRule:
 
     def _configure(self, weights: Weights, clients: list[int], number: int) -> float:
         """The proximal mu that the strategy sends. Whatever else it asks of clients would be silently lost."""
-        cohort, parameters = _Cohort(clients), as_parameters(weights)
+        cohort = _Cohort(clients)
+        parameters = as_parameters(weights)
         sent = list(parameters.tensors)
         orders = [order for _, order in self._rule.configure_fit(number, parameters, cast(ClientManager, cohort)) or []]
         if 0 < len(orders) < len(clients):

@@ -30,7 +30,8 @@ def weighted_mean(many: list[Weights], sizes: list[int]) -> Weights:
     """The mean in each array's own type. Summing in float64 brings equal arrays back unchanged."""
     mean = {}
     for name, like in many[0].items():
-        total, term = np.zeros(like.shape), np.empty(like.shape)
+        total = np.zeros(like.shape)
+        term = np.empty(like.shape)
         for one, size in zip(many, sizes, strict=True):
             total += np.multiply(one[name], np.float64(size), out=term)
         mean[name] = cast_like(total / sum(sizes), like)

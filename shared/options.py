@@ -66,7 +66,8 @@ class Options(BaseModel):
 
     @classmethod
     def _explain(cls, problem: ErrorDetails) -> str:
-        name, given = str(problem["loc"][0]) if problem["loc"] else "", problem["input"]
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        given = problem["input"]
         if problem["type"] == "value_error":
             return str(problem["ctx"]["error"])
         if problem["type"] == "missing":

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 
-class Display:
+class ProgressDisplay:
     """Redrawn only when told, since a thread for that would make it unsafe to fork."""
 
     def __init__(self, show: bool) -> None:
@@ -23,7 +23,8 @@ class Display:
         )
         self._live: Live | None = None
         self._cell: Any = None
-        self._began, self._note = time.monotonic(), ""
+        self._began = time.monotonic()
+        self._note = ""
 
     def say(self, line: str) -> None:
         self._console.print(line, soft_wrap=True)
@@ -53,7 +54,8 @@ class Display:
             meter = f'<progress value="{done}" max="{done + ahead}"></progress>'
             self._cell.update({"text/html": f"{escape(place)} {meter} {left} &emsp; {escape(self._note)}"}, raw=True)
         elif self._live:
-            line, bar = Table.grid(padding=(0, 1)), ProgressBar(done + ahead, done, width=20)
+            line = Table.grid(padding=(0, 1))
+            bar = ProgressBar(done + ahead, done, width=20)
             room = max(self._console.width - len(place) - len(left) - 24, 0)
             line.add_row(Text(place), bar, Text(left), Text(self._note[:room]))
             self._live.update(line, refresh=True)
@@ -71,7 +73,8 @@ def clock(seconds: float) -> str:
 @contextmanager
 def progress_bar(unit: str, *, total: int, done: int, show: bool) -> Iterator[Callable[..., None]]:
     """Yields a function to call with a short note after each step, and any lines that should stay on the screen."""
-    display, steps = Display(show), iter(range(done + 1, total + 1))
+    display = ProgressDisplay(show)
+    steps = iter(range(done + 1, total + 1))
     if done:
         display.say(f"Resuming after {unit} {done}.")
 

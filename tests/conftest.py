@@ -14,16 +14,16 @@ settings.load_profile("quick")
 QUICK = (
     "cli/test_help",
     "datasets/",
-    "horizontal/test_formulas",
+    "horizontal/strategies/test_formulas",
+    "horizontal/strategies/test_strategies",
     "horizontal/test_sites",
-    "horizontal/test_strategies",
-    "shared/test_certs",
-    "shared/test_intervals",
+    "shared/reporting/",
+    "shared/stats/",
+    "shared/storage/",
+    "shared/tasks/",
     "shared/test_numbers",
-    "shared/test_records",
-    "shared/test_report",
-    "shared/test_shapley",
-    "shared/test_stopping",
+    "shared/tls/",
+    "shared/training/test_stopping",
     "test_manual",
     "vertical/test_privacy",
     "vertical/test_splitnn",
@@ -57,7 +57,8 @@ def run(tmp_path):
 @pytest.fixture
 def arrays():
     """What a user's .npz holds: three classes of 12 × 12 colour images, each class bright in one channel."""
-    rng, y = np.random.default_rng(0), np.arange(120) % 3
+    rng = np.random.default_rng(0)
+    y = np.arange(120) % 3
     x = rng.integers(0, 128, (120, 12, 12, 3), dtype=np.uint8)
     x[np.arange(120), :, :, y] += 128
     return {"x_train": x[:90], "y_train": y[:90], "x_test": x[90:], "y_test": y[90:]}
@@ -67,7 +68,8 @@ def arrays():
 def patients():
     """Three sites of unequal size, where age and ward decide who is ill."""
     rng = np.random.default_rng(0)
-    age, ward = rng.integers(20, 90, 300), rng.choice(["Süd", "Nord", "Ost"], 300)
+    age = rng.integers(20, 90, 300)
+    ward = rng.choice(["Süd", "Nord", "Ost"], 300)
     return pd.DataFrame(
         {
             "patient": [f"P{number:04}" for number in range(300)],

@@ -8,7 +8,8 @@ def test_a_notebook_gets_a_bar_a_table_a_figure_and_short_errors():
         "run.plot();",
         "horizontal.run(alpha=0)",
     ]
-    notebook, bars = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources))), []
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    bars = []
 
     class Client(NotebookClient):
         def process_message(self, msg, *where):

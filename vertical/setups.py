@@ -3,20 +3,20 @@
 from functools import partial
 from typing import NamedTuple
 
-from ..datasets.features import Features
 from ..datasets.pima import LABEL, load_pima, standardized
+from ..datasets.tables.features.encoder import Features
 from ..shared.arrays import sha256
+from ..shared.cache import Cache
 from ..shared.errors import InputError
-from ..shared.memo import Memo
-from ..shared.records import MANIFEST, Json, RunFolder
-from .cohort import Cohort
-from .contest import Contest
-from .gathering import deal, gather
-from .networks import own_encoders
+from ..shared.storage.run_folder import MANIFEST, Json, RunFolder
+from .data.cohort import Cohort
+from .data.loading import deal, gather
+from .data.sources import Sources
+from .evaluation.comparison import Contest
+from .inference.saved import MODEL, PREDICTIONS
 from .pima_spec import Spec
-from .saved import MODEL, PREDICTIONS
-from .sources import Sources
 from .spec import CENTRALIZED, TableSpec
+from .splitnn.networks import own_encoders
 from .target import Target
 
 # The others count only where they are changed, so that a new option leaves older folders able to go on.
@@ -49,7 +49,8 @@ def on_pima(spec: Spec) -> Setup:
     table = load_pima()
     columns = deal(table.drop(columns=LABEL), spec, LABEL)
     spec = spec.model_copy(update={"columns": columns})
-    options, usual = spec.model_dump(), Spec.build({"protocol": spec.protocol}).model_dump()
+    options = spec.model_dump()
+    usual = Spec.build({"protocol": spec.protocol}).model_dump()
     identity = {name: options[name] for name in _PIMA_IDENTITY}
     identity |= {name: value for name, value in options.items() if value != usual[name]}
     identity["data fingerprint"] = sha256({"table": table.to_numpy(float)})[:16]
@@ -59,19 +60,19 @@ def on_pima(spec: Spec) -> Setup:
     return Setup(Contest(spec, cohort, widths), identity, options, {})
 
 
-def on_tables(tables: Sources, spec: TableSpec, memo: Memo | None = None) -> Setup:
-    """The runs of a study share a `memo`, so that all have the tables as they were read at its start."""
+def on_tables(tables: Sources, spec: TableSpec, cache: Cache | None = None) -> Setup:
+    """The runs of a study share a `cache`, so that all have the tables as they were read at its start."""
     if spec.out and not RunFolder(spec.out).has(MANIFEST):
         for name in filter(RunFolder(spec.out).has, (MODEL, PREDICTIONS)):
             raise InputError(f"{spec.out} is not a run folder, yet holds {name}. Choose another --out.")
     given = [(name, getattr(spec, name)) for name in _READING if name in spec.model_fields_set]
-    cohort = memo(repr((tables, given)), lambda: gather(tables, spec)) if memo else gather(tables, spec)
+    cohort = cache(repr((tables, given)), lambda: gather(tables, spec)) if cache else gather(tables, spec)
     if spec.bounds and cohort.target.classes:
         raise InputError(
             f'--bounds are for numbers, and "{cohort.label}" has classes. Add --task regression, or drop them.'
         )
     find = partial(own_encoders, spec.encoder, [*cohort.frames, CENTRALIZED])
-    encoders = memo.anew(repr((spec.encoder, list(cohort.frames))), find) if memo else find()
+    encoders = cache.anew(repr((spec.encoder, list(cohort.frames))), find) if cache else find()
     spec = spec.sized(len(cohort.labels)).model_copy(update={"clients": len(cohort.frames)})
     features = {party: Features.fit(frame) for party, frame in cohort.frames.items()}
     widths = {party: one.width for party, one in features.items()}

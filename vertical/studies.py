@@ -8,22 +8,24 @@ from typing import Any
 
 from pydantic import Field
 
-from ..shared.memo import Memo
+from ..shared.cache import Cache
 from ..shared.options import RunOptions, expanded
-from ..shared.records import Json
+from ..shared.storage.run_folder import Json
 from ..shared.study import result
 from ..shared.study.design import Design
 from ..shared.study.subject import Effort
 from ..shared.user_code import anchored
-from .findings import metrics
-from .networks import by_party
+from .evaluation.schedule import teams
 from .pima_spec import Spec
+from .reporting.findings import metrics
 from .runner import compare
-from .schedule import teams
 from .setups import Setup, on_pima, on_tables
 from .spec import CENTRALIZED, SPLIT, TableSpec, Words
+from .splitnn.networks import by_party
 
-_TRIAL_EPOCHS, _TRIAL_ROWS, _PATIENCES = 5, 20_000, 3  # The last is a guess at the length of a training that stops.
+_TRIAL_EPOCHS = 5
+_TRIAL_ROWS = 20_000
+_PATIENCES = 3  # The last is a guess at the length of a training that stops.
 
 
 class Cell(TableSpec):
@@ -31,11 +33,13 @@ class Cell(TableSpec):
 
 
 class Comparisons:
-    kind, can_tune = "vertical", False
+    kind = "vertical"
+    can_tune = False
     analyses: tuple[str, ...] = ()
 
     def __init__(self, spec: type[RunOptions]) -> None:
-        self.spec, self._memo = spec, Memo()
+        self.spec = spec
+        self._cache = Cache()
 
     def locate(self, options: Json, folder: Path) -> Json:
         def table(word: str) -> str:
@@ -56,22 +60,26 @@ class Comparisons:
 
     def effort(self, spec: Spec | Cell) -> Effort:
         contest = self._setup(spec).contest
-        folds, most, patience = contest.folds(), contest.spec.epochs or 1, contest.spec.patience
+        folds = contest.folds()
+        most = contest.spec.epochs or 1
+        patience = contest.spec.patience
         epochs = min(most, _TRIAL_EPOCHS, 1 + _TRIAL_ROWS // len(contest.cohort.labels))
         short = contest.spec.model_copy(update={"epochs": epochs, "private": False, "boosting": False})
-        team, trial, began = teams(contest, folds)[0], replace(contest, spec=short), time.perf_counter()
+        team = teams(contest, folds)[0]
+        trial = replace(contest, spec=short)
+        began = time.perf_counter()
         trial((team, trial.models))
         seconds = (time.perf_counter() - began) / epochs / len(team)
         return Effort(len(folds), seconds * min(most, _PATIENCES * (patience or most)), guessed=True)
 
-    def furnish(self, spec: Spec | Cell, analysis: str, folder: Path) -> None:
+    def write_report_data(self, spec: Spec | Cell, analysis: str, folder: Path) -> None:
         """Its report needs only the runs."""
 
     def execute(self, spec: Spec | Cell) -> None:
         compare(self._setup(spec))
 
     def _setup(self, spec: Spec | Cell) -> Setup:
-        return on_tables(spec.tables, spec, self._memo) if isinstance(spec, Cell) else on_pima(spec)
+        return on_tables(spec.tables, spec, self._cache) if isinstance(spec, Cell) else on_pima(spec)
 
 
 def subject_of(path: Path, given: Json) -> Comparisons:
@@ -98,7 +106,8 @@ class Study(result.Study):
         return f"split_{metric}", f"best_party_{metric}", f"centralized_{metric}"
 
     def measures(self, summary: Json) -> Json:
-        models, (names, headline) = summary["models"], metrics(summary.get("task"))
+        models = summary["models"]
+        (names, headline) = metrics(summary.get("task"))
         best = max(summary["gains"], key=lambda party: models[party][headline]["mean"])
         return {
             f"{name}_{metric}": models[model][metric]["mean"]

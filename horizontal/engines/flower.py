@@ -10,21 +10,23 @@ from flwr.serverapp import Grid
 from flwr.simulation import run_simulation
 
 from ...shared.arrays import Rows
-from ...shared.cluster import own_cluster, settle_worker
-from ...shared.plan import Plan
-from ...shared.training import Trainer
-from ...shared.workers import available_cores
+from ...shared.parallel.cluster import own_cluster, settle_worker
+from ...shared.parallel.workers import available_cores
+from ...shared.training.loop import Trainer
+from ...shared.training.plan import ExecutionPlan
 from ..client import Client
 from ..experiment import Experiment
 from ..federation import Federation
 from .client_app import answer, client_app
+from .flower_settings import without_telemetry
 from .grid import GridFederation, Post, server_app
-from .hush import hushed
-from .wire import Parcel
+from .messages import Payload
 
 
-def run_on_flower(experiment: Experiment, plan: Plan, work: Callable[[Federation], None]) -> None:
-    clients, gpus, stopped = experiment.clients, int(plan.device == "cuda"), threading.Event()
+def run_on_flower(experiment: Experiment, plan: ExecutionPlan, work: Callable[[Federation], None]) -> None:
+    clients = experiment.clients
+    gpus = int(plan.device == "cuda")
+    stopped = threading.Event()
     cores = 1 if gpus else min(experiment.spec.workers or available_cores(), len(clients))
 
     def serve(grid: Grid) -> None:
@@ -33,7 +35,7 @@ def run_on_flower(experiment: Experiment, plan: Plan, work: Callable[[Federation
         work(GridFederation(clients, experiment.attendance, Post(grid, dict(enumerate(nodes)), stopped=stopped)))
 
     # In a thread, so that an interrupt comes here and can stop the ServerApp, which Flower would leave running.
-    with hushed(), own_cluster(cores, gpus) as ray, ThreadPoolExecutor(1) as thread:
+    with without_telemetry(), own_cluster(cores, gpus) as ray, ThreadPoolExecutor(1) as thread:
         held = ray.put((experiment.model, experiment.samples, plan, [client.rows for client in clients]))
         apps = server_app(serve), client_app(partial(_respond, held))
         resources: Any = {"client_resources": {"num_cpus": 1, "num_gpus": gpus}}
@@ -43,11 +45,11 @@ def run_on_flower(experiment: Experiment, plan: Plan, work: Callable[[Federation
             stopped.set()
 
 
-def _respond(held: Any, parcel: Parcel) -> Parcel:
+def _respond(held: Any, parcel: Payload) -> Payload:
     trainer, rows = _workshop(held)
     client = Client(rows[parcel.head["client"]], parcel.arrays.get("memory", {}))
     reply = answer(client, trainer, parcel)
-    return Parcel(reply.head, reply.arrays | ({"memory": client.memory} if parcel.head["ask"] == "train" else {}))
+    return Payload(reply.head, reply.arrays | ({"memory": client.memory} if parcel.head["ask"] == "train" else {}))
 
 
 @lru_cache(1)

@@ -12,11 +12,12 @@ from flwr.serverapp import Grid, ServerApp
 
 from ...shared.errors import describe, printable
 from ..federation import Evaluate, Failure, Reply, Train
-from . import wire
+from . import messages as wire
 from .local import Roster
-from .wire import Parcel
+from .messages import Payload
 
-_PAUSE, _YEAR = 0.05, 365 * 86400
+_PAUSE = 0.05
+_YEAR = 365 * 86400
 
 
 def server_app(work: Callable[[Grid], None]) -> ServerApp:
@@ -34,7 +35,7 @@ class Post:
     deadline: float = math.inf
     stopped: threading.Event = field(default_factory=threading.Event)
 
-    def __call__(self, parcels: Mapping[int, Parcel]) -> dict[int, Parcel]:
+    def __call__(self, parcels: Mapping[int, Payload]) -> dict[int, Payload]:
         kinds = {"train": MessageType.TRAIN, "evaluate": MessageType.EVALUATE}
         messages = {
             client: Message(
@@ -44,13 +45,14 @@ class Post:
         }
         self.grid.push_messages(list(messages.values()))
         waiting = {message.metadata.message_id: client for client, message in messages.items()}
-        answers, end = {}, time.monotonic() + self.deadline
+        answers = {}
+        end = time.monotonic() + self.deadline
         while waiting and time.monotonic() < end:
             if self.stopped.wait(_PAUSE):
                 raise InterruptedError
             for reply in self.grid.pull_messages(list(waiting)):
                 answers[waiting.pop(reply.metadata.reply_to_message_id)] = _opened(reply)
-        late = Parcel.refusal(f"It sent no reply within the --deadline of {self.deadline:g} s.", silent=True)
+        late = Payload.refusal(f"It sent no reply within the --deadline of {self.deadline:g} s.", silent=True)
         return answers | dict.fromkeys(waiting.values(), late)
 
 
@@ -58,7 +60,7 @@ class Post:
 class GridFederation(Roster):
     """Each client's `memory` goes out with its task and comes back with its update, so a checkpoint can hold it."""
 
-    post: Callable[[Mapping[int, Parcel]], dict[int, Parcel]]
+    post: Callable[[Mapping[int, Payload]], dict[int, Payload]]
 
     def answer(self, tasks: list[Train | Evaluate]) -> list[Reply | Failure]:
         work = {task.client: task for task in tasks}
@@ -67,10 +69,10 @@ class GridFederation(Roster):
             parcel.arrays["memory"] = self.clients[client].memory
         return [self._read(work[client], answer) for client, answer in self.post(parcels).items()]
 
-    def check(self, task: Train | Evaluate, reply: Reply, answer: Parcel) -> None:
+    def check(self, task: Train | Evaluate, reply: Reply, answer: Payload) -> None:
         """Raise if the reply cannot be the task's. A simulation's always is."""
 
-    def _read(self, task: Train | Evaluate, answer: Parcel) -> Reply | Failure:
+    def _read(self, task: Train | Evaluate, answer: Payload) -> Reply | Failure:
         if failure := answer.failure(task.client):
             return failure
         try:
@@ -82,13 +84,13 @@ class GridFederation(Roster):
         return reply
 
 
-def _opened(reply: Message) -> Parcel:
+def _opened(reply: Message) -> Payload:
     try:
         if reply.has_error():
-            return Parcel.refusal(reply.error.reason or "", silent=reply.error.code == ErrorCode.NODE_UNAVAILABLE)
-        return Parcel.unpack(reply.content)
+            return Payload.refusal(reply.error.reason or "", silent=reply.error.code == ErrorCode.NODE_UNAVAILABLE)
+        return Payload.unpack(reply.content)
     except Exception as error:
-        return Parcel.refusal(_malformed(error))
+        return Payload.refusal(_malformed(error))
 
 
 def _malformed(error: Exception) -> str:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...shared.jobs import Execute
+from ...shared.training.jobs import Execute
 from ..client import Client
 from ..federation import Evaluate, Failure, Keep, Reply, Task, Train
 

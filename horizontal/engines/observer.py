@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...shared.arrays import Weights
-from ...shared.metrics import Tally
+from ...shared.tasks.metrics import MetricSums
 from ..federation import Evaluate, Federation, Reply, answers
 
 
@@ -25,11 +25,12 @@ class Observer:
             return None if absent else []
         return answers(self.federation, [Evaluate(client, weights, "validation") for client in absent])[0]
 
-    def score_kept(self, weights: Weights, split: str) -> list[Tally]:
+    def score_kept(self, weights: Weights, split: str) -> list[MetricSums]:
         """Each client's tally for the round to report. That of a site that is away has no rows."""
         asked = self.reachable() if self.reachable else range(self.clients)
         replies, failures = answers(self.federation, [Evaluate(client, weights, split, kept=True) for client in asked])
         if failures and not (self.reachable and replies):
             raise failures[0].error()
-        found, none = {reply.client: reply.tally for reply in replies}, Tally(0 * replies[0].tally.confusion, 0)
+        found = {reply.client: reply.tally for reply in replies}
+        none = MetricSums(0 * replies[0].tally.confusion, 0)
         return [found.get(client, none) for client in range(self.clients)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from ...shared.report import Section
+from ...shared.reporting.report import Section
 
 
 @dataclass(frozen=True)

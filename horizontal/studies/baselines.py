@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ...shared.records import Json
-from ...shared.report import Section
+from ...shared.reporting.report import Section
+from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.rows import finished, spread_text
-from .. import diagnostics
+from ..reporting import diagnostics
 
 if TYPE_CHECKING:
     from .result import Study

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ...datasets import skew
 from ...datasets.exploration import Exploration
-from ...datasets.report import SKEW_NOTE, exploration_section, partition_charts
-from ...shared import figures
-from ...shared.overview import Overview
-from ...shared.records import SUMMARY, Json
-from ...shared.report import Chart, Section, settings
+from ...datasets.partitioning import skew
+from ...datasets.reporting.report import SKEW_NOTE, exploration_section, partition_charts
+from ...shared.reporting import figures
+from ...shared.reporting.overview import Overview
+from ...shared.reporting.report import Chart, Section, settings
+from ...shared.storage.run_folder import SUMMARY, Json
 from ...shared.study.comparisons import METHOD
 from ...shared.study.report import tuning_section
 from ...shared.study.rows import by_seed, finished, spread_text
-from .. import diagnostics
 from ..params import STRATEGIES
+from ..reporting import diagnostics
 from . import EXPLORATION, baselines
 from .answer import Answer
 from .figures import colour_of, curves_section
@@ -89,7 +89,8 @@ def accuracy_against_hd(study: "Study", grid: Grid, ax: Axes) -> Axes:
     alphas = [alpha for alpha in grid.alphas if pd.notna(distances[alpha])]
 
     def line(name: str, scores: "list[pd.Series[float]]", shift: float = 0, **style: Any) -> None:
-        means, spreads = [s.mean() for s in scores], [s.std() if s.count() > 1 else 0 for s in scores]
+        means = [s.mean() for s in scores]
+        spreads = [s.std() if s.count() > 1 else 0 for s in scores]
         if pd.notna(means).any():
             x = [distances[alpha] + shift for alpha in alphas]
             ax.errorbar(x, means, spreads, markersize=5, capsize=2, label=figures.literal(name), **style)
@@ -146,16 +147,19 @@ def _data(study: "Study") -> list[Section]:
         return []
     exploration = Exploration(study.folder / EXPLORATION)
     about = exploration.overview()
-    text, table = " ".join([f"{about.title}.", *about.findings]), pd.DataFrame(about.cells[1:], columns=about.cells[0])
+    text = " ".join([f"{about.title}.", *about.findings])
+    table = pd.DataFrame(about.cells[1:], columns=about.cells[0])
     return [replace(exploration_section(exploration), title="Data", text=text, table=table)]
 
 
 def _partitions(study: "Study", grid: Grid) -> list[Section]:
-    rows, found = [], []
+    rows = []
+    found = []
     for alpha in grid.alphas:
         done = {row["seed"]: row for name in grid.strategies for row in finished(grid.cells[alpha, name])}
         if done:
-            seeds, run = list(done.values()), study.open(done[min(done)]["run"])
+            seeds = list(done.values())
+            run = study.open(done[min(done)]["run"])
             rows.append({"alpha": f"{alpha:g}"} | {name.upper(): spread_text(seeds, name) for name in skew.MEASURES})
             counts = np.array(run.manifest["counts"])
             charts = partition_charts(counts, run.data["classes"], f"alpha-{alpha:g}-")

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ...shared import figures
-from ...shared.records import Json
-from ...shared.report import Chart, Section
+from ...shared.reporting import figures
+from ...shared.reporting.report import Chart, Section
+from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.rows import finished
 from ..params import STRATEGIES

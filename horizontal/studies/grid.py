@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ...shared.errors import InputError
-from ...shared.records import Json
+from ...shared.storage.run_folder import Json
 from ...shared.study.rows import by_seed
 from ..params import BASELINES
 from ..spec import Spec
@@ -14,7 +14,8 @@ from ..spec import Spec
 if TYPE_CHECKING:
     from .result import Study
 
-PART, REFERENCE = "federated", "fedavg"
+PART = "federated"
+REFERENCE = "fedavg"
 
 
 def require_layout(cells: list[tuple[str, Json, Spec]]) -> None:

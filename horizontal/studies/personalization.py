@@ -12,7 +12,8 @@ def personalizing(grid: Grid) -> Answer:
     question = "How do the personalized models compare with the shared one?"
     if not grid.personalized:
         return Answer(question)
-    name, fedavg = grid.personalized[0], REFERENCE in grid.strategies
+    name = grid.personalized[0]
+    fedavg = REFERENCE in grid.strategies
     columns = {
         "averaged heads, common test set": (name, "test_accuracy"),
         "personalized, own test sets": (name, "personalized_accuracy"),
@@ -26,7 +27,8 @@ def personalizing(grid: Grid) -> Answer:
     own = {alpha: grid.at(alpha, name, "personalized_accuracy") for alpha in grid.alphas}
     gains = {f"personalized − averaged heads, alpha {a:g}": own[a] - grid.at(a, name) for a in grid.alphas}
     gains |= {f"personalized − {REFERENCE}, alpha {a:g}": own[a] - grid.at(a, REFERENCE) for a in grid.alphas if fedavg}
-    compared, sentences = family(gains), []
+    compared = family(gains)
+    sentences = []
     finished = [alpha for alpha in grid.alphas if own[alpha].count()]
     for alpha in dict.fromkeys([finished[0], finished[-1]]):
         here = [c for c in compared if c.name.endswith(f", alpha {alpha:g}")]

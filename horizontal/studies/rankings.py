@@ -5,7 +5,7 @@ from itertools import combinations, groupby
 
 import pandas as pd
 
-from ...shared.report import Section
+from ...shared.reporting.report import Section
 from ...shared.study.comparisons import MARGIN, Comparison, as_table, family, spelled
 from .answer import Answer, evidence_of
 from .grid import REFERENCE, Grid
@@ -25,7 +25,8 @@ def alike(grid: Grid) -> Answer:
     pairs = family({f"{b} − {a}": grid.at(alpha, b) - grid.at(alpha, a) for a, b in combinations(grid.strategies, 2)})
     if not pairs:
         return Answer(question)
-    apart, close = [p for p in pairs if p.detected and abs(p.mean) > MARGIN], [p for p in pairs if p.similar]
+    apart = [p for p in pairs if p.detected and abs(p.mean) > MARGIN]
+    close = [p for p in pairs if p.similar]
     possible = math.comb(len(grid.strategies), 2)
     verdict = "No." if apart else "Yes." if len(close) == possible else "Not shown either way."
     widest = spelled([max(pairs, key=lambda pair: abs(pair.mean))])
@@ -39,7 +40,9 @@ def alike(grid: Grid) -> Answer:
 def degrading(grid: Grid) -> Answer:
     """Only among strategies with all their runs, since one that diverged would be ranked by its lucky seeds."""
     question = "Which strategy degrades slowest, and does the ranking change?"
-    mild, severe, lost = grid.alphas[0], grid.alphas[-1], grid.lost(grid.alphas)
+    mild = grid.alphas[0]
+    severe = grid.alphas[-1]
+    lost = grid.lost(grid.alphas)
     drops = {name: grid.at(mild, name) - grid.at(severe, name) for name in grid.strategies if name not in lost}
     if mild == severe or len(drops) < 2:
         return Answer(question)
@@ -70,7 +73,8 @@ def _ranking(grid: Grid, names: list[str]) -> tuple[str, list[Section]]:
     gaps = {pair: tested[2 * place : 2 * place + 2] for place, pair in enumerate(pairs) if pair in swaps}
     real = ", ".join(" and ".join(pair) for pair, two in gaps.items() if all(gap.detected for gap in two))
     orders = ", and ".join(f"{lines[f'{alpha:g}']} at alpha {alpha:g}" for alpha in both)
-    shown, note = [gap for two in gaps.values() for gap in two], "Corrected for all pairs at both alphas."
+    shown = [gap for two in gaps.values() for gap in two]
+    note = "Corrected for all pairs at both alphas."
     tables.append(evidence_of("The pairs that change places", as_table(shown), note))
     return f"The ranking is {orders}. Detectably reversed: {real or 'none'}.", tables
 

@@ -8,15 +8,15 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from ...datasets.notes import table_findings
+from ...datasets.reporting.notes import table_findings
 from ...shared.options import RunOptions
-from ...shared.overview import Overview
-from ...shared.records import Json
-from ...shared.report import Section
+from ...shared.reporting.overview import Overview
+from ...shared.reporting.report import Section
+from ...shared.storage.run_folder import Json
 from ...shared.study import result
 from ...shared.study.cells import Cell
 from ...shared.study.rows import finished
-from ..findings import sites
+from ..reporting.findings import sites
 from ..result import Run
 from . import course, stopping, worth
 from .answer import Answer

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ...shared import figures
-from ...shared.overview import Overview
-from ...shared.records import Json
-from ...shared.report import Chart, Section
+from ...shared.reporting import figures
+from ...shared.reporting.overview import Overview
+from ...shared.reporting.report import Chart, Section
+from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import MARGIN, METHOD, Comparison, as_table, family
 from ...shared.study.rows import by_seed, spread_text
@@ -22,7 +22,8 @@ _PRICES = {"samples": "samples trained on (millions)", "bytes": "bytes exchanged
 
 
 def overview(study: "Study") -> Overview:
-    cells, findings = [["", "rounds", "samples (M)", "MB", "test accuracy"]], []
+    cells = [["", "rounds", "samples (M)", "MB", "test accuracy"]]
+    findings = []
     for part, criteria in _parts(study).items():
         for name, rows in criteria.items():
             rounds, samples, sent = (by_seed(rows, measure).mean() for measure in ("rounds_run", *_PRICES))
@@ -48,8 +49,10 @@ def sections(study: "Study") -> list[Section]:
 
 def price_chart(criteria: Criteria, price: str, ax: Axes) -> Axes:
     for place, (name, rows) in enumerate(criteria.items()):
-        x, y = by_seed(rows, price).dropna() / 1e6, by_seed(rows, "test_accuracy").dropna()
-        colour, marker = figures.PALETTE[place % len(figures.PALETTE)], figures.MARKERS[place % len(figures.MARKERS)]
+        x = by_seed(rows, price).dropna() / 1e6
+        y = by_seed(rows, "test_accuracy").dropna()
+        colour = figures.PALETTE[place % len(figures.PALETTE)]
+        marker = figures.MARKERS[place % len(figures.MARKERS)]
         if len(y):
             ax.scatter(x, y, 14, colour, alpha=0.45, linewidths=0)
             size = 80 if place else 220  # A rule that never fires lands on the first.
@@ -73,7 +76,8 @@ def _against_first(criteria: Criteria) -> list[Comparison]:
 
 
 def _bargain(part: str, criteria: Criteria) -> list[str]:
-    compared, first = _against_first(criteria), next(iter(criteria))
+    compared = _against_first(criteria)
+    first = next(iter(criteria))
 
     def share(name: str, price: str) -> float:
         return float((by_seed(criteria[name], price) / by_seed(criteria[first], price)).mean())

@@ -7,22 +7,22 @@ from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 
-from ...datasets.builtin import BUILT_IN
-from ...shared import modules
+from ...datasets.images.builtin import BUILT_IN
 from ...shared.arrays import nbytes
+from ...shared.cache import Cache
 from ...shared.errors import InputError
-from ...shared.jobs import Job
-from ...shared.memo import Memo
 from ...shared.options import RunOptions, expanded
-from ...shared.records import Json, RunFolder
-from ...shared.stopping import Rule
+from ...shared.storage.run_folder import Json, RunFolder
 from ...shared.study.subject import SCRATCH, Effort
-from ...shared.training import Trainer
+from ...shared.training import modules
+from ...shared.training.jobs import Job
+from ...shared.training.loop import Trainer
+from ...shared.training.stopping import StoppingRule
 from ...shared.user_code import anchored
 from ..checkpoints import CHECKPOINT, CannotResumeError
 from ..experiment import Experiment
 from ..prefixes import Prefixes, Scenario
-from ..runner import carry_out
+from ..runner import run_experiment
 from ..spec import Spec
 from . import EXPLORATION
 from .failures.settings import require_pairs
@@ -30,16 +30,18 @@ from .grid import require_layout
 
 _TYPICAL_ROUNDS = 20  # Of a run that can stop early.
 _TIMED_ROWS = 512
-_SECONDS_A_CLIENT, _SECONDS_A_BYTE = 1e-3, 2e-9  # Roughly, to hand out a job and to aggregate its update.
+_SECONDS_A_CLIENT = 1e-3
+_SECONDS_A_BYTE = 2e-9  # Roughly, to hand out a job and to aggregate its update.
 
 
 class HorizontalRuns:
-    kind, can_tune = "horizontal", True
+    kind = "horizontal"
+    can_tune = True
     spec: type[RunOptions] = Spec
     analyses: tuple[str, ...] = ("course", "stopping", "failures", "risk")
 
     def __init__(self) -> None:
-        self._memo = Memo()
+        self._cache = Cache()
         self._families: dict[str, dict[Scenario, None]] = {}
 
     def locate(self, options: Json, folder: Path) -> Json:
@@ -54,7 +56,7 @@ class HorizontalRuns:
     def identify(self, spec: Spec) -> tuple[str, Json]:
         if spec.engine != "local":
             raise InputError("A study runs on the local engine. Leave out --engine; --ray spreads it over a cluster.")
-        experiment = Experiment.prepare(spec, self._memo)
+        experiment = Experiment.prepare(spec, self._cache)
         identity = experiment.identity() | {"rounds": spec.rounds, "param": dict(sorted(spec.param.items()))}
         scenario = Scenario.of(experiment)
         self._families.setdefault(scenario.family, {})[scenario] = None
@@ -72,14 +74,15 @@ class HorizontalRuns:
         who, _, window = str(options.get("available")).partition(":")
         if who != "each":
             return [({}, options)]
-        clients = len(Experiment.prepare(build(options | {"available": None}), self._memo).clients)
+        clients = len(Experiment.prepare(build(options | {"available": None}), self._cache).clients)
         return [({"participant": n}, options | {"available": f"{n}:{window}"}) for n in range(clients)]
 
     def effort(self, spec: Spec) -> Effort:
-        experiment = Experiment.prepare(spec, self._memo)
-        recipe, rows = experiment.strategy.recipe, experiment.data.rows
+        experiment = Experiment.prepare(spec, self._cache)
+        recipe = experiment.strategy.recipe
+        rows = experiment.data.rows
         key = ("pace", experiment.data.shape, experiment.network.name, experiment.network.plan, spec.batch_size)
-        training, scoring = self._memo(key, lambda: _seconds_a_row(experiment))
+        training, scoring = self._cache(key, lambda: _seconds_a_row(experiment))
         cohort = spec.cohort_size(len(experiment.clients))
         rounds = min(spec.rounds, _TYPICAL_ROUNDS) if spec.stopping.can_stop else spec.rounds
         costs = [Job({}, client.rows["train"], recipe).cost for client in experiment.clients]
@@ -98,30 +101,33 @@ class HorizontalRuns:
         seconds = (own * a_round + testing) / (rounds + 1)
         return Effort(rounds + 1, seconds, guessed, scenario.family, experiment.network.plan.across_runs)
 
-    def furnish(self, spec: Spec, analysis: str, folder: Path) -> None:
+    def write_report_data(self, spec: Spec, analysis: str, folder: Path) -> None:
         if analysis == "course":
             from ...datasets.exploration import record
 
-            record(spec, Experiment.prepare(spec, self._memo).data, folder / EXPLORATION)
+            record(spec, Experiment.prepare(spec, self._cache).data, folder / EXPLORATION)
 
     def execute(self, spec: Spec) -> None:
         assert spec.out is not None
-        experiment, folder = Experiment.prepare(spec, self._memo), RunFolder(spec.out)
-        scenario, scratch = Scenario.of(experiment), spec.out.parent.with_name(SCRATCH)
+        experiment = Experiment.prepare(spec, self._cache)
+        folder = RunFolder(spec.out)
+        scenario = Scenario.of(experiment)
+        scratch = spec.out.parent.with_name(SCRATCH)
         forks = {scenario.common(other) for other in self._families[scenario.family] if other != scenario} - {0}
         try:
-            carry_out(experiment, "", Prefixes({round_: scratch / scenario.name(round_) for round_ in forks}))
+            run_experiment(experiment, "", Prefixes({round_: scratch / scenario.name(round_) for round_ in forks}))
         except CannotResumeError:
             folder.remove(CHECKPOINT)
-            carry_out(Experiment.prepare(spec, self._memo), "")
+            run_experiment(Experiment.prepare(spec, self._cache), "")
         folder.remove(CHECKPOINT)  # Most of a run's size, and a study never extends one.
 
 
 def _seconds_a_row(experiment: Experiment) -> tuple[float, float]:
     """In training and in scoring. The first of each pair of timings warms the kernels up."""
     trainer = Trainer(experiment.model, experiment.samples, experiment.network.plan)
-    recipe = replace(experiment.strategy.recipe, epochs=1, most_steps=None, stopping=Rule())
-    weights, rows = modules.to_arrays(modules.tensors(experiment.model)), experiment.data.rows["train"]
+    recipe = replace(experiment.strategy.recipe, epochs=1, most_steps=None, stopping=StoppingRule())
+    weights = modules.to_arrays(modules.tensors(experiment.model))
+    rows = experiment.data.rows["train"]
     rows = rows[: max(_TIMED_ROWS, recipe.batch_size)]
 
     def timed(job: Job) -> float:

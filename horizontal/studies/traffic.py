@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from rich.filesize import decimal
 
-from ...shared.records import Json
+from ...shared.storage.run_folder import Json
 from .answer import Answer, evidence_of
 from .grid import REFERENCE, Grid
 
@@ -43,7 +43,8 @@ def traffic(study: "Study", grid: Grid) -> Answer:
 
 
 def _bytes_to_reach(study: "Study", rows: list[Json], target: float) -> str:
-    costs, histories = [], [pd.DataFrame(h) for row in rows if (h := study.outcome(row).get("history"))]
+    costs = []
+    histories = [pd.DataFrame(h) for row in rows if (h := study.outcome(row).get("history"))]
     for history in histories:
         spent = (history["bytes_up"] + history["bytes_down"]).cumsum()[history["validation_accuracy"] >= target]
         costs += list(spent[:1])

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ...shared.records import Json
-from ...shared.report import Section
+from ...shared.reporting.report import Section
+from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import METHOD, Comparison, as_table, family
 from ...shared.study.rows import by_seed, finished

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..options import RunOptions
-from ..records import Json, folder_name
+from ..storage.run_folder import Json, folder_name
 from .design import MOST_CELLS, Design, Point, Tuning, crossed, flat, listed, nested, overridden
 from .subject import Subject, Unfold
 
@@ -81,15 +81,19 @@ class Planner:
     """`specs` gathers every run that the study can come to need."""
 
     def __init__(self, subject: Subject, design: Design, home: Path, overrides: Json, first_seed: int) -> None:
-        self._subject, self._design, self._home = subject, design, home
-        self._fixed, self._first_seed = flat(overrides), first_seed
+        self._subject = subject
+        self._design = design
+        self._home = home
+        self._fixed = flat(overrides)
+        self._first_seed = first_seed
         self._problems: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self.specs: dict[str, RunOptions] = {}
 
     def cells(self, unfold: Unfold | None = None) -> list[Cell]:
         """Raises one error with all that is wrong."""
-        design, subject = self._design, self._subject
+        design = self._design
+        subject = self._subject
         if design.analysis and design.analysis not in subject.analyses:
             choices = suggest(design.analysis, subject.analyses) if subject.analyses else "Leave it out."
             raise InputError(f'There is no analysis "{design.analysis}". {choices}')
@@ -138,7 +142,8 @@ class Planner:
         return [values for _, values in crossed(overridden(tuning.grid if tuning else {}, self._fixed))]
 
     def _cell(self, point: Point, tuning: Tuning | None, seed: int) -> Cell:
-        choices, place = [], ", ".join(filter(None, [point.part, listed(point.labels)]))
+        choices = []
+        place = ", ".join(filter(None, [point.part, listed(point.labels)]))
         for values in self._grid(tuning):
             trial = point.options | (tuning.at if tuning else {}) | self._fixed | values
             trials = [self._run(trial, trial_seed, place) for trial_seed in (tuning.seeds if tuning else [])]

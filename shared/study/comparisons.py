@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..statistics import Difference, corrected_difference, holm
+from ..stats.comparisons import Difference, corrected_difference, holm
 
 MARGIN = 0.01
 METHOD = (

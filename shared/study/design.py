@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from ..errors import InputError, suggest
-from ..records import Json
-from ..text import read_text
+from ..storage.run_folder import Json
+from ..storage.text import read_text
 
 MOST_CELLS = 10_000
 # These stand beside the axes in a study's tables.

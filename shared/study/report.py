@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .. import figures
-from ..records import RunFolder
-from ..report import Chart, Section, write_report
+from ..reporting import figures
+from ..reporting.report import Chart, Section, write_report
+from ..storage.run_folder import RunFolder
 from .cells import cell_name
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ def cell_scores(study: "Study", measure: str, ax: Axes) -> Axes:
 
 
 def scores_section(study: "Study") -> Section:
-    count, measure = len(study.groups()), study.headline[0]
+    count = len(study.groups())
+    measure = study.headline[0]
     chart = Chart("scores", partial(cell_scores, study, measure), (8, 1 + 0.36 * min(count, _MOST_DRAWN)))
     cut = f" The first {_MOST_DRAWN} cells are drawn." * (count > _MOST_DRAWN)
     return Section("Scores", f"A dot is a seed, and a diamond their mean.{cut}", [chart])
@@ -46,7 +47,8 @@ def tuning_section(study: "Study") -> Section:
 
 
 def write(study: "Study", folder: RunFolder) -> None:
-    runs, sections = study.runs, study.sections()
+    runs = study.runs
+    sections = study.sections()
     names = [cell_name(row["part"], row["labels"]) for row in study.summary["cells"]]
     listing = pd.concat(
         [pd.Series(names, name="cell"), runs[["seed", "status", "tuned", study.headline[0], "run"]]], axis=1

@@ -11,19 +11,19 @@ import pandas as pd
 
 from ..errors import InputError, suggest
 from ..options import RunOptions
-from ..overview import Overview
 from ..progress import clock
-from ..records import Json
+from ..reporting.overview import Overview
 from ..result import Result
+from ..storage.run_folder import Json
 from .cells import Cell, cell_name
 from .design import listed
-from .ledger import TIMING, Ledger
 from .rows import finished, spread_text
+from .status import TIMING, Ledger
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..report import Section
+    from ..reporting.report import Section
 
 _QUICK = "This is the quick version: it shows what the report looks like, and its numbers prove nothing."
 
@@ -122,7 +122,7 @@ class Study(Result):
 
     def plot(self, measure: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """A measure in every cell: each seed, and their mean."""
-        from ..figures import new_axes
+        from ..reporting.figures import new_axes
         from .report import cell_scores
 
         if measure not in (None, *(known := list(self.runs.select_dtypes("number").columns))):
@@ -154,7 +154,8 @@ class Study(Result):
 
     def framed(self, cells: list[list[str]], findings: list[str]) -> Overview:
         """An overview that also says whether the study is quick, and how far it has come."""
-        summary, seeds = self.summary, max(len(rows) for _, _, rows in self.groups())
+        summary = self.summary
+        seeds = max(len(rows) for _, _, rows in self.groups())
         counts = ", ".join(f"{count} {status}" for status, count in summary["counts"].items() if count)
         took = f" in {clock(summary['seconds'])}" if summary["seconds"] else ""
         spread = " ± is the standard deviation over seeds." * ("±" in str([cells, findings]))
@@ -181,7 +182,8 @@ class Study(Result):
         self.write_report()
 
     def _row(self, cell: Cell) -> Json:
-        choice, outcome = self.ledger.chosen(cell), self.ledger.cell_outcome(cell)
+        choice = self.ledger.chosen(cell)
+        outcome = self.ledger.cell_outcome(cell)
         return {
             "part": cell.part,
             "labels": cell.labels,

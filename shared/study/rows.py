@@ -4,7 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
-from ..records import Json
+from ..storage.run_folder import Json
 
 
 def finished(rows: list[Json]) -> list[Json]:

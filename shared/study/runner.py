@@ -7,15 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..cluster import require_cluster
 from ..errors import FlkitError, InputError
-from ..records import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_name
+from ..parallel.cluster import require_cluster
+from ..storage.run_folder import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_name
 from .cells import Cell, Planner, selected
 from .design import Design
-from .ledger import Ledger
 from .options import StudyOptions
 from .result import Study
 from .schedule import Schedule
+from .status import Ledger
 from .subject import SCRATCH, Subject, Unfold
 
 Outcome = TypeVar("Outcome", bound=Study)
@@ -42,7 +42,8 @@ def run_study(
         "quick": options.quick,
         "cells": [asdict(cell) for cell in cells],
     }
-    label, runs = path.stem + "-quick" * options.quick, _runs(cells)
+    label = path.stem + "-quick" * options.quick
+    runs = _runs(cells)
     out = options.out or Path("runs") / folder_name(label, {"runs": sorted(runs)})
     if options.dry_run:
         if RunFolder(out).has(MANIFEST):
@@ -54,8 +55,8 @@ def run_study(
         folder.write_json(MANIFEST, folder.manifest() | details)
         if not options.out:
             _inherit(folder, runs)
-        subject.furnish(next(iter(planner.specs.values())), design.analysis, folder.path)
-        Schedule(subject, options, due, planner.specs, folder).carry_out()
+        subject.write_report_data(next(iter(planner.specs.values())), design.analysis, folder.path)
+        Schedule(subject, options, due, planner.specs, folder).run()
         study = result(folder.path)
         folder.write_json(SUMMARY, study.summary)
         if study.summary["status"] == "finished":

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..options import RunOptions
-from ..progress import Display, clock
-from ..records import SUMMARY, RunFolder
-from ..workers import available_cores
+from ..parallel.workers import available_cores
+from ..progress import ProgressDisplay, clock
+from ..storage.run_folder import SUMMARY, RunFolder
 from .cells import Cell
-from .crews import Hands, fail, hired
-from .ledger import FAILURE, TIMING, Ledger
+from .executors import Hands, fail, hired
 from .options import StudyOptions
+from .status import FAILURE, TIMING, Ledger
 from .subject import Effort, Subject
 
 _DIED = "Its process died, most likely for lack of memory. Run the study again to retry it, with fewer --workers."
@@ -28,8 +28,10 @@ class Schedule:
     folder: RunFolder
 
     def __post_init__(self) -> None:
-        self.ledger, self.cores = Ledger(self.folder), self.options.workers or available_cores()
-        self.display, self.efforts = Display(self.options.progress), dict[str, Effort]()
+        self.ledger = Ledger(self.folder)
+        self.cores = self.options.workers or available_cores()
+        self.display = ProgressDisplay(self.options.progress)
+        self.efforts = dict[str, Effort]()
         self.trials = dict.fromkeys(run for cell in self.cells for run in cell.trials)
 
     def announce(self) -> None:
@@ -42,7 +44,7 @@ class Schedule:
             count = f"{len(waiting)} of {len(foreseen)}"
             self.display.say(f"Runs to do: {count}, about {clock(seconds)} with --workers {self.cores}.{guess}")
 
-    def carry_out(self) -> None:
+    def run(self) -> None:
         for run in {run for cell in self.cells for run in cell.runs}:
             self.ledger.files(run).remove(FAILURE)  # A failure may pass, unlike divergence.
         if due := [run for run in self._foreseen() if self.ledger.status(run) == "unfinished"]:
@@ -66,14 +68,18 @@ class Schedule:
 
     def _drive(self, crew: Hands) -> None:
         started: set[str] = set()
-        queue, foreseen = deque[str](), self._foreseen()
+        queue = deque[str]()
+        foreseen = self._foreseen()
         left = {run for run in foreseen if self.ledger.status(run) == "unfinished"}
-        last_wave, resumed = len(left) % self.cores, {run: self._spent(run) for run in left}
-        display, done = self.display, 0.0
+        last_wave = len(left) % self.cores
+        resumed = {run: self._spent(run) for run in left}
+        display = self.display
+        done = 0.0
         with display.drawn(), self._timed() as note_time:
             while True:
                 if not queue:
-                    queue, foreseen = self._ready(started), self._foreseen()
+                    queue = self._ready(started)
+                    foreseen = self._foreseen()
                     left = {run for run in foreseen if self.ledger.status(run) == "unfinished"} | crew.names
                 while queue and len(crew.names) < self.cores:
                     busy = {self._effort(run).family for run in crew.names} - {""}
@@ -87,7 +93,8 @@ class Schedule:
                 for run in ended:
                     if self.ledger.status(run) == "unfinished":
                         fail(self.ledger.files(run), _DIED)
-                    done, left = done + self._spent(run) - resumed.get(run, 0), left - {run}
+                    done = done + self._spent(run) - resumed.get(run, 0)
+                    left = left - {run}
                     note_time()
                 going = {run: self._spent(run) for run in crew.names}
                 ahead = sum(self._remaining(run, going.get(run, resumed.get(run, 0))) for run in left)

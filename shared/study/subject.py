@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..options import RunOptions
-from ..records import Json
+from ..storage.run_folder import Json
 
 # In a study's folder, for what its runs hand to each other. It goes once all have ended.
 SCRATCH = ".scratch"
@@ -49,7 +49,7 @@ class Subject(Protocol):
     def effort(self, spec: Any) -> Effort:
         """Measured on a few steps."""
 
-    def furnish(self, spec: Any, analysis: str, folder: Path) -> None:
+    def write_report_data(self, spec: Any, analysis: str, folder: Path) -> None:
         """Store what the report needs beside the runs."""
 
     def execute(self, spec: Any) -> None:

@@ -108,7 +108,8 @@ def test_killed_and_interrupted_runs_end_their_workers_and_resume_to_the_same_we
         assert len(workers) >= 2
         assert all(map(ended, [process, *workers]))
         assert "Traceback" not in process.communicate()[1]
-    resumed, whole = flkit(f"{line} 2 --out cut"), flkit(f"{line} 1 --out whole")
+    resumed = flkit(f"{line} 2 --out cut")
+    whole = flkit(f"{line} 1 --out whole")
     assert "Resuming" in resumed.stderr
     assert json.loads(resumed.stdout)["weights_sha256"] == json.loads(whole.stdout)["weights_sha256"]
 

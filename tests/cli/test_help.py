@@ -26,7 +26,8 @@ def invoked(line, **env):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_grouped_options_and_examples_that_parse(name):
-    command, page = COMMANDS[name], invoked(f"{name} --help").output
+    command = COMMANDS[name]
+    page = invoked(f"{name} --help").output
     assert max(map(len, page.splitlines())) <= 80
     if not isinstance(command, click.Group):
         for option in command.params:
@@ -37,7 +38,8 @@ def test_help_has_grouped_options_and_examples_that_parse(name):
     assert examples
     for example in examples:
         assert example.startswith(f"flkit {name}")
-        inner, words = ROOT, shlex.split(example.partition(">")[0])[1:]
+        inner = ROOT
+        words = shlex.split(example.partition(">")[0])[1:]
         while isinstance(inner, click.Group):
             inner = inner.commands[words.pop(0)]
         inner.make_context(name, words)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from flkit.datasets import DataSpec
-from flkit.datasets.agreement import agree
-from flkit.datasets.holdings import Holding
+from flkit.datasets.sites.agreement import agree
+from flkit.datasets.sites.site_data import Holding
 from flkit.shared.errors import InputError
 
 
@@ -16,7 +16,8 @@ def table(labels=("cat", "dog"), **columns):
 
 
 def arrays(labels=(0, 1), scale=255.0, shape=(4, 4)):
-    x, y = np.random.default_rng(len(labels)).random((60, *shape)) * scale, np.resize(labels, 60)
+    x = np.random.default_rng(len(labels)).random((60, *shape)) * scale
+    y = np.resize(labels, 60)
     np.savez("site.npz", x_train=x[:50], y_train=y[:50], x_test=x[50:], y_test=y[50:])
     return Holding.load(DataSpec.build({"dataset": "site.npz"}))
 

@@ -11,7 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torchvision.datasets import cifar
 
-from flkit.datasets import builtin, images
+from flkit.datasets import loading as images
+from flkit.datasets.images import builtin
 from flkit.datasets.pima import load_pima, standardized
 from flkit.shared.errors import InputError
 
@@ -56,7 +57,8 @@ def test_idx_files_in_torchvision_s_layout(name, folder, tmp_path):
 @pytest.mark.parametrize(("name", "kind", "n"), [("cifar10", cifar.CIFAR10, 10), ("cifar100", cifar.CIFAR100, 100)])
 def test_cifar_in_torchvision_s_layout(name, kind, n, tmp_path, monkeypatch):
     monkeypatch.setattr(cifar, "check_integrity", lambda *_: True)
-    folder, y = tmp_path / kind.base_folder, np.arange(5 * n) % n
+    folder = tmp_path / kind.base_folder
+    y = np.arange(5 * n) % n
     folder.mkdir()
     x = np.zeros((len(y), 3, 32, 32), np.uint8)
     x[:, 2, 0, 1] = y
@@ -93,6 +95,7 @@ def test_pima_s_impossible_zeros_are_missing():
 
 
 def test_pima_s_inputs_are_scikit_learn_s_from_the_training_rows_alone():
-    table, train = load_pima().assign(constant=0.1, empty=np.nan), np.arange(0, 768, 2)
+    table = load_pima().assign(constant=0.1, empty=np.nan)
+    train = np.arange(0, 768, 2)
     steps = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
     np.testing.assert_allclose(standardized(table, train), steps.fit(table.iloc[train]).transform(table), atol=1e-6)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flkit.datasets import delimited
-from flkit.datasets.tables import read_table
+from flkit.datasets.tables.io import delimited
+from flkit.datasets.tables.reader import read_table
 from flkit.shared.errors import InputError
 
 CELLS = ["1", "é x", "", '""', '"a,b"', '"a""b"', '5" pipe', "-", " 2", ' "a,b"', '"a\nb"', '"a"b', '"open', "\0"]

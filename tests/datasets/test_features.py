@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from flkit.datasets.features import Features
-from flkit.datasets.giveaways import scores_alone
-from flkit.datasets.identifiers import row_groups
-from flkit.datasets.labels import read_labels
-from flkit.datasets.moments import moments
-from flkit.datasets.tables import read_table
+from flkit.datasets.tables.features.encoder import Features
+from flkit.datasets.tables.features.label_leaks import scores_alone
+from flkit.datasets.tables.features.moments import moments
+from flkit.datasets.tables.identifiers import row_groups
+from flkit.datasets.tables.labels import read_labels
+from flkit.datasets.tables.reader import read_table
 from flkit.shared.errors import InputError
 
 
@@ -34,7 +34,8 @@ def frame():
 def test_plain_columns_come_out_as_scikit_learn_has_them():
     rng = np.random.default_rng(0)
     frame = typed(x=rng.normal(5, 3, 200), c=rng.choice(list("abc"), 200))
-    train, test = frame[:150], frame[150:]
+    train = frame[:150]
+    test = frame[150:]
     scores = StandardScaler().fit(train[["x"]]).transform(test[["x"]])
     expected = np.hstack([scores, OneHotEncoder(sparse_output=False).fit(train[["c"]]).transform(test[["c"]])])
     np.testing.assert_allclose(Features.fit(train).transform(test), expected, atol=1e-6)
@@ -99,7 +100,8 @@ def test_an_id_is_known_by_its_name_even_if_some_repeat(name):
 
 
 def test_codes_and_measurements_are_no_ids():
-    rng, serial = np.random.default_rng(0), np.arange(400)
+    rng = np.random.default_rng(0)
+    serial = np.arange(400)
     serial[:5] += 5
     codes = {"case": serial % 2, "ward_id": serial % 12, "PT": serial % 30, "visit number": serial % 25}
     assert Features.fit(typed(**codes, cost=rng.integers(0, 1000, 400), serial=serial)).dropped.keys() == {"serial"}
@@ -107,7 +109,8 @@ def test_codes_and_measurements_are_no_ids():
 
 
 def test_rows_of_one_patient_and_copies_are_grouped():
-    rng, visits = np.random.default_rng(0), np.arange(120) // 4
+    rng = np.random.default_rng(0)
+    visits = np.arange(120) // 4
     names = [f"P{number}" for number in visits]
     for columns in (
         {"Subject": visits, "stay_id": np.arange(120) // 2},
@@ -128,7 +131,8 @@ def test_a_code_is_one_category_with_or_without_a_point():
 
 
 def test_each_column_is_scored_alone():
-    rng, y = np.random.default_rng(0), np.arange(600) % 3
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 3
     frame = typed(copy=np.array(list("abc"))[y], noise=rng.random(600))
     assert scores_alone(frame, y) == {"copy": 1, "noise": pytest.approx(0.5, abs=0.06)}
     assert scores_alone(frame, y * 1.5, regression=True) == {"copy": 1, "noise": pytest.approx(0, abs=0.2)}

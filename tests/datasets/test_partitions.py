@@ -5,15 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flkit.datasets import PartitionSpec, partitions, skew
+from flkit.datasets import PartitionSpec
 from flkit.datasets.dataset import SPLITS, Dataset
+from flkit.datasets.partitioning import partitions, skew
 from flkit.shared.errors import InputError
 
 
 def dataset(sizes, held_out=1):
     """Each class has `size` training rows, and `size // held_out` in each other split."""
     parts = [np.repeat(np.arange(len(sizes)), np.array(sizes) // by) for by in (1, held_out, held_out)]
-    y, edges = np.concatenate(parts), np.cumsum([len(part) for part in parts])
+    y = np.concatenate(parts)
+    edges = np.cumsum([len(part) for part in parts])
     rows = dict(zip(SPLITS, np.split(np.arange(len(y)), edges[:-1]), strict=True))
     return Dataset("test", np.zeros((len(y), 1)), y, tuple(map(str, sizes)), rows)
 

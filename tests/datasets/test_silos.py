@@ -3,17 +3,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flkit.datasets import PartitionSpec, schemes, table_one
+from flkit.datasets import PartitionSpec
 from flkit.datasets.dataset import SPLITS, Dataset
-from flkit.datasets.images import load
-from flkit.datasets.partitions import partition
-from flkit.datasets.skew import hellinger
+from flkit.datasets.loading import load
+from flkit.datasets.partitioning import schemes, table_one
+from flkit.datasets.partitioning.partitions import partition
+from flkit.datasets.partitioning.skew import hellinger
 from flkit.datasets.splits import for_silos
 from flkit.shared.errors import InputError
 
 
 def like_cifar(classes=10):
-    y, rows = np.arange(60_000) % classes, np.split(np.arange(60_000), [43_000, 50_000])
+    y = np.arange(60_000) % classes
+    rows = np.split(np.arange(60_000), [43_000, 50_000])
     return for_silos(
         Dataset("cifar", y[:, None], y, tuple(map(str, range(classes))), dict(zip(SPLITS, rows, strict=True)))
     )
@@ -67,7 +69,8 @@ def test_sizes_follow_their_own_draw_whatever_the_label_skew():
 
 
 def test_a_set_with_no_test_split_of_its_own_still_gets_one():
-    pooled, silos = load("digits"), load("digits", split="silos")
+    pooled = load("digits")
+    silos = load("digits", split="silos")
     assert np.array_equal(pooled.rows["test"], silos.rows["test"])
     assert len(silos.rows["validation"]) / len(silos.rows["train"]) == pytest.approx(3 / 7, abs=0.01)
 

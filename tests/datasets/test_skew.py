@@ -5,7 +5,8 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 from flkit import datasets, horizontal
-from flkit.datasets import images, skew
+from flkit.datasets import loading as images
+from flkit.datasets.partitioning import skew
 
 COUNTS = np.array([[30, 10, 0], [10, 20, 10], [0, 5, 15]])
 
@@ -27,7 +28,8 @@ def test_disjoint_clients_are_as_far_apart_as_can_be():
 
 def test_distances_agree_with_their_definitions():
     counts = np.random.default_rng(0).integers(0, 9, (6, 5))
-    shares, pooled = counts / counts.sum(axis=1, keepdims=True), counts.sum(axis=0) / counts.sum()
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    pooled = counts.sum(axis=0) / counts.sum()
     pairs = [1 - np.sqrt(p * q).sum() for p, q in combinations(shares, 2)]
     assert skew.hellinger(counts) == pytest.approx(np.sqrt(np.mean(pairs)))
     assert skew.by_client(counts)["hd"] == pytest.approx(np.sqrt(1 - np.sqrt(shares * pooled).sum(axis=1)))
@@ -36,7 +38,8 @@ def test_distances_agree_with_their_definitions():
 
 def test_the_partition_shown_is_the_one_that_a_run_trains_on(run):
     options = {"dataset": "digits", "clients": 4, "target_hd": 0.5, "seed": 3}
-    shown, trained = horizontal.partition(**options), run(**options)
+    shown = horizontal.partition(**options)
+    trained = run(**options)
     assert shown.counts.to_numpy().tolist() == trained.manifest["counts"]
     assert shown.summary["skew"] == trained.summary["skew"]
     assert shown.table["rows"].tolist() == [client["train_rows"] for client in trained.summary["clients"]]
@@ -44,7 +47,8 @@ def test_the_partition_shown_is_the_one_that_a_run_trains_on(run):
 
 
 def test_exploring_counts_each_split_and_samples_training_rows():
-    found, data = datasets.explore("digits"), images.load("digits")
+    found = datasets.explore("digits")
+    data = images.load("digits")
     assert found.table.sum().to_dict() == {"train": 1078, "validation": 179, "test": 540}
     assert found.samples["y"].tolist() == np.repeat(np.arange(10), 10).tolist()
     training = {(data.x[row].tobytes(), data.y[row]) for row in data.rows["train"]}
@@ -53,7 +57,8 @@ def test_exploring_counts_each_split_and_samples_training_rows():
 
 
 def test_a_sample_keeps_the_splits_and_every_class():
-    whole, small = images.load("digits"), images.load_chosen(datasets.DataSpec(dataset="digits", sample=300))
+    whole = images.load("digits")
+    small = images.load_chosen(datasets.DataSpec(dataset="digits", sample=300))
     for split, rows in small.rows.items():
         assert set(rows) <= set(whole.rows[split])
         assert (small.class_counts(split) == np.ceil(whole.class_counts(split) * 300 / 1797)).all()

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from flkit.datasets import grids
-from flkit.datasets.tables import read_table
+from flkit.datasets.tables.io import grids
+from flkit.datasets.tables.reader import read_table
 from flkit.shared.errors import InputError
-from flkit.shared.spreadsheets import write_table
+from flkit.shared.storage.spreadsheets import write_table
 
 CLEAN = """id,age,income,city,seen,smoker
 007,31,1200.5,Köln,2024-01-31,true

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flkit.datasets import images
+from flkit.datasets import loading as images
 from flkit.shared.errors import InputError
 
 
@@ -48,7 +48,8 @@ def test_a_user_s_validation_split_is_kept(arrays):
     ],
 )
 def test_arrays_as_people_save_them_read_alike(arrays, letter, change):
-    clean, other = load(arrays), load(changed(arrays, letter, change))
+    clean = load(arrays)
+    other = load(changed(arrays, letter, change))
     np.testing.assert_allclose(other.x / other.scaling[1], clean.x / 255, rtol=1e-6)
     np.testing.assert_equal((other.y, other.rows), (clean.y, clean.rows))
 
@@ -87,10 +88,12 @@ def test_a_folder_reads_as_its_images_whatever_lies_beside_them(arrays):
 
 
 def test_grey_images_have_one_channel_and_keep_their_depth(arrays):
-    grey, y = arrays["x_train"][..., 0], arrays["y_train"]
+    grey = arrays["x_train"][..., 0]
+    y = arrays["y_train"]
     save_folder("rgb", grey, y, "RGB")
     save_folder("deep", grey.astype(np.uint16) * 257, y)
-    rgb, deep = images.load("rgb"), images.load("deep")
+    rgb = images.load("rgb")
+    deep = images.load("deep")
     assert rgb.shape == deep.shape == (1, 12, 12)
     np.testing.assert_allclose(deep.x / deep.scaling[1], rgb.x / rgb.scaling[1], rtol=1e-6)
 

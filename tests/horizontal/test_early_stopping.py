@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from flkit.datasets import images
+from flkit.datasets import loading as images
 from flkit.horizontal import InputError
 
 
 def test_the_server_stops_at_the_first_fall_and_restores_the_round_before(run):
     result = run(threshold=0, rounds=60, lr=0.01)
-    curve, summary = result.history["validation_accuracy"], result.summary
+    curve = result.history["validation_accuracy"]
+    summary = result.summary
     assert (summary["stopped_by"], summary["rounds_run"]) == ("threshold", curve[1:].diff().lt(0).idxmax())
     at_best = run(rounds=summary["best_round"], lr=0.01, select="last")
     assert summary["weights_sha256"] == at_best.summary["weights_sha256"]
@@ -44,7 +45,8 @@ def test_a_step_budget_ends_early_where_the_data_run_out_and_weights_stay_by_row
 
 def test_an_update_counts_by_the_client_s_rows_whatever_its_steps(run):
     options = {"local_steps": 1, "rounds": 1, "optimizer": "sgd", "alpha": 0.1}
-    joint, alone = run(**options), run(strategy="local", **options)
+    joint = run(**options)
+    alone = run(strategy="local", **options)
     parts = [alone.client_model(c["client"]).linear3.bias * c["train_rows"] for c in alone.summary["clients"]]
     torch.testing.assert_close(joint.model.linear3.bias, sum(parts) / 1078)
 
@@ -62,11 +64,13 @@ def test_the_server_s_own_score_equals_the_pooled_one_until_clients_hold_less(ru
 
 
 def test_confidence_is_the_saved_model_s(run):
-    result, data = run(rounds=3), images.load("digits")
+    result = run(rounds=3)
+    data = images.load("digits")
     top = result.model(torch.from_numpy(data.x[data.rows["test"]]) / 16).softmax(1).max(1)
     right = top.indices.numpy() == data.y[data.rows["test"]]
     for kind, rows in (("right", right), ("wrong", ~right)):
-        values, found = top.values.detach().numpy()[rows], result.summary["confidence"][kind]
+        values = top.values.detach().numpy()[rows]
+        found = result.summary["confidence"][kind]
         assert found["mean"] == pytest.approx(values.mean(), abs=1e-6)
         assert found["bins"] == np.histogram(values, 20, (0, 1))[0].tolist()
 

@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.metrics import confusion_matrix, log_loss
 
 from flkit import datasets, horizontal
-from flkit.datasets.images import load_chosen
+from flkit.datasets.loading import load_chosen
 from flkit.horizontal import InputError
 
 TABLE = {"dataset": "t.csv", "label": "ill", "client_column": "site"}
@@ -71,7 +71,8 @@ def test_an_empty_row_keeps_its_place_and_gets_no_prediction(run, patients):
     trained = run(**TABLE, drop="patient")
     new = patients[5:9][["age", "dose", "ward"]]
     expected = shares(trained.predict(new)).copy()
-    new, expected[1] = new.drop(index=6).reindex(new.index), np.nan
+    new = new.drop(index=6).reindex(new.index)
+    expected[1] = np.nan
     new.to_csv("new.csv", index=False)
     for source in (new, "new.csv", new.astype(object).fillna("NA")):
         found = trained.predict(source)

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from flkit import horizontal
-from flkit.datasets import builtin, images
+from flkit.datasets import loading as images
+from flkit.datasets.images import builtin
 from flkit.horizontal import DivergedError, InputError
-from flkit.shared.training import Trainer
+from flkit.shared.training.loop import Trainer
 
 STRATEGIES = ["fedavg", "fedprox", "fedavgm", "fedadam", "fedper", "centralized", "local"]
 
@@ -36,7 +37,8 @@ def test_a_run_resumes_whichever_write_it_died_at(run, strategy, monkeypatch):
             raise Died
         return write(*arguments)
 
-    expected, write = outcome(run(strategy=strategy)), Path.replace
+    expected = outcome(run(strategy=strategy))
+    write = Path.replace
     monkeypatch.setattr(Path, "replace", write_or_die)
     for fatal in range(9):
         writes = iter(range(99))
@@ -154,7 +156,8 @@ def test_the_defaults_learn_real_fashion_mnist():
 
 
 def test_each_round_has_its_own_cohort_and_each_training_its_own_seed(run, monkeypatch):
-    jobs, execute = [], Trainer.together
+    jobs = []
+    execute = Trainer.together
     monkeypatch.setattr(Trainer, "together", lambda self, some: jobs.extend(some) or execute(self, some))
     trained = run(clients=4, fraction=0.5, rounds=8).client_history.dropna(subset="train_loss")
     assert set(trained["client"]) == {0, 1, 2, 3}
@@ -162,7 +165,8 @@ def test_each_round_has_its_own_cohort_and_each_training_its_own_seed(run, monke
 
 
 def test_a_shorter_run_survives_its_extension(run):
-    short, longer = run(out=None), run(out=None, rounds=4)
+    short = run(out=None)
+    longer = run(out=None, rounds=4)
     again = run(out=None)
     assert short.folder == longer.folder != again.folder
     torch.testing.assert_close(short.model.state_dict(), again.model.state_dict(), rtol=0, atol=0)
@@ -172,7 +176,8 @@ def test_features_train_alike_in_any_unit(run, arrays):
     means = {key: value.mean(axis=(1, 2)) if key[0] == "x" else value for key, value in arrays.items()}
     np.savez("a.npz", **means)
     np.savez("b.npz", **{k: v * [1, 1e3, 1e-3] + [5, 0, 0] if k[0] == "x" else v for k, v in means.items()})
-    a, b = run(dataset="a.npz"), run(dataset="b.npz")
+    a = run(dataset="a.npz")
+    b = run(dataset="b.npz")
     assert a.summary["test"] == pytest.approx(b.summary["test"], rel=1e-3)
     x = torch.tensor((means["x_test"] - a.data["offset"]) / a.data["scale"], dtype=torch.float32)
     loss = nn.functional.cross_entropy(a.model(x), torch.tensor(means["y_test"]))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from flkit import datasets, horizontal
-from flkit.datasets.images import load_chosen
-from flkit.datasets.partitions import partition
+from flkit.datasets.loading import load_chosen
+from flkit.datasets.partitioning.partitions import partition
 from flkit.horizontal import InputError
 
 TABLE = {"dataset": "t.csv", "label": "ILL", "client_column": "site"}
@@ -37,7 +37,8 @@ def test_sites_are_the_clients_and_each_splits_its_own_rows(table):
 
 def test_a_table_is_the_same_data_on_a_cpu_that_rounds_otherwise(table, monkeypatch):
     table.assign(dose=np.exp(9 * table["dose"])).to_csv("t.csv", index=False)
-    here, arcsinh = load(), np.arcsinh
+    here = load()
+    arcsinh = np.arcsinh
     monkeypatch.setattr(np, "arcsinh", lambda *given, **more: np.nextafter(arcsinh(*given, **more), np.inf))
     there = load()
     assert there.table.about != here.table.about

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, f1_score
 
 from flkit.shared import arrays, seeds
-from flkit.shared.metrics import Tally, pooled
-from flkit.shared.statistics import corrected_difference, holm
+from flkit.shared.stats.comparisons import corrected_difference, holm
+from flkit.shared.tasks.metrics import MetricSums, pooled
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=2, max_size=40), st.integers(0, 40))
 def test_pooled_tallies_score_as_scikit_learn_scores_all_the_rows(pairs, cut):
     labels, guesses = np.array(pairs).T
-    tally = pooled(Tally.count(labels[part], guesses[part], 6, 1.0) for part in (slice(cut), slice(cut, None)))
+    tally = pooled(MetricSums.count(labels[part], guesses[part], 6, 1.0) for part in (slice(cut), slice(cut, None)))
     assert tally.accuracy == pytest.approx(accuracy_score(labels, guesses))
     assert tally.macro_f1 == pytest.approx(f1_score(labels, guesses, average="macro"))
     assert tally.loss == 2 / len(pairs)

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from flkit.shared.report import Chart
+from flkit.shared.reporting.report import Chart
 
 MAKE = runpy.run_path(str(Path(__file__).with_name("make.py")))
 

@@ -22,8 +22,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sklearn.datasets import load_digits
 
 from flkit.cli.app import app
-from flkit.shared.network import authority
-from flkit.shared.records import RunFolder, record_name
+from flkit.shared.storage.run_folder import RunFolder, record_name
+from flkit.shared.tls import authority
 from flkit.vertical.privacy.ledger import Ledger
 
 CPU = "--device cpu"
@@ -100,8 +100,11 @@ def made_up_pima():
 
 
 def write_inputs():
-    rng, rows = np.random.default_rng(0), 120
-    age, sugar, ward = rng.integers(20, 90, rows), rng.normal(5, 1, rows).round(1), rng.choice(["Süd", "Ost"], rows)
+    rng = np.random.default_rng(0)
+    rows = 120
+    age = rng.integers(20, 90, rows)
+    sugar = rng.normal(5, 1, rows).round(1)
+    ward = rng.choice(["Süd", "Ost"], rows)
     table = pd.DataFrame({"patient": [f"P{number:03}" for number in range(rows)], "site": ["north", "south"] * 60})
     table = table.assign(age=age, ward=ward, seen=pd.Timestamp("2024-01-01") + pd.to_timedelta(age * 7 % 90, "D"))
     table["sugar"] = np.where(rng.random(rows) < 0.1, np.nan, sugar)
@@ -155,7 +158,8 @@ def main(target):
     target.mkdir()
     os.chdir(target)
     write_inputs()
-    keys, history = write_keys(), write_unfinished()
+    keys = write_keys()
+    history = write_unfinished()
     with made_up_pima():
         for name, line in COMMANDS.items():
             flkit(f"{line} --out {name} --no-report")

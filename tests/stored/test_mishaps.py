@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from flkit import horizontal
 from flkit.shared.errors import FlkitError, InputError
-from flkit.shared.records import RunFolder
+from flkit.shared.storage.run_folder import RunFolder
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 KINDS = ["data", "partition", "personal", "table", "study", "served", "site"]
@@ -80,7 +80,8 @@ def test_a_damaged_file_is_named_or_does_no_harm(stored, name):
 
 @pytest.mark.parametrize("name", ["personal", "pima", "study"])
 def test_a_file_with_no_checksum_opens_and_a_key_that_it_lacks_is_named(stored, name):
-    expected, lacking = answer(stored, name, f"report {name}"), "cells" if name == "study" else "spec"
+    expected = answer(stored, name, f"report {name}")
+    lacking = "cells" if name == "study" else "spec"
     for path in Path(name).rglob("*.json"):
         path.write_bytes(without(path.read_bytes(), "checksum"))
     for path in Path(name).rglob("*.safetensors"):
@@ -111,7 +112,8 @@ def test_a_damaged_checkpoint_is_not_trained_on(stored):
 def test_a_newer_folder_is_refused_and_left_alone(stored, name):
     for path in [Path(name, "run.json"), *Path(name).glob("model/*/head.json")]:
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
-    before, again = contents(name), [f"{stored.commands[name]} --out {name}"] if name in stored.commands else []
+    before = contents(name)
+    again = [f"{stored.commands[name]} --out {name}"] if name in stored.commands else []
     for line in [*readers(stored, name), *again]:
         with pytest.raises(InputError, match=r"newer flkit \(format 99\)"):
             stored.flkit(line)
@@ -133,7 +135,8 @@ def test_a_disk_that_fills_while_a_run_is_extended_keeps_its_result(stored, monk
         if next(writes) >= room:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    earlier, line = horizontal.load("personal").summary, f"{stored.commands['personal']} --rounds 4 --out personal"
+    earlier = horizontal.load("personal").summary
+    line = f"{stored.commands['personal']} --rounds 4 --out personal"
     monkeypatch.setattr(os, "fsync", sync)
     for room in (0, 1, 2, 3, 2, 3):  # noqa: B007 (once round 4 is stored, two writes fewer come before the result)
         writes = itertools.count()
@@ -166,7 +169,8 @@ def test_a_read_only_folder_predicts_but_takes_no_report(stored, name, monkeypat
             raise OSError(errno.EROFS, os.strerror(errno.EROFS))
         return real(path, *rest, **more)
 
-    real, before = os.open, contents(name)
+    real = os.open
+    before = contents(name)
     monkeypatch.setattr(os, "open", refusing)  # Permissions do not bind root.
     report, *predictions = (answer(stored, name, line) for line in readers(stored, name))
     assert "Read-only file system" in str(report)

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from flkit import horizontal
-from flkit.shared.network.credentials import Credentials
-from flkit.shared.records import RunFolder
+from flkit.shared.storage.run_folder import RunFolder
+from flkit.shared.tls.credentials import Credentials
 from flkit.vertical.privacy.ledger import Ledger
 
 

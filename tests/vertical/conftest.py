@@ -15,8 +15,11 @@ def own_ledger(tmp_path, monkeypatch):
 @pytest.fixture
 def tables():
     """300 patients, whose outcome follows from a column at the clinic and one at the lab."""
-    rng, rows = np.random.default_rng(0), 300
-    ids, age, sugar = [f"{number:04}" for number in range(rows)], rng.normal(50, 10, rows), rng.normal(5, 1, rows)
+    rng = np.random.default_rng(0)
+    rows = 300
+    ids = [f"{number:04}" for number in range(rows)]
+    age = rng.normal(50, 10, rows)
+    sugar = rng.normal(5, 1, rows)
     clinic = {
         "patient": ids,
         "age": age.round(2),

@@ -33,7 +33,8 @@ def test_shuffled_labels_leave_every_model_at_chance(interaction, compare):
 def test_contributions_add_up_and_noise_contributes_nothing(tables, compare):
     tables["noise"] = tables["lab"][["patient"]].assign(x=np.random.default_rng(1).normal(size=300))
     result = compare(tables, epochs=30)
-    parts, auc = result.contributions, result.table["auc"]
+    parts = result.contributions
+    auc = result.table["auc"]
     assert parts["shapley"].sum() == pytest.approx(auc["split"] - 0.5)
     assert abs(parts.loc["noise", "shapley"]) < 0.03 < 0.15 < parts.loc[["clinic", "lab"], "shapley"].min()
     assert parts.loc["noise", "absent"] == pytest.approx(auc["split"], abs=0.01)
@@ -89,7 +90,9 @@ def test_a_long_single_split_has_intervals_and_a_short_record(compare):
 
 @pytest.mark.parametrize(("folds", "tasks"), [(3, 3), (1, 4)])
 def test_a_run_resumes_and_workers_change_nothing(tables, compare, monkeypatch, folds, tasks):
-    whole, calls, play = compare(tables, folds=folds, workers=2), [], runner.Contest.__call__
+    whole = compare(tables, folds=folds, workers=2)
+    calls = []
+    play = runner.Contest.__call__
 
     def interrupted(contest, task):
         calls.append(task)

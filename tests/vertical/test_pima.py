@@ -4,16 +4,17 @@ from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from flkit import vertical
 from flkit.datasets.pima import load_pima
-from flkit.shared.statistics import holm
+from flkit.shared.stats.comparisons import holm
 from flkit.vertical import DivergedError, InputError
-from flkit.vertical.findings import verdict
+from flkit.vertical.reporting.findings import verdict
 
 SMALL = {"folds": 2, "repeats": 1, "epochs": 2, "report": False, "progress": False, "workers": 1}
 
 
 def test_two_hospitals_gain_by_split_learning():
     result = vertical.pima(clients=2)
-    table, summary = result.table, result.summary
+    table = result.table
+    summary = result.summary
     assert table.loc["split", "auc"] >= 0.83
     assert table.loc["split", "accuracy"] >= 0.755
     assert table.loc["split", "auc"] > table.loc[["hospital_1", "hospital_2"], "auc"].max()
@@ -22,7 +23,8 @@ def test_two_hospitals_gain_by_split_learning():
     assert (summary["rows"], len(result.scores)) == (768, 20 * 5)
     assert summary["bytes"]["up"] == summary["bytes"]["down"] == 768 * 4 * 30 * 16 * 4 // 5
     scores = result.scores.pivot(index="fold", columns="model", values="auc")
-    gain, paired = summary["gains"]["hospital_1"]["auc"], scores["split"] - scores["hospital_1"]
+    gain = summary["gains"]["hospital_1"]["auc"]
+    paired = scores["split"] - scores["hospital_1"]
     assert gain["high"] == pytest.approx(paired.mean() + 2.093 * paired.std() * (1 / 20 + 1 / 4) ** 0.5, abs=1e-5)
     assert (result.folder / "report.html").read_text(encoding="utf-8").count("data:image/png") == 7
     assert result.plot().get_xlabel() == "held-out AUC"
@@ -45,7 +47,8 @@ def test_the_blog_s_protocol_is_one_descriptive_split():
 
 
 def test_neither_workers_nor_an_interruption_change_the_result():
-    whole, cut = vertical.pima(out="whole", **SMALL), vertical.pima(out="cut", **SMALL | {"workers": 2})
+    whole = vertical.pima(out="whole", **SMALL)
+    cut = vertical.pima(out="cut", **SMALL | {"workers": 2})
     assert cut.summary == whole.summary
     for name in ("summary.json", "records/0002.json"):
         (cut.folder / name).unlink()
@@ -91,7 +94,8 @@ def test_the_verdict_follows_the_corrected_p_values():
 
 
 def test_the_summary_follows_from_the_held_out_predictions():
-    result, labels = vertical.pima(**SMALL | {"folds": 4, "epochs": 8}), load_pima()["Outcome"]
+    result = vertical.pima(**SMALL | {"folds": 4, "epochs": 8})
+    labels = load_pima()["Outcome"]
     folds = [(labels[r["test_rows"]], np.array(r["models"]["split"]["probabilities"])) for r in result.records]
     for metric, score in (("accuracy", accuracy_score), ("f1", f1_score), ("auc", roc_auc_score)):
         scores = [score(truth, p if metric == "auc" else p >= 0.5) for truth, p in folds]

@@ -51,7 +51,8 @@ def test_a_patient_missing_at_a_party_is_predicted_from_the_rest_and_marked(tabl
 
 
 def test_a_few_rows_are_read_as_in_training_and_unseen_categories_pass(tables, compare):
-    result, clinic = compare(tables), tables["clinic"].drop(columns=["outcome", "site"])
+    result = compare(tables)
+    clinic = tables["clinic"].drop(columns=["outcome", "site"])
     row = clinic.index[clinic["ward"] == "2"][0]
     clinic.loc[[row]].to_csv("one.csv", index=False)
     tables["lab"].loc[[row]].to_csv("other.csv", index=False)
@@ -79,7 +80,8 @@ def test_parties_with_the_same_column_names_are_never_guessed(tables, compare):
 
 
 def test_each_folder_holds_one_party_s_things_and_belongs_to_one_model(tables, compare):
-    one, other = compare({"../clinic": tables["clinic"], "lab": tables["lab"]}), compare(tables, seed=1)
+    one = compare({"../clinic": tables["clinic"], "lab": tables["lab"]})
+    other = compare(tables, seed=1)
     files = {path.parent.name: path.read_text() for path in (one.folder / "model").rglob("*.json")}
     holds = {place: [word for word in ("smoker", "sugar", "outcome") if word in text] for place, text in files.items()}
     assert holds == {"1-_clinic": ["smoker"], "2-lab": ["sugar"], "head": ["outcome"]}
@@ -146,7 +148,8 @@ def test_an_empty_row_keeps_its_place_and_the_others_their_patients(tables, comp
 
 
 def test_what_training_never_saw_is_noted_or_refused(tables, compare):
-    result, lab = compare(tables), tables["lab"]
+    result = compare(tables)
+    lab = tables["lab"]
     (note,) = result.predict(tables | {"clinic": tables["clinic"].assign(ward="new")}).attrs["notes"]
     assert note.startswith('Rows whose "ward" is a value that training never saw')
     with pytest.raises(InputError, match=r'No ID is in more than one table: .* lab has "P0000"'):

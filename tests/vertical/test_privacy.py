@@ -9,16 +9,18 @@ import pytest
 from nacl import bindings as sodium
 
 from flkit.vertical import InputError, Spec
-from flkit.vertical.network import psi
-from flkit.vertical.network.wire import MalformedError
+from flkit.vertical.deploy import psi
+from flkit.vertical.deploy.wire import MalformedError
 from flkit.vertical.privacy.audit import rebuilt, recovered
 from flkit.vertical.privacy.ledger import Ledger
 from flkit.vertical.privacy.response import respond
 from flkit.vertical.setups import on_pima
 from flkit.vertical.target import Target
 
-BINARY, EVENLY = Target("binary", ("no", "yes")), (np.arange(100_000) + 0.5) / 100_000
-IDS, LABELS = [f"patient-{number}" for number in range(2000)], np.arange(2000) % 2
+BINARY = Target("binary", ("no", "yes"))
+EVENLY = (np.arange(100_000) + 0.5) / 100_000
+IDS = [f"patient-{number}" for number in range(2000)]
+LABELS = np.arange(2000) % 2
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -42,7 +44,8 @@ def test_a_patient_s_noise_is_drawn_once_and_other_columns_spend_more():
     def draw(column="outcome", rows=slice(None), labels=LABELS, epsilon=1.0, folder=None):
         return Ledger(folder).draw(column, IDS[rows], BINARY, labels[rows], epsilon, None)
 
-    first, more = draw(rows=slice(1500)), draw("Outcome", slice(None, None, -1))
+    first = draw(rows=slice(1500))
+    more = draw("Outcome", slice(None, None, -1))
     assert np.array_equal(more.labels[::-1][:1500], first.labels)
     assert (more.new, more.total) == (500, 1)
     assert (more.labels[::-1] == LABELS).mean() == pytest.approx(math.e / (1 + math.e), abs=0.06)
@@ -82,15 +85,18 @@ def test_the_ledger_is_its_owner_s_alone_and_names_no_patient(monkeypatch, tmp_p
 
 
 def test_only_shared_ids_meet_and_no_point_comes_twice():
-    a, b = psi.Blinder(), psi.Blinder()
-    mine, theirs = a.blind(["007", "x", "é"]), b.blind(["é", "7", "007"])
+    a = psi.Blinder()
+    b = psi.Blinder()
+    mine = a.blind(["007", "x", "é"])
+    theirs = b.blind(["é", "7", "007"])
     assert psi.places(b.again(mine), a.again(theirs)).tolist() == [2, -1, 0]
     assert psi.places(mine, theirs).tolist() == psi.places(mine, psi.Blinder().blind(["007"])).tolist() == [-1] * 3
     assert psi.places(mine, theirs[[0, 0]]) is None
 
 
 def test_points_outside_the_group_are_refused():
-    of_order_four, good = bytes(32), psi.Blinder().blind(["a"]).tobytes()
+    of_order_four = bytes(32)
+    good = psi.Blinder().blind(["a"]).tobytes()
     for point in (
         of_order_four,
         b"\x01" + bytes(31),
@@ -104,7 +110,8 @@ def test_points_outside_the_group_are_refused():
 
 def test_the_attacks_find_what_is_there_and_nothing_else():
     rng = np.random.default_rng(0)
-    noise, columns = rng.normal(size=(2000, 30)), pd.DataFrame(rng.normal(size=(2000, 2)), columns=["sent", "kept"])
+    noise = rng.normal(size=(2000, 30))
+    columns = pd.DataFrame(rng.normal(size=(2000, 2)), columns=["sent", "kept"])
     assert list(recovered(noise, noise, BINARY, LABELS).values()) == pytest.approx([0.5] * 3, abs=0.05)
     views = np.hstack([columns[["sent"]].to_numpy() * rng.normal(size=3), noise[:, :2]])
     assert rebuilt(views, columns) == pytest.approx({"sent": 1, "kept": 0}, abs=0.01)
@@ -139,7 +146,9 @@ def test_the_draw_that_covers_most_of_the_patients_is_reused():
         return Ledger(None).draw("outcome", IDS[rows], BINARY, labels[rows], 1.0, None)
 
     changed = np.where(np.arange(2000) < 300, 1 - LABELS, LABELS)
-    _, both, rest = draw(slice(1000), LABELS), draw(slice(None), changed), draw(slice(1000, None), changed)
+    _ = draw(slice(1000), LABELS)
+    both = draw(slice(None), changed)
+    rest = draw(slice(1000, None), changed)
     assert (both.total, rest.new, rest.total) == (2, 0, 1)
     assert np.array_equal(rest.labels, both.labels[1000:])
 

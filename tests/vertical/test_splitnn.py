@@ -8,21 +8,23 @@ from sklearn import metrics
 from torch import nn
 
 from flkit.datasets.pima import standardized
-from flkit.shared.isolation import repeatable
-from flkit.shared.optimizer import Descent
+from flkit.shared.training.isolation import seeded
+from flkit.shared.training.optimizer import OptimizerConfig
 from flkit.vertical import Spec
-from flkit.vertical.folds import make_folds
-from flkit.vertical.head import Head, PartyDropout
-from flkit.vertical.inputs import prepared
-from flkit.vertical.learner import ONE
-from flkit.vertical.networks import Top
-from flkit.vertical.party import Part, Party
-from flkit.vertical.scores import score
-from flkit.vertical.steps import step
+from flkit.vertical.data.folds import make_folds
+from flkit.vertical.data.inputs import prepared
+from flkit.vertical.evaluation.scores import score
+from flkit.vertical.splitnn.head import Head, PartyDropout
+from flkit.vertical.splitnn.learner import ONE
+from flkit.vertical.splitnn.networks import Top
+from flkit.vertical.splitnn.party import Part, Party
+from flkit.vertical.splitnn.steps import step
+from flkit.vertical.splitnn.trainer import Trainer, Training
 from flkit.vertical.target import Target
-from flkit.vertical.trainer import Trainer, Training
 
-ROWS, UNIT_STEP, BINARY = np.arange(20), Descent("sgd", 1.0), Target("binary", ("0", "1"))
+ROWS = np.arange(20)
+UNIT_STEP = OptimizerConfig("sgd", 1.0)
+BINARY = Target("binary", ("0", "1"))
 
 
 @pytest.fixture
@@ -35,10 +37,11 @@ def table():
     [("concat", lambda a, b: torch.cat([a, b], 1)), ("sum", torch.add), ("mean", lambda a, b: (a + b) / 2)],
 )
 def test_splitnn_s_gradients_are_those_of_the_joined_network(table, fusion, join):
-    with repeatable(0):
+    with seeded(0):
         last = nn.Linear(8 if fusion == "concat" else 4, 1)
         split = nn.ModuleList([nn.Sequential(nn.Linear(2, 4), nn.Tanh()), nn.Linear(3, 4), last])
-    joined, labels = copy.deepcopy(split), ROWS % 2
+    joined = copy.deepcopy(split)
+    labels = ROWS % 2
     parties = [Party([[part]], UNIT_STEP) for part in (Part(table[:, :2], split[0]), Part(table[:, 2:], split[1]))]
     head = Head([Top(fusion, split[2])], UNIT_STEP, [BINARY], training_labels=labels, true_labels=labels)
     crossed = step(parties, head, ONE, torch.arange(20)[None])
@@ -53,14 +56,16 @@ def test_splitnn_s_gradients_are_those_of_the_joined_network(table, fusion, join
 
 def test_what_crosses_and_what_stops_training_are_blind_to_the_true_labels(table):
     def exchange(true_labels):
-        with repeatable(0):
-            party, top = Party([[Part(table, nn.Linear(5, 2))]], UNIT_STEP), Top("concat", nn.Linear(2, 1))
+        with seeded(0):
+            party = Party([[Part(table, nn.Linear(5, 2))]], UNIT_STEP)
+            top = Top("concat", nn.Linear(2, 1))
         head = Head([top], UNIT_STEP, [BINARY], training_labels=ROWS % 2, true_labels=true_labels)
         party.announce(ONE, rows := torch.arange(20)[None])
         embedding = party.forward()
         return embedding, head.learn(ONE, rows, embedding, None)[1], head.validation_loss(ONE, rows, embedding)
 
-    one, other = exchange(ROWS % 2), exchange(ROWS > 3)
+    one = exchange(ROWS % 2)
+    other = exchange(ROWS > 3)
     assert not any(tensor.requires_grad for tensor in one[:2])
     assert torch.equal(one[1], other[1])
     assert one[2] == other[2]
@@ -74,10 +79,13 @@ def test_preprocessing_is_fitted_on_training_rows():
 
 @pytest.mark.parametrize("patience", [0, 2])
 def test_held_out_rows_reach_neither_training_nor_the_choice_of_the_epoch(table, patience):
-    spec, labels = Spec(epochs=8, batch_size=4, patience=patience), ROWS % 2
+    spec = Spec(epochs=8, batch_size=4, patience=patience)
+    labels = ROWS % 2
     fold = make_folds(spec, labels)[0]
-    other_table, other_labels = table.copy(), labels.copy()
-    other_table[fold.test], other_labels[fold.test] = 99, 1 - labels[fold.test]
+    other_table = table.copy()
+    other_labels = labels.copy()
+    other_table[fold.test] = 99
+    other_labels[fold.test] = 1 - labels[fold.test]
     (one,) = Trainer(spec, BINARY, labels, {}).fit([Training({"a": table}, fold)])
     (other,) = Trainer(spec, BINARY, other_labels, {}).fit([Training({"a": other_table}, fold)])
     assert one.epoch == other.epoch
@@ -86,7 +94,8 @@ def test_held_out_rows_reach_neither_training_nor_the_choice_of_the_epoch(table,
 
 def test_early_stopping_returns_to_the_best_validation_epoch():
     rng = np.random.default_rng(0)
-    table, labels = rng.normal(size=(100, 20)).astype(np.float32), rng.integers(2, size=100)
+    table = rng.normal(size=(100, 20)).astype(np.float32)
+    labels = rng.integers(2, size=100)
     spec = Spec(epochs=50, batch_size=8, patience=3, lr=0.02, averaging=True)
     fold = make_folds(spec, labels)[0]
     (fit,) = Trainer(spec, BINARY, labels, {}).fit([Training({"a": table}, fold)])
@@ -118,7 +127,8 @@ def test_an_absent_party_has_no_say_and_is_left_out_of_the_mean():
 
 def test_scores_are_scikit_learn_s():
     rng = np.random.default_rng(0)
-    truth, shares = rng.integers(3, size=200), rng.multinomial(10, [0.3, 0.3, 0.4], 200) / 10
+    truth = rng.integers(3, size=200)
+    shares = rng.multinomial(10, [0.3, 0.3, 0.4], 200) / 10
     assert score(Target("multiclass", ("a", "b", "c")), truth, shares) == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(truth, shares.argmax(1)),

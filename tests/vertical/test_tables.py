@@ -10,8 +10,10 @@ from flkit.vertical import InputError, TableSpec
 
 
 def test_rows_match_by_id_and_every_loss_is_counted(tables, compare):
-    clinic, lab = tables["clinic"].iloc[:280].copy(), tables["lab"].iloc[10:].copy()
-    clinic.loc[20:24, "outcome"], lab.loc[30, "patient"] = None, None
+    clinic = tables["clinic"].iloc[:280].copy()
+    lab = tables["lab"].iloc[10:].copy()
+    clinic.loc[20:24, "outcome"] = None
+    lab.loc[30, "patient"] = None
     result = compare({"clinic": clinic, "lab": lab})
     assert result.summary["rows"] == 264
     assert result.summary["matching"] == {
@@ -41,7 +43,8 @@ def test_one_table_is_dealt_out_whatever_its_order_and_needs_no_id(tables, compa
 
 
 def test_labels_may_have_a_table_of_their_own(tables, compare):
-    labels, clinic = tables["clinic"][["patient", "outcome"]], tables["clinic"].drop(columns="outcome")
+    labels = tables["clinic"][["patient", "outcome"]]
+    clinic = tables["clinic"].drop(columns="outcome")
     apart = {"registry": labels, "clinic": clinic, "lab": tables["lab"]}
     result = compare(apart)
     assert result.summary["models"] == compare(tables).summary["models"]

@@ -8,13 +8,15 @@ import torch
 from torch import nn
 
 from flkit import vertical
-from flkit.shared import replay
-from flkit.shared.stack import Stack
-from flkit.vertical import Spec, runner, schedule, setups, splitnn
-from flkit.vertical.folds import make_folds
-from flkit.vertical.networks import OwnEncoder
+from flkit.shared.training.accel import replay
+from flkit.shared.training.accel.stack import Stack
+from flkit.vertical import Spec, runner, setups
+from flkit.vertical.data.folds import make_folds
+from flkit.vertical.evaluation import schedule
+from flkit.vertical.splitnn import loop as splitnn
+from flkit.vertical.splitnn.networks import OwnEncoder
+from flkit.vertical.splitnn.trainer import Trainer, Training
 from flkit.vertical.target import Target
-from flkit.vertical.trainer import Trainer, Training
 
 BINARY = Target("binary", ("0", "1"))
 
@@ -23,13 +25,16 @@ BINARY = Target("binary", ("0", "1"))
 def stacks(monkeypatch):
     """The size of each stack that a learner makes."""
     sizes = []
-    monkeypatch.setattr("flkit.vertical.learner.Stack", lambda copies: sizes.append(len(copies)) or Stack(copies))
+    monkeypatch.setattr(
+        "flkit.vertical.splitnn.learner.Stack", lambda copies: sizes.append(len(copies)) or Stack(copies)
+    )
     return sizes
 
 
 def both_ways(target=BINARY, encoder=None, **options):
     """Three folds with unequal rows and batches. Party a has an input more in the second."""
-    rng, spec = np.random.default_rng(0), Spec(**{"folds": 3, "repeats": 1, "epochs": 4, "batch_size": 16} | options)
+    rng = np.random.default_rng(0)
+    spec = Spec(**{"folds": 3, "repeats": 1, "epochs": 4, "batch_size": 16} | options)
     table = rng.normal(size=(100, 7)).astype(np.float32)
     signal = table[:, 0] + table[:, 6] + rng.normal(size=100)
     labels = np.digitize(signal, [0, 1][: len(target.classes) - 1]) if target.classes else 50 + 10 * signal
@@ -61,11 +66,9 @@ def test_without_stopping_or_averages_too():
 
 @pytest.mark.parametrize("folds", [1, 3])
 def test_replayed_steps_change_no_bit(tables, compare, monkeypatch, folds):
-    options, recorded, record = (
-        {"folds": folds, "epochs": 8, "patience": 1, "lr": 0.05, "private": True},
-        [],
-        replay.record,
-    )
+    options = {"folds": folds, "epochs": 8, "patience": 1, "lr": 0.05, "private": True}
+    recorded = []
+    record = replay.record
     monkeypatch.setattr(replay, "record", lambda *given: recorded.append(1) or record(*given))
     monkeypatch.setattr(splitnn, "_WORTH_RECORDING", 10**9)
     plain = compare(tables, **options)
@@ -115,7 +118,8 @@ def test_an_encoder_that_cannot_be_stacked_runs_one_at_a_time(encoder, stacks):
 
 def test_a_whole_comparison_with_its_private_model_and_audit(tables, compare, monkeypatch, stacks):
     options = {"folds": 3, "epochs": 4, "private": True}
-    together, made = compare(tables, **options), len(stacks)
+    together = compare(tables, **options)
+    made = len(stacks)
     monkeypatch.setattr(schedule, "_BUDGET", 0)
     alone = compare(tables, **options)
     assert len(stacks) == made > 0
@@ -132,7 +136,9 @@ def test_a_whole_comparison_with_its_private_model_and_audit(tables, compare, mo
 @pytest.mark.parametrize("most", [2, 20])
 def test_a_team_that_was_cut_while_being_written_ends_the_same(tables, compare, monkeypatch, most):
     monkeypatch.setattr(schedule, "_MOST_TOGETHER", most)
-    whole, calls, strengthen = compare(tables, folds=4, workers=2), [], runner.strengthen_baseline
+    whole = compare(tables, folds=4, workers=2)
+    calls = []
+    strengthen = runner.strengthen_baseline
 
     def cut(models):
         calls.append(strengthen(models))

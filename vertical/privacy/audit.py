@@ -7,15 +7,16 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from ...datasets.features import Features
+from ...datasets.tables.features.encoder import Features
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
-from ...shared.records import Json
-from ..scores import headline
+from ...shared.storage.run_folder import Json
+from ..evaluation.scores import headline
+from ..splitnn.trainer import Fit
 from ..target import Target
-from ..trainer import Fit
 
-MOST_ROWS, KNOWN = 2000, 100
+MOST_ROWS = 2000
+KNOWN = 100
 _MOST_VIEWS = 400  # Numbers a row. Beyond that, evenly spaced epochs stand for all.
 
 
@@ -50,7 +51,8 @@ class Tap:
 def audit(fit: Fit, frames: Mapping[str, pd.DataFrame], target: Target, labels: Array) -> Json:
     """Of each party that had a `Tap`. All listen to the same rows."""
     taps = {party: tap for party, tap in fit.training.listeners.items() if isinstance(tap, Tap)}
-    rows, found = next(iter(taps.values())).rows, {}
+    rows = next(iter(taps.values())).rows
+    found = {}
     trained = fit.embed(rows)
     with threadpool_limits(1):
         for party, tap in taps.items():
@@ -79,7 +81,8 @@ def recovered(gradients: Array, own: Array, target: Target, labels: Array) -> Js
 
 def rebuilt(views: Array, columns: pd.DataFrame) -> dict[str, float]:
     """Each column's R², for a label holder that knows it for some patients and regresses it on their embeddings."""
-    features, known = Features.fit(columns), min(KNOWN, len(columns) // 2)
+    features = Features.fit(columns)
+    known = min(KNOWN, len(columns) // 2)
     if not features.width:
         return {}
     inputs = features.transform(columns).astype(np.float64)
@@ -97,7 +100,8 @@ def _components(values: Array, count: int) -> Array:
 def _guessed(clues: Array, target: Target, labels: Array) -> float:
     """Each half of the rows is guessed by a regression on the other."""
     values = np.eye(len(target.classes))[labels] if target.task == "multiclass" else labels[:, None].astype(float)
-    guesses, first = np.empty_like(values), np.arange(len(labels)) % 2 == 0
+    guesses = np.empty_like(values)
+    first = np.arange(len(labels)) % 2 == 0
     for half in (first, ~first):
         guesses[~half] = _regressed(clues, values, half) - values[half].mean(axis=0) + values.mean(axis=0)
     return headline(target, labels, guesses if target.task == "multiclass" else guesses[:, 0]) or 0.0

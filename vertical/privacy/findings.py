@@ -1,13 +1,14 @@
 """The audit in words and as tables."""
 
-from ...shared.records import Json
+from ...shared.storage.run_folder import Json
 from ..spec import PRIVATE, SPLIT
 
 _ATTACKS = {"gradients": "gradients alone", "with_columns": "gradients and own columns", "columns_alone": "own columns"}
 
 
 def audit_text(summary: Json, title: str) -> list[str]:
-    audit, spec = summary.get("audit"), summary["spec"]
+    audit = summary.get("audit")
+    spec = summary["spec"]
     if not audit:
         return []
     sentences = [

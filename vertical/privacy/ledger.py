@@ -16,18 +16,20 @@ import numpy as np
 import pandas as pd
 from platformdirs import user_data_path
 
-from ...datasets.words import column_key, folded
+from ...datasets.tables.words import column_key, folded
 from ...shared.arrays import Array
 from ...shared.errors import InputError
 from ...shared.options import expanded
-from ...shared.records import Json, RunFolder
+from ...shared.storage.run_folder import Json, RunFolder
 from ..target import Target
 from .response import respond
 
-_KEY, _INDEX = "key", "ledger.json"
+_KEY = "key"
+_INDEX = "ledger.json"
 _PATIENCE = 600  # Seconds that another run may hold it.
 # With more changed, it is another column under the same name: a share of the labels, and of what chance would change.
-_MOST_CHANGED, _MOST_OF_CHANCE = 0.1, 0.2
+_MOST_CHANGED = 0.1
+_MOST_OF_CHANCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,11 @@ class Ledger:
             luck = (self._hashed(f"luck {number} {json.dumps(about)}", ids) >> np.uint64(11)) / 2**53
             noised = respond(target, labels, epsilon, bounds, luck)
             rows = pd.DataFrame({"mark": marks, "noised": noised}, pd.Index(patients, name="patient"))
-            new, changed = np.ones(len(ids), bool), 0
+            new = np.ones(len(ids), bool)
+            changed = 0
             if number < len(entries):
-                new, changed = places[number] < 0, int(changes[number].sum())
+                new = places[number] < 0
+                changed = int(changes[number].sum())
                 noised = np.where(new, noised, stored[number]["noised"].to_numpy()[places[number]])
                 rows = pd.concat([stored[number], rows[new]])
             if new.any():

@@ -21,6 +21,8 @@ def respond(target: Target, labels: Array, epsilon: float, bounds: tuple[float, 
 
 def _two_sided(labels: Array, epsilon: float, bounds: tuple[float, float], luck: Array) -> Array:
     """Duchi, Jordan and Wainwright's: one of two values, whose mean is the label once that is clipped to the bounds."""
-    middle, half, faith = (bounds[0] + bounds[1]) / 2, (bounds[1] - bounds[0]) / 2, math.tanh(epsilon / 2)
+    middle = (bounds[0] + bounds[1]) / 2
+    half = (bounds[1] - bounds[0]) / 2
+    faith = math.tanh(epsilon / 2)
     high = luck < (1 + faith * np.clip((labels - middle) / half, -1, 1)) / 2
     return np.asarray(middle + np.where(high, half, -half) / faith)

@@ -11,14 +11,15 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 from ...shared.arrays import Array
-from ...shared.isolation import repeatable
-from ..networks import Factory
+from ...shared.training.isolation import seeded
 from ..spec import Settings
+from ..splitnn.networks import Factory
+from ..splitnn.trainer import Fit, Trainer, Training
 from ..target import Target
-from ..trainer import Fit, Trainer, Training
 
 WIDE = 16  # Nothing is sent in the refit, so nothing there need be narrow.
-_SHORT, _SHORT_STEPS = 2000, 120  # Under so many rows, the refit does better without setting any aside to stop on.
+_SHORT = 2000
+_SHORT_STEPS = 120  # Under so many rows, the refit does better without setting any aside to stop on.
 _FAINT = 0.03  # A direction with a smaller variance than this is not blown up to 1.
 
 
@@ -44,8 +45,10 @@ class Refit:
 
     def __call__(self, trainings: Sequence[Training]) -> list[Fit]:
         """The label holder's inputs are its own, and every other party's are its standardized embeddings."""
-        spec, received = self._settings(), [party for party in trainings[0].inputs if party != self.holder]
-        whitened, whitenings = [], []
+        spec = self._settings()
+        received = [party for party in trainings[0].inputs if party != self.holder]
+        whitened = []
+        whitenings = []
         with threadpool_limits(1):
             for one in trainings:
                 whitenings.append({party: _whitening(one.inputs[party][one.fold.train]) for party in received})
@@ -74,7 +77,7 @@ def _whitening(values: Array) -> Array:
 def _unwhitened(fit: Fit, given: Training, whitenings: Mapping[str, Array]) -> Fit:
     """Each linear layer takes in its whitening, and so applies to the inputs as they were given."""
     encoders = dict(fit.encoders)
-    with repeatable(0), torch.no_grad():
+    with seeded(0), torch.no_grad():
         for party, whitening in whitenings.items():
             weight = encoders[party].get_parameter("weight")
             weight.copy_(weight @ torch.from_numpy(whitening).T)

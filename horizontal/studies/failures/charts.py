@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ....datasets.figures import bubbles
-from ....shared import figures
+from ....datasets.reporting.figures import bubbles
+from ....shared.reporting import figures
 from . import effects, risk
 from .settings import Setting, Trials
 
@@ -26,7 +26,8 @@ def evaluation(setting: Setting, score: str, ax: Axes) -> Axes:
 
 
 def leavers(setting: Setting, ax: Axes) -> Axes:
-    left, losses = risk.leavers(setting), risk.table(setting)["macro_f1_loss"]
+    left = risk.leavers(setting)
+    losses = risk.table(setting)["macro_f1_loss"]
     shown = sorted(losses.dropna().nlargest(len(figures.PALETTE)).index)
     return _against_whole(setting, left[shown[0]], {f"{n} leaves": left[n].curve() for n in shown}, ax)
 
@@ -37,7 +38,8 @@ def timing(setting: Setting, names: list[str], ax: Axes) -> Axes:
 
 
 def sizes(setting: Setting, score: str, ax: Axes) -> Axes:
-    starts, lines = effects.by_size(setting), {}
+    starts = effects.by_size(setting)
+    lines = {}
     wholes = {size: setting.scenario(size=size).among(list(start.by_seed)) for size, start in starts.items()}
     for who, key in (("participant 0", f"validation_{score}"), ("the others", f"others_{score}")):
         for name, found in ((who, starts), (f"{who}, {_WHOLE}", wholes)):

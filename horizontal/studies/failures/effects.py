@@ -69,7 +69,8 @@ def scenario_table(setting: Setting) -> pd.DataFrame:
 
 
 def evaluation_table(setting: Setting) -> pd.DataFrame:
-    whole, start = setting.scenario(), setting.scenario("start")
+    whole = setting.scenario()
+    start = setting.scenario("start")
     return pd.DataFrame(
         {
             "score": name,

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ....shared.overview import Overview
-from ....shared.records import Json
-from ....shared.report import Chart, Section
+from ....shared.reporting.overview import Overview
+from ....shared.reporting.report import Chart, Section
+from ....shared.storage.run_folder import Json
 from . import charts, effects, risk, verdicts
 from .effects import SCORES, percent
 from .settings import WINDOWS, Setting
@@ -17,7 +17,8 @@ from .settings import WINDOWS, Setting
 if TYPE_CHECKING:
     from ..result import Study
 
-_MOST_CLASSES, _MOST_PRINTED = 4, 20
+_MOST_CLASSES = 4
+_MOST_PRINTED = 20
 _NOT_PRINTED = ["main holder of", "macro F1 lost at once", "seeds"]
 _PROTOCOL = (
     "Participant 0 is there in two rounds alone: the first two (start), two in the middle, or the last two (end). "
@@ -100,7 +101,9 @@ def sections(study: "Study", settings: list[Setting]) -> list[Section]:
 
 
 def _sentences(setting: Setting) -> list[str]:
-    said, table, errors = [], risk.table(setting), effects.errors(setting)
+    said = []
+    table = risk.table(setting)
+    errors = effects.errors(setting)
     if len(table) and table["macro_f1_loss"].count() > 1:
         worst = table.nlargest(1, "macro_f1_loss").iloc[0]
         who = f"site {worst['site']}" if "site" in worst else f"participant {worst['participant']}"

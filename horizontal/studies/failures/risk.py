@@ -7,22 +7,25 @@ import numpy as np
 import pandas as pd
 
 from ....shared.arrays import Array
-from ....shared.memo import Memo
+from ....shared.cache import Cache
 from ....shared.study.cells import Cell, cell_name
 from .effects import loss
 from .settings import Setting, Trial, Trials
 
 # The rounds before a participant leaves.
-EARLY, MOST = 2, 0.8
+EARLY = 2
+MOST = 0.8
 
 
 def dealt_alike(cells: list[Cell], specs: Mapping[str, Any]) -> list[Cell]:
     """Without the seeds that draw another partition than the first, in which a number means another participant."""
     from ...experiment import Experiment  # A report has no need of torch.
 
-    memo, firsts, found = Memo(), dict[str, Array](), []
+    cache = Cache()
+    firsts = dict[str, Array]()
+    found = []
     for cell in cells:
-        counts = Experiment.prepare(specs[cell.choices[0].run], memo).counts
+        counts = Experiment.prepare(specs[cell.choices[0].run], cache).counts
         if np.array_equal(counts, firsts.setdefault(cell_name(cell.part, cell.labels), counts)):
             found.append(cell)
     return found
@@ -55,7 +58,9 @@ def table(setting: Setting) -> pd.DataFrame:
     if not (left := leavers(setting)):
         return pd.DataFrame()
     seeds = next(iter(left.values())).by_seed
-    trial, whole, valued = next(iter(seeds.values())), setting.scenario(), setting.valued().among(list(seeds))
+    trial = next(iter(seeds.values()))
+    whole = setting.scenario()
+    valued = setting.valued().among(list(seeds))
     shares = trial.counts / trial.counts.sum(axis=0).clip(min=1)
     return pd.DataFrame(
         {

@@ -10,11 +10,11 @@ import pandas as pd
 from ....shared.arrays import Array
 from ....shared.errors import InputError
 from ....shared.options import flag
-from ....shared.records import Json
+from ....shared.storage.run_folder import Json
 from ....shared.study.cells import cell_name
 from ....shared.study.rows import finished
+from ...availability.windows import spelled_out
 from ...spec import Spec
-from ...windows import spelled_out
 
 if TYPE_CHECKING:
     from ..result import Study

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ....shared.records import Json
+from ....shared.storage.run_folder import Json
 from ....shared.study.comparisons import MARGIN, Comparison, family
 from . import effects, risk
 from .settings import Setting
@@ -32,14 +32,16 @@ def _optimistic(setting: Setting) -> Evidence:
 
 
 def _indicated(setting: Setting) -> Evidence | None:
-    left, valued = {client: setting.scenario("start", client) for client in range(setting.base)}, setting.valued()
+    left = {client: setting.scenario("start", client) for client in range(setting.base)}
+    valued = setting.valued()
     losses = pd.DataFrame({client: effects.loss(setting, trials) for client, trials in left.items()}).dropna()
     values = pd.DataFrame({client: risk.early_value(valued, client) for client in left})
     if len(left) < 2:
         return None
     leads = {}
     for seed in losses.index.intersection(values.index):
-        top, lost = int(values.loc[seed].to_numpy().argmax()), losses.loc[seed].to_list()
+        top = int(values.loc[seed].to_numpy().argmax())
+        lost = losses.loc[seed].to_list()
         leads[seed] = lost.pop(top) - max(lost)
     measure = "macro F1 lost if the highest Shapley value leaves, less the most that another's leaving costs"
     return Evidence(pd.Series(leads, dtype=float), measure)
@@ -61,7 +63,8 @@ def _robust(setting: Setting) -> Evidence | None:
     sizes = effects.by_size(setting)
     if len(sizes) < 2:
         return None
-    few, many = min(sizes), max(sizes)
+    few = min(sizes)
+    many = max(sizes)
     effect = effects.server_loss(setting, few) - effects.server_loss(setting, many)
     return Evidence(effect, f"test macro F1 lost among {few} participants, less that lost among {many}")
 
@@ -90,7 +93,8 @@ def verdicts(settings: list[Setting]) -> list[Json]:
     ]
     rows = []
     for comparison in family({str(place): evidence.effect for place, (_, evidence) in enumerate(found)}):
-        (row, evidence), test = found[int(comparison.name)], comparison.test
+        (row, evidence) = found[int(comparison.name)]
+        test = comparison.test
         rows.append(
             row
             | {"verdict": judged(comparison), "descriptive": test is None, "seeds": comparison.seeds}

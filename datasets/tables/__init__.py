@@ -1,0 +1,1 @@
+"""A user's tables, from a file to a model's inputs."""

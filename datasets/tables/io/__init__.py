@@ -1,0 +1,1 @@
+"""Table files as grids of text cells."""

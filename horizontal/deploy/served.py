@@ -1,0 +1,60 @@
+"""The experiment at a server that has no data, only what the sites agreed on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...datasets.dataset import SPLITS, Dataset
+from ...shared.arrays import Array
+from ...shared.cache import Cache
+from ...shared.storage.run_folder import Json
+from ...shared.training.jobs import Samples
+from ...shared.training.plan import ExecutionPlan
+from ..experiment import Experiment, Network, with_model
+from ..models import loading as models
+from .spec import READING, ServeSpec
+
+
+@dataclass(frozen=True)
+class Served(Experiment):
+    agreement: Json
+
+    @classmethod
+    def of(cls, given: ServeSpec, agreement: Json) -> "Served":
+        about = agreement["data"]
+        counts = np.array(agreement["counts"])[:, 0]
+        none = np.empty(0, np.int64)
+        data = Dataset(
+            about["name"], np.empty((0, *about["shape"])), none, about["classes"], dict.fromkeys(SPLITS, none)
+        )
+        dealt = {"dataset": about["name"], "partition": "sites", "clients": len(counts)}
+        spec = with_model(given.model_copy(update=dealt), data)
+        model = models.build(models.find_factory(spec.model or ""), data.shape, len(data.classes), spec.seed)
+        network = Network(
+            models.identified(spec.model_dump()["model"], model, data.shape), model, ExecutionPlan("the sites")
+        )
+        samples = Samples(data.x, data.y, len(data.classes), np.array(about["offset"]), np.array(about["scale"]))
+        whole = Experiment.assemble(spec, data, samples, counts, network, [{} for _ in counts], Cache())
+        return cls(**vars(whole), agreement=agreement)
+
+    def census(self) -> Array:
+        return np.asarray(np.sum(self.agreement["counts"], axis=0)[SPLITS.index("validation")])
+
+    def identity(self) -> Json:
+        return (
+            super().identity()
+            | {"data fingerprint": self.agreement["fingerprints"]}
+            | self.spec.model_dump(include=set(READING))
+        )
+
+    def details(self) -> Json:
+        return super().details() | {"data": self.agreement["data"], "agreement": self.agreement}
+
+    def setups(self) -> list[Json]:
+        """Each site is told its own counts, and no other's."""
+        details = {key: value for key, value in self.details().items() if key in ("spec", "data", "layers")}
+        common = {"token": self.agreement["token"], "reading": self.agreement["reading"], "model": self.network.name}
+        return [
+            common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}
+            for fingerprint, counts in zip(self.agreement["fingerprints"], self.counts.tolist(), strict=True)
+        ]

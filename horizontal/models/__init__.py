@@ -1,0 +1,1 @@
+"""The built-in architectures, and the loading of a user's model."""

@@ -1,0 +1,1 @@
+"""The findings, figures and report of a horizontal run."""

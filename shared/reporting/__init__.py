@@ -1,0 +1,1 @@
+"""What every report is made of: an overview, sections, figures and the page templates."""

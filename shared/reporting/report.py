@@ -1,0 +1,107 @@
+"""A report as one self-contained HTML page, and as Markdown with its PNGs and CSVs."""
+
+import base64
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, select_autoescape
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from ..options import flag
+from ..storage.run_folder import Json, RunFolder
+from ..storage.spreadsheets import csv_bytes
+from . import fonts
+from .overview import Overview
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    draw: Callable[[Axes], Axes]
+    size: tuple[float, float] = (5.2, 3.6)
+
+    def png(self) -> bytes:
+        figure = Figure(self.size, dpi=130, layout="constrained")
+        image = io.BytesIO()
+        self.draw(figure.subplots())
+        with fonts.covered(figure):
+            # savefig would draw everything twice.
+            FigureCanvasAgg(figure).print_png(image)  # type: ignore[no-untyped-call]
+        return image.getvalue()
+
+
+@dataclass(frozen=True)
+class Section:
+    """A blank line in `text` starts a paragraph. Level 2 belongs to the section before; `folded` opens on a click."""
+
+    title: str
+    text: str
+    charts: Sequence[Chart] = ()
+    table: pd.DataFrame | None = None
+    level: int = 1
+    folded: bool = False
+
+    @property
+    def paragraphs(self) -> list[str]:
+        return list(filter(None, self.text.split("\n\n")))
+
+    @property
+    def cells(self) -> list[list[str]]:
+        """The table as text, header first."""
+        if self.table is None:
+            return []
+        return [
+            [str(name).replace("_", " ") for name in self.table.columns],
+            *(list(map(_cell, row)) for row in self.table.astype(object).values),
+        ]
+
+
+def settings(spec: Json) -> pd.DataFrame:
+    """The options that have a value, as a table."""
+    rows = [(flag(name), str(value)) for name, value in spec.items() if value not in (None, {})]
+    return pd.DataFrame(rows, columns=["option", "value"])
+
+
+def write_report(
+    folder: RunFolder, overview: Overview, sections: Sequence[Section], tables: dict[str, pd.DataFrame]
+) -> None:
+    """Write report.html, report.md, and under report/ the figures and `tables`."""
+    images = {chart.name: chart.png() for section in sections for chart in section.charts}
+    for name, image in images.items():
+        folder.write(f"report/{name}.png", image)
+    for name, table in tables.items():
+        folder.write(f"report/{name}.csv", csv_bytes(table))
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=select_autoescape(["html.jinja"]),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"base64": lambda image: base64.b64encode(image).decode(), "md": _markdown}
+    templates.filters["column_kinds"] = _column_kinds
+    for name in ("report.md", "report.html"):
+        page = templates.get_template(f"{name}.jinja").render(overview=overview, sections=sections, images=images)
+        folder.write(name, page.encode())
+
+
+def _column_kinds(cells: list[list[str]]) -> list[str]:
+    """Numbers line up on the right, and words on the left."""
+    columns = ([cell for cell in column[1:] if cell] for column in zip(*cells, strict=True))
+    numeric = [2 * sum(bool(re.match(r"[-+]?\d", cell)) for cell in column) >= len(column) for column in columns]
+    return ["number" if place and is_numeric else "words" for place, is_numeric in enumerate(numeric)]
+
+
+def _cell(value: object) -> str:
+    if value is None or isinstance(value, float):
+        return "" if pd.isna(value) else f"{value:.3f}"
+    return str(value)
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,1 @@
+"""Speed-ups of the training loop. Each gives the result of plain PyTorch, to rounding."""

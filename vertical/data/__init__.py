@@ -1,0 +1,1 @@
+"""From the parties' tables to matched rows, inputs and folds."""

@@ -1,0 +1,1 @@
+"""Comparing split learning with each party alone and with pooled columns."""

@@ -1,0 +1,1 @@
+"""The final model: training it, storing it and predicting with it."""

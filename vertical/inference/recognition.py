@@ -1,0 +1,116 @@
+"""At prediction: which table has which party's columns, and which of its columns is the ID."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from ...datasets.tables.features.encoder import Features
+from ...datasets.tables.parsing.conventions import pooled
+from ...datasets.tables.reader import Table
+from ...datasets.tables.words import column_key
+from ...shared.errors import InputError
+from ..data.alignment import NO_ID, Roster
+from ..data.sources import Mentions, Source, among, read
+from ..reporting.findings import listed
+from .saved import Member, Model
+
+
+def place_tables(model: Model, sources: dict[str, Source], header: bool) -> tuple[dict[str, Table], dict[str, str]]:
+    """The tables that a party needs, and the name of each party's table."""
+    tables = dict[str, Table]()
+    homes = dict[str, str]()
+    for name, source in sources.items():
+        parties = among(model.members, [name])
+        if parties and len(sources) == 1:  # A joined table may happen to have a party's name.
+            parties += _others_in(model, parties[0], read(name, source, header=header, only=()))
+        if not parties:
+            parties = _recognized(model, read(name, source, header=header, only=()))
+        members = {party: model.members[party] for party in parties}
+        like = pooled({party: member.conventions for party, member in members.items()})
+        table = read(name, source, header=header, only=typed_columns(members.values()), like=like)
+        for party in parties:
+            if party in homes:
+                raise InputError(f"{tables[homes[party]].name} and {table.name} both fit {party}. Write PARTY=FILE.")
+            require_columns(model.members[party], party, table)
+            tables[name] = table
+            homes[party] = name
+    if not homes:
+        raise InputError(f"No table has the columns of a party. Give those of {listed(list(model.members))}.")
+    return tables, homes
+
+
+def list_ids(model: Model, tables: dict[str, Table], homes: dict[str, str], given: list[str]) -> dict[str, Roster]:
+    """By the columns `given`, or else those of the training. With neither, a single table's rows are numbered."""
+    trained = [member.id_column for member in model.members.values() if member.id_column]
+    id_ = Mentions.parse("--id", given or trained, [*tables, *model.members])
+    rosters = {}
+    if not id_.pairs and len(tables) > 1:
+        raise InputError(NO_ID)
+    for name, table in tables.items():
+        parties = [party for party, home in homes.items() if home == name]
+        rows = np.arange(len(table.frame))
+        if not id_.pairs:
+            rosters[name] = Roster(table.name, pd.Series(rows, index=table.positions + 1), len(rows))
+            continue
+        own = among(table.frame.columns, [model.members[party].id_column or "" for party in parties if not given])
+        named = next((owner for owner, _ in id_.pairs if owner in parties), None)
+        rosters[name] = Roster.of(table, own[0] if own else id_.one(named or name, table))
+    return rosters
+
+
+def typed_columns(members: Iterable[Member]) -> set[str]:
+    """The columns that were no categories in training, at any of these parties. All others are read as text."""
+    features = [member.features for member in members]
+    return {column_key(name) for one in features for name in one.columns} - {
+        column_key(name) for one in features for name in one.categorical
+    }
+
+
+def unseen_notes(features: Features, columns: pd.DataFrame) -> list[str]:
+    return [
+        f'Rows whose "{column}" is a value that training never saw, and so counts for nothing: {rows:,}.'
+        for column, rows in features.unseen(columns).items()
+    ]
+
+
+def _others_in(model: Model, party: str, table: Table) -> list[str]:
+    """The parties that share no column with this one, and whose columns are all in its table."""
+    if not model.header:
+        return []
+    needs = {name: set(map(column_key, member.features.columns)) for name, member in model.members.items()}
+    spare = set(map(column_key, table.frame.columns)) - needs[party]
+    fitting = [name for name, columns in needs.items() if columns and columns <= spare]
+    return [name for name in fitting if not any(needs[name] & needs[other] for other in needs if other != name)]
+
+
+def _recognized(model: Model, table: Table) -> list[str]:
+    """The parties whose columns a table has, where its name is none of theirs."""
+    has = set(map(column_key, table.frame.columns))
+    needs = {party: set(map(column_key, member.features.columns)) for party, member in model.members.items()}
+    fitting = [party for party, columns in needs.items() if columns and columns <= has]
+    fitting = [party for party in fitting if not any(needs[party] < needs[other] for other in fitting)]
+    claimed = [column for party in fitting for column in needs[party]]
+    if len(set(claimed)) < len(claimed):
+        raise InputError(f"The columns of {table.name} fit more than one party. Give it as PARTY=FILE.")
+    # A party that lacks only some columns is no absent one.
+    partly = [party for party, columns in needs.items() if (columns & has) - set(claimed)]
+    if not fitting + partly and column_key(model.label) not in has:
+        raise InputError(f"{table.name} has no column of {listed(list(needs))}. Leave it out, or check its header.")
+    return fitting + partly
+
+
+def require_columns(member: Member, party: str, table: Table) -> None:
+    has = set(map(column_key, table.frame.columns))
+    last = table.frame.columns[-1]
+    lengths = member.lengths
+    if lengths and last.isdecimal() and int(last) not in lengths:
+        raise InputError(
+            f"{table.name} has {last} columns, and had {lengths[0]} in training. Without a header they count by "
+            "position, so keep every one in its place, also the label's, which may be empty."
+        )
+    if lacking := [name for name in member.features.columns if column_key(name) not in has]:
+        raise InputError(
+            f"{table.name} lacks {listed(lacking, 5)}, which {party} was trained on. Add what is lacking, with empty "
+            "cells where the value is unknown. If the table is another party's, give it as PARTY=FILE."
+        )

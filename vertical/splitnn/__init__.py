@@ -1,0 +1,1 @@
+"""SplitNN: the parties' encoders, the head, and the loop that trains them."""
