@@ -18,6 +18,7 @@ examples: .venv/installed-dev
 
 reference: .venv/installed-dev
 	$(BIN)/python docs/make_reference.py
+	$(BIN)/python docs/make_stubs.py
 
 # A wheel, in an environment of its own that has every dependency at its lower bound.
 floors:

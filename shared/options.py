@@ -1,15 +1,19 @@
 """The base of every spec. Flags and Python both build a spec, so an option is declared once, as a field."""
 
 import inspect
+import operator
 import os
 import reprlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar, get_args
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from .errors import InputError, suggest
@@ -100,21 +104,72 @@ class RunOptions(FolderOptions):
 
 
 def flag(name: str) -> str:
+    """Return the command-line spelling of an option: `local_epochs` is `--local-epochs`."""
     return "--" + name.replace("_", "-")
 
 
-def takes(spec: type[Options], skip: Collection[str] = ()) -> Callable[[Function], Function]:
-    """Show the spec's fields in place of a function's `**options`, for help() and completion."""
+def takes(
+    spec: type[Options], skip: Collection[str] = (), *, overrides: Sequence[type[Options]] = ()
+) -> Callable[[Function], Function]:
+    """Declare that a public function's `**options` are the fields of a spec.
+
+    The fields then appear in the function's signature and docstring, for `help()` and notebooks. Editors get them
+    from the package's `__init__.pyi`, which docs/make_stubs.py writes from that signature.
+
+    Args:
+        spec: The spec that the function builds from its options.
+        skip: Fields of `spec` that the function does not take as keywords.
+        overrides: Specs whose fields the function takes too, without their defaults, as a study does.
+    """
 
     def decorate(function: Function) -> Function:
-        fields = {name: field for name, field in spec.model_fields.items() if name not in skip}
-        *parameters, _ = inspect.signature(function).parameters.values()
-        for name, field in fields.items():
-            default = Parameter.empty if field.is_required() else None if field.default_factory else field.default
-            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
-        function.__dict__["__signature__"] = inspect.Signature(parameters)
-        lines = [f"{name}: {field.description}" for name, field in fields.items()]
-        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *lines])
+        keywords: dict[str, Parameter] = {}
+        descriptions = []
+        for name, field in spec.model_fields.items():
+            if name not in skip:
+                keywords[name] = _keyword(spec, name, _shown_default(field))
+                descriptions.append(f"    {name}: {field.description}")
+        for other in overrides:
+            for name in other.model_fields:
+                keywords.setdefault(name, _keyword(other, name, None))
+
+        signature = inspect.signature(function)
+        named = [parameter for parameter in signature.parameters.values() if parameter.kind != Parameter.VAR_KEYWORD]
+        function.__dict__["__signature__"] = signature.replace(parameters=[*named, *keywords.values()])
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keyword Args:", *descriptions])
         return function
 
     return decorate
+
+
+def _shown_default(field: FieldInfo) -> Any:
+    if field.is_required():
+        return Parameter.empty
+    return None if field.default_factory else field.default
+
+
+def _keyword(spec: type[Options], name: str, default: Any) -> Parameter:
+    """Describe a field as a keyword parameter, annotated with what a caller may pass."""
+    validators = spec.__pydantic_decorators__.field_validators.values()
+    has_converter = any(name in validator.info.fields and validator.info.mode != "after" for validator in validators)
+    annotation = Any if has_converter else _accepted_type(spec.model_fields[name].rebuild_annotation())
+    if annotation is not Any and default is not Parameter.empty:
+        annotation = annotation | None  # None asks for the default.
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _accepted_type(annotation: Any) -> Any:
+    """Widen a field's type to what is accepted for it. A field that converts its input accepts anything."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
+    if origin is Annotated:
+        converts = any(isinstance(extra, BeforeValidator) for extra in arguments[1:])
+        return Any if converts else _accepted_type(arguments[0])
+    if origin in (Union, UnionType):
+        members = [_accepted_type(member) for member in arguments]
+        return Any if Any in members else reduce(operator.or_, members)
+    if annotation is Path:
+        return str | Path
+    if origin is Literal or annotation in (bool, int, float, str, NoneType):
+        return annotation
+    return Any
