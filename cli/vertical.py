@@ -7,7 +7,7 @@ import typer
 from .. import vertical
 from ..shared.study.options import StudyOptions
 from ..vertical.deploy.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
-from ..vertical.spec import PredictSpec
+from ..vertical.spec import VerticalPredictSpec
 from . import flags
 from .commands import RESUMES, add, example, predicting, show_predictions
 
@@ -28,9 +28,9 @@ _TABLES = flags.argument(
 
 
 def _missing(frame: "pd.DataFrame") -> dict[str, Any]:
-    from ..vertical.inference.prediction import absences
+    from ..vertical.inference.prediction import count_missing_parties
 
-    return {"missing": absences(frame)}
+    return {"missing": count_missing_parties(frame)}
 
 
 add(
@@ -57,7 +57,9 @@ add(
     [
         flags.argument("run", "The folder of a finished vertical run."),
         _TABLES,
-        *flags.of(PredictSpec, {"id": "Tables; by default as in training", "encoder": "Model", "output": "Output"}),
+        *flags.of(
+            VerticalPredictSpec, {"id": "Tables; by default as in training", "encoder": "Model", "output": "Output"}
+        ),
     ],
     about="Write a prediction for each ID that any party has. One that some party lacks is marked.",
     examples=["flkit vertical predict runs/joint clinic.csv lab.csv --output predictions.csv"],

@@ -6,14 +6,14 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ..shared.errors import InputError
 from ..shared.options import Options
-from .spec import Settings, Sizes
+from .spec import ComparisonSpec, Sizes
 
 _EPOCHS = 30
 
 
 def _by_protocol(name: str, cv: Any, blog: Any) -> Any:
     """An option of `Settings`, with Pima's defaults."""
-    option = Settings.model_fields[name]
+    option = ComparisonSpec.model_fields[name]
     shown = cv[0] if isinstance(cv, tuple) else cv
     field = Field(
         default_factory=lambda given: blog if given["protocol"] == "blog" else cv,
@@ -31,7 +31,7 @@ class _Protocol(Options):
     )
 
 
-class Spec(Settings, _Protocol):
+class PimaSpec(ComparisonSpec, _Protocol):
     """The comparison on Pima."""
 
     clients: int = Field(
@@ -42,7 +42,7 @@ class Spec(Settings, _Protocol):
     )
     folds: int | None = _by_protocol("folds", 5, None)
     repeats: int | None = _by_protocol("repeats", 4, None)
-    boosting: bool = Field(False, description=Settings.model_fields["boosting"].description)
+    boosting: bool = Field(False, description=ComparisonSpec.model_fields["boosting"].description)
     encoder_sizes: Sizes = _by_protocol("encoder_sizes", (16,), (8,))
     embedding: int = _by_protocol("embedding", 8, 4)
     head_sizes: Sizes = _by_protocol("head_sizes", (16,), ())
@@ -51,7 +51,7 @@ class Spec(Settings, _Protocol):
     batch_size: int | None = _by_protocol("batch_size", 64, None)
     lr: float = _by_protocol("lr", 0.003, 0.01)
     weight_decay: float = _by_protocol("weight_decay", 0.001, 0.0)
-    averaging: bool = Field(False, description=Settings.model_fields["averaging"].description)
+    averaging: bool = Field(False, description=ComparisonSpec.model_fields["averaging"].description)
     party_dropout: float = _by_protocol("party_dropout", 0.0, 0.0)
     private_epochs: int | None = Field(
         default_factory=lambda given: 10 if given["epochs"] == _EPOCHS else None,

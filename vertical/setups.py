@@ -11,12 +11,12 @@ from ..shared.errors import InputError
 from ..shared.storage.run_folder import MANIFEST, Json, RunFolder
 from .data.cohort import Cohort
 from .data.loading import deal, gather
-from .data.sources import Sources
-from .evaluation.comparison import Contest
+from .data.sources import TableSources
+from .evaluation.comparison import CrossValidation
 from .inference.saved import MODEL, PREDICTIONS
-from .pima_spec import Spec
+from .pima_spec import PimaSpec
 from .spec import CENTRALIZED, TableSpec
-from .splitnn.networks import own_encoders
+from .splitnn.networks import load_encoders
 from .target import Target
 
 # The others count only where they are changed, so that a new option leaves older folders able to go on.
@@ -39,28 +39,28 @@ _READING = ("id", "label", "task", "header", "categorical", "drop", "min_overlap
 class Setup(NamedTuple):
     """`identity` is what makes two comparisons the same. `features` are the final model's, if there is to be one."""
 
-    contest: Contest
+    contest: CrossValidation
     identity: Json
     options: Json
     features: dict[str, Features]
 
 
-def on_pima(spec: Spec) -> Setup:
+def on_pima(spec: PimaSpec) -> Setup:
     table = load_pima()
     columns = deal(table.drop(columns=LABEL), spec, LABEL)
     spec = spec.model_copy(update={"columns": columns})
     options = spec.model_dump()
-    usual = Spec.build({"protocol": spec.protocol}).model_dump()
+    usual = PimaSpec.build({"protocol": spec.protocol}).model_dump()
     identity = {name: options[name] for name in _PIMA_IDENTITY}
     identity |= {name: value for name, value in options.items() if value != usual[name]}
     identity["data fingerprint"] = sha256({"table": table.to_numpy(float)})[:16]
     frames = {party: table[names] for party, names in columns.items()}
     cohort = Cohort("pima", frames, LABEL, Target("binary", ("0", "1")), table[LABEL].to_numpy(), standardized)
     widths = {party: len(names) for party, names in columns.items()}
-    return Setup(Contest(spec, cohort, widths), identity, options, {})
+    return Setup(CrossValidation(spec, cohort, widths), identity, options, {})
 
 
-def on_tables(tables: Sources, spec: TableSpec, cache: Cache | None = None) -> Setup:
+def on_tables(tables: TableSources, spec: TableSpec, cache: Cache | None = None) -> Setup:
     """The runs of a study share a `cache`, so that all have the tables as they were read at its start."""
     if spec.out and not RunFolder(spec.out).has(MANIFEST):
         for name in filter(RunFolder(spec.out).has, (MODEL, PREDICTIONS)):
@@ -71,7 +71,7 @@ def on_tables(tables: Sources, spec: TableSpec, cache: Cache | None = None) -> S
         raise InputError(
             f'--bounds are for numbers, and "{cohort.label}" has classes. Add --task regression, or drop them.'
         )
-    find = partial(own_encoders, spec.encoder, [*cohort.frames, CENTRALIZED])
+    find = partial(load_encoders, spec.encoder, [*cohort.frames, CENTRALIZED])
     encoders = cache.anew(repr((spec.encoder, list(cohort.frames))), find) if cache else find()
     spec = spec.sized(len(cohort.labels)).model_copy(update={"clients": len(cohort.frames)})
     features = {party: Features.fit(frame) for party, frame in cohort.frames.items()}
@@ -86,5 +86,5 @@ def on_tables(tables: Sources, spec: TableSpec, cache: Cache | None = None) -> S
     for name in encoders.keys() & cohort.frames.keys() if spec.private else ():
         encoders[name].fingerprint(max(widths[name], 1), spec.private_embedding)  # Refuses one of a fixed width now.
     identity = options | {"encoder": marks, "data fingerprint": cohort.fingerprint()}
-    contest = Contest(spec, cohort, {party: max(widths[party], 1) for party in features}, encoders)
+    contest = CrossValidation(spec, cohort, {party: max(widths[party], 1) for party in features}, encoders)
     return Setup(contest, identity, options, features)

@@ -16,7 +16,7 @@ from ..shared.study.design import Design
 from ..shared.study.subject import Effort
 from ..shared.user_code import anchored
 from .evaluation.schedule import teams
-from .pima_spec import Spec
+from .pima_spec import PimaSpec
 from .reporting.findings import metrics
 from .runner import compare
 from .setups import Setup, on_pima, on_tables
@@ -51,14 +51,14 @@ class Comparisons:
         places: dict[str, Callable[[str], str]] = {"tables": table, "encoder": lambda word: anchored(word, folder)}
         return options | {name: _each(places[name], value) for name, value in given.items() if value is not None}
 
-    def identify(self, spec: Spec | Cell) -> tuple[str, Json]:
+    def identify(self, spec: PimaSpec | Cell) -> tuple[str, Json]:
         contest, identity, *_ = self._setup(spec)
         return f"{contest.cohort.name}-{contest.spec.clients}-seed-{spec.seed}", identity
 
-    def check(self, analysis: str, cells: list[tuple[str, Json, Spec | Cell]]) -> None:
+    def check(self, analysis: str, cells: list[tuple[str, Json, PimaSpec | Cell]]) -> None:
         """It has no analysis of its own."""
 
-    def effort(self, spec: Spec | Cell) -> Effort:
+    def effort(self, spec: PimaSpec | Cell) -> Effort:
         contest = self._setup(spec).contest
         folds = contest.folds()
         most = contest.spec.epochs or 1
@@ -72,13 +72,13 @@ class Comparisons:
         seconds = (time.perf_counter() - began) / epochs / len(team)
         return Effort(len(folds), seconds * min(most, _PATIENCES * (patience or most)), guessed=True)
 
-    def write_report_data(self, spec: Spec | Cell, analysis: str, folder: Path) -> None:
+    def write_report_data(self, spec: PimaSpec | Cell, analysis: str, folder: Path) -> None:
         """Its report needs only the runs."""
 
-    def execute(self, spec: Spec | Cell) -> None:
+    def execute(self, spec: PimaSpec | Cell) -> None:
         compare(self._setup(spec))
 
-    def _setup(self, spec: Spec | Cell) -> Setup:
+    def _setup(self, spec: PimaSpec | Cell) -> Setup:
         return on_tables(spec.tables, spec, self._cache) if isinstance(spec, Cell) else on_pima(spec)
 
 
@@ -86,7 +86,7 @@ def subject_of(path: Path, given: Json) -> Comparisons:
     """A study that names no tables is on Pima."""
     points = Design.read(path, quick=bool(given.get("quick"))).points({})
     names = [*given, *(name for point in points for name in point.options)]
-    return Comparisons(Cell if any(name.partition(".")[0] == "tables" for name in names) else Spec)
+    return Comparisons(Cell if any(name.partition(".")[0] == "tables" for name in names) else PimaSpec)
 
 
 def _each(change: Callable[[str], str], value: Any) -> Any:
@@ -97,7 +97,7 @@ def _each(change: Callable[[str], str], value: Any) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-class Study(result.Study):
+class VerticalStudy(result.Study):
     kind = "vertical study"
 
     @property

@@ -92,7 +92,7 @@ def test_a_long_single_split_has_intervals_and_a_short_record(compare):
 def test_a_run_resumes_and_workers_change_nothing(tables, compare, monkeypatch, folds, tasks):
     whole = compare(tables, folds=folds, workers=2)
     calls = []
-    play = runner.Contest.__call__
+    play = runner.CrossValidation.__call__
 
     def interrupted(contest, task):
         calls.append(task)
@@ -100,7 +100,7 @@ def test_a_run_resumes_and_workers_change_nothing(tables, compare, monkeypatch, 
             raise KeyboardInterrupt
         return play(contest, task)
 
-    monkeypatch.setattr(runner.Contest, "__call__", interrupted)
+    monkeypatch.setattr(runner.CrossValidation, "__call__", interrupted)
     with pytest.raises(KeyboardInterrupt):
         compare(tables, folds=folds, out="cut")
     assert compare(tables, folds=folds, out="cut").summary == whole.summary == vertical.load("cut").summary

@@ -14,8 +14,8 @@ from flkit.vertical import Spec, runner, setups
 from flkit.vertical.data.folds import make_folds
 from flkit.vertical.evaluation import schedule
 from flkit.vertical.splitnn import loop as splitnn
-from flkit.vertical.splitnn.networks import OwnEncoder
-from flkit.vertical.splitnn.trainer import Trainer, Training
+from flkit.vertical.splitnn.networks import UserEncoder
+from flkit.vertical.splitnn.trainer import SplitTrainer, TrainingJob
 from flkit.vertical.target import Target
 
 BINARY = Target("binary", ("0", "1"))
@@ -39,10 +39,10 @@ def both_ways(target=BINARY, encoder=None, **options):
     signal = table[:, 0] + table[:, 6] + rng.normal(size=100)
     labels = np.digitize(signal, [0, 1][: len(target.classes) - 1]) if target.classes else 50 + 10 * signal
     trainings = [
-        Training({"a": table[:, : 3 + (fold.number == 2)] * fold.number, "b": table[:, 4:]}, fold)
+        TrainingJob({"a": table[:, : 3 + (fold.number == 2)] * fold.number, "b": table[:, 4:]}, fold)
         for fold in make_folds(spec, labels)
     ]
-    trainer = Trainer(spec, target, labels, dict.fromkeys("ab", OwnEncoder("own", encoder)) if encoder else {})
+    trainer = SplitTrainer(spec, target, labels, dict.fromkeys("ab", UserEncoder("own", encoder)) if encoder else {})
     together = trainer.fit(trainings)
     for fit, training in zip(together, trainings, strict=True):
         (alone,) = trainer.fit([training])

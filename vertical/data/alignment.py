@@ -12,20 +12,20 @@ from ...shared.arrays import Rows
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
 
-NO_ID = "Rows are matched by ID, never by position. Name the column that has it, with --id COLUMN."
+NO_ID_MESSAGE = "Rows are matched by ID, never by position. Name the column that has it, with --id COLUMN."
 _LITTLE = 0.5  # Of the shortest table's IDs.
 
 
 @dataclass(frozen=True)
-class Roster:
+class IdIndex:
     """A table's rows by ID, sorted, so that their order in the file counts for nothing. `rows` counts them all."""
 
     name: str
-    places: "pd.Series[int]"
+    row_by_id: "pd.Series[int]"
     rows: int
 
     @classmethod
-    def of(cls, table: Table, column: str) -> "Roster":
+    def of(cls, table: Table, column: str) -> "IdIndex":
         ids = table.frame[column].dropna().astype("string[pyarrow]")
         places = pd.Series(ids.index, index=pd.Index(ids, name=None)).sort_index()
         if not places.index.is_unique:
@@ -37,20 +37,24 @@ class Roster:
         return cls(table.name, places, len(table.frame))
 
     @property
+    def places(self) -> "pd.Series[int]":
+        return self.row_by_id
+
+    @property
     def ids(self) -> "pd.Index[str]":
-        return self.places.index
+        return self.row_by_id.index
 
     def find(self, ids: "pd.Index[str]") -> Rows:
         """The row of each ID, or -1."""
-        return np.append(self.places.to_numpy(np.int64), -1)[self.ids.get_indexer(ids)]
+        return np.append(self.row_by_id.to_numpy(np.int64), -1)[self.ids.get_indexer(ids)]
 
 
-def align(rosters: Mapping[str, Roster], min_overlap: float) -> tuple["pd.Index[str]", Json, list[str]]:
+def align(rosters: Mapping[str, IdIndex], min_overlap: float) -> tuple["pd.Index[str]", Json, list[str]]:
     """The IDs that every table has, what each table lost, and notes on what looks wrong."""
     ids = reduce(lambda kept, more: kept[more.get_indexer(kept) >= 0], (roster.ids for roster in rosters.values()))
     shortest = min(len(roster.ids) for roster in rosters.values())
     lost = {party: roster.ids[ids.get_indexer(roster.ids) < 0] for party, roster in rosters.items()}
-    notes = near_misses(rosters)
+    notes = near_miss_notes(rosters)
     if len(ids) < max(_LITTLE, min_overlap) * shortest or not len(ids):
         shown = "; ".join(f"{rosters[party].name} has {_examples(own)}" for party, own in lost.items() if len(own))
         count = f"Only {len(ids):,} of the shortest table's {shortest:,} IDs are" if len(ids) else "No ID is"
@@ -65,7 +69,7 @@ def align(rosters: Mapping[str, Roster], min_overlap: float) -> tuple["pd.Index[
     return ids, tables, notes
 
 
-def near_misses(rosters: Mapping[str, Roster]) -> list[str]:
+def near_miss_notes(rosters: Mapping[str, IdIndex]) -> list[str]:
     """Notes on IDs that would match but for what a spreadsheet or a typist does to them."""
     first, *others = rosters.values()
     notes = []
@@ -86,3 +90,7 @@ def _loosely(ids: "pd.Index[str]") -> "pd.Series[str]":
 
 def _examples(ids: "pd.Index[str]") -> str:
     return ", ".join(f'"{one[:40]}"' for one in ids[:3])
+
+
+# Former names, until their importers have moved.
+Roster = IdIndex

@@ -9,9 +9,9 @@ from ...datasets.tables.identifiers import hashes_of
 from ...shared.arrays import Array, Rows, sha256
 from ...shared.storage.run_folder import Json
 from ..target import Target
-from .inputs import prepared
+from .inputs import prepare_inputs
 
-FEWEST_ROWS = 30
+MIN_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Cohort:
     label: str
     target: Target
     labels: Array
-    prepare: Callable[[pd.DataFrame, Rows], Array] = prepared
+    prepare: Callable[[pd.DataFrame, Rows], Array] = prepare_inputs
     ids: "pd.Index[str] | pd.Index[int] | None" = None
     id_columns: dict[str, str] = field(default_factory=dict)
     matching: Json = field(default_factory=dict)
@@ -43,3 +43,7 @@ class Cohort:
         rest = {"labels": self.labels, "ids": hashes_of(pd.DataFrame({"ids": self.ids})), "meaning": meaning}
         rest |= {} if self.groups is None else {"groups": self.groups}
         return sha256({f"party {party}": one for party, one in hashes.items()} | rest)[:16]
+
+
+# Former names, until their importers have moved.
+FEWEST_ROWS = MIN_ROWS

@@ -7,9 +7,11 @@ import numpy as np
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
 from ...shared.errors import InputError
-from ..spec import Settings
+from ..spec import ComparisonSpec
 
-ONE_LABEL = "No fold's held-out rows have two different labels. Change --folds, or add rows of the rare ones."
+SINGLE_LABEL_MESSAGE = (
+    "No fold's held-out rows have two different labels. Change --folds, or add rows of the rare ones."
+)
 _VALIDATION_SHARE = 0.15
 _MOST_VALIDATION_ROWS = 20_000
 _FEWEST_GROUPS = 10
@@ -28,14 +30,17 @@ class Fold:
     def whole(cls, rows: int) -> "Fold":
         return cls(0, np.arange(rows), np.arange(0), np.arange(0))
 
-    def stopping(self, spec: Settings) -> "Fold":
+    def stopping(self, spec: ComparisonSpec) -> "Fold":
+        return self.for_training(spec)
+
+    def for_training(self, spec: ComparisonSpec) -> "Fold":
         """For a training that does not stop early, the validation rows train too."""
         if spec.patience or not len(self.validation):
             return self
         return Fold(self.number, np.union1d(self.train, self.validation), np.arange(0), self.test)
 
 
-def make_folds(spec: Settings, labels: Array, groups: Rows | None = None) -> list[Fold]:
+def make_folds(spec: ComparisonSpec, labels: Array, groups: Rows | None = None) -> list[Fold]:
     """With `groups`, which count from 0, those are dealt out, and the rows go with them."""
     from sklearn.model_selection import RepeatedKFold, train_test_split  # A second, which predicting need not spend.
 
@@ -67,3 +72,7 @@ def make_folds(spec: Settings, labels: Array, groups: Rows | None = None) -> lis
         places = seeds.rng(spec.seed, "validation", number).choice(len(train), size, replace=False)
         folds.append(Fold(number, np.delete(train, places), train[places], test))
     return folds
+
+
+# Former names, until their importers have moved.
+ONE_LABEL = SINGLE_LABEL_MESSAGE

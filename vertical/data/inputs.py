@@ -12,6 +12,10 @@ def as_inputs(features: Features, columns: pd.DataFrame) -> Array:
     return features.transform(columns) if features.width else np.zeros((len(columns), 1), np.float32)
 
 
-def prepared(columns: pd.DataFrame, train: Rows) -> Array:
+def prepare_inputs(columns: pd.DataFrame, train: Rows) -> Array:
     """A party's columns as numbers, by a preprocessing that has seen the training rows alone."""
     return as_inputs(Features.fit(columns.iloc[train]), columns)
+
+
+# Former names, until their importers have moved.
+prepared = prepare_inputs

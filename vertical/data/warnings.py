@@ -10,9 +10,9 @@ from ...datasets.tables.features.label_leaks import scores_alone
 from ...shared.arrays import Array, Rows
 from ...shared.storage.run_folder import Json
 from ..evaluation.scores import chance
-from ..reporting.findings import TITLES, listed, metrics
+from ..reporting.findings import METRIC_TITLES, listed, metrics
 from ..target import Target
-from .cohort import FEWEST_ROWS, Cohort
+from .cohort import MIN_ROWS, Cohort
 
 _RARE = 10
 # A share of the way from chance to a perfect score, and how many times the next column's share stands out.
@@ -21,7 +21,7 @@ _STANDS_OUT = 1.6
 _FEWEST_COLUMNS = 6
 
 
-def single_columns(cohort: Cohort, used: dict[str, list[str]]) -> list[Json]:
+def single_column_scores(cohort: Cohort, used: dict[str, list[str]]) -> list[Json]:
     """The headline score of each column alone, best first. It is only reported, and steers no model."""
     regression = cohort.target.task == "regression"
     found: list[Json] = [
@@ -32,11 +32,11 @@ def single_columns(cohort: Cohort, used: dict[str, list[str]]) -> list[Json]:
     return sorted(found, key=lambda one: -one["score"])
 
 
-def giveaways(columns: list[Json], target: Target) -> list[str]:
+def leaking_columns(columns: list[Json], target: Target) -> list[str]:
     return [one["column"] for one in columns if _share(one, target) >= GIVES_AWAY]
 
 
-def leaks(columns: list[Json], target: Target) -> list[str]:
+def leak_notes(columns: list[Json], target: Target) -> list[str]:
     shares = [_share(one, target) for one in columns]
     title = _title(target)
     named = [f'"{one["column"]}" at {one["party"]} ({title} {one["score"]:.3f} alone)' for one in columns]
@@ -47,14 +47,14 @@ def leaks(columns: list[Json], target: Target) -> list[str]:
     return []
 
 
-def telling_parties(cohort: Cohort, embeddings: dict[str, pd.DataFrame], rows: Rows) -> list[str]:
+def embedding_leak_notes(cohort: Cohort, embeddings: dict[str, pd.DataFrame], rows: Rows) -> list[str]:
     """Over the network no one holds both a party's columns and the label, so a copy shows only in the embeddings."""
-    if len(rows) < FEWEST_ROWS:
+    if len(rows) < MIN_ROWS:
         return []
     seen = replace(
         cohort, frames={name: one.take(rows) for name, one in embeddings.items()}, labels=cohort.labels[rows]
     )
-    best = {one["party"]: one for one in reversed(single_columns(seen, seen.columns))}
+    best = {one["party"]: one for one in reversed(single_column_scores(seen, seen.columns))}
     return [
         f"The embeddings of {party} give the label away ({_title(cohort.target)} {one['score']:.3f} alone), so these "
         "scores may be too good. If it has a copy of the label, or a column that is filled in after the outcome, have "
@@ -65,16 +65,23 @@ def telling_parties(cohort: Cohort, embeddings: dict[str, pd.DataFrame], rows: R
 
 
 def _title(target: Target) -> str:
-    return TITLES[metrics(target.task)[1]]
+    return METRIC_TITLES[metrics(target.task)[1]]
 
 
 def _share(column: Json, target: Target) -> float:
     return float((column["score"] - chance(target)) / (1 - chance(target)))
 
 
-def rare_classes(target: Target, labels: Array) -> list[str]:
+def rare_class_notes(target: Target, labels: Array) -> list[str]:
     if not target.classes:
         return []
     counts = np.bincount(labels, minlength=len(target.classes))
     rare = [f'"{name}" ({count})' for name, count in zip(target.classes, counts, strict=True) if count < _RARE]
     return [f"Classes with under {_RARE} rows are hard to learn and to score: {listed(rare, 5)}."] if rare else []
+
+
+# Former names, until their importers have moved.
+telling_parties = embedding_leak_notes
+giveaways = leaking_columns
+leaks = leak_notes
+single_columns = single_column_scores

@@ -7,13 +7,13 @@ from ...shared.arrays import Array
 from ...shared.stats.shapley import Coalition, shapley
 from ...shared.storage.run_folder import Json
 from ..splitnn.networks import CHUNK, outputs
-from ..splitnn.trainer import Fit
+from ..splitnn.trainer import FittedModel
 from .scores import chance, headline
 
 _BUDGET = 40  # Coalitions a party, which is all of them for up to 8 parties.
 
 
-def attribute(fit: Fit, truth: Array, rng: Generator) -> Json | None:
+def attribute(fit: FittedModel, truth: Array, rng: Generator) -> Json | None:
     """A coalition is worth the trained model's held-out score with the others absent, and the empty one chance."""
     if truth.min() == truth.max():
         return None

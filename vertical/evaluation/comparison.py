@@ -14,14 +14,14 @@ from ...shared.parallel.memory import release_memory
 from ...shared.storage.run_folder import Json
 from ...shared.training.isolation import seeded
 from ..data.cohort import Cohort
-from ..data.folds import ONE_LABEL, Fold, make_folds
-from ..data.inputs import prepared
-from ..privacy.audit import Tap, audit
-from ..privacy.response import respond
-from ..privacy.stages import Refit, as_columns, first_stage
-from ..spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT, Settings
-from ..splitnn.networks import OwnEncoder
-from ..splitnn.trainer import Fit, Trainer, Training
+from ..data.folds import SINGLE_LABEL_MESSAGE, Fold, make_folds
+from ..data.inputs import prepare_inputs
+from ..privacy.audit import TrafficRecorder, audit
+from ..privacy.response import randomized_response
+from ..privacy.stages import Refit, embeddings_frame, noised_training_spec
+from ..spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT, ComparisonSpec
+from ..splitnn.networks import UserEncoder
+from ..splitnn.trainer import FittedModel, SplitTrainer, TrainingJob
 from .attribution import attribute
 from .boosting import boost
 from .scores import score
@@ -38,18 +38,18 @@ class Outcome(NamedTuple):
     """A model on one fold. `exchanged` is the training that parties took part in, and `fit` what predicts."""
 
     name: str
-    exchanged: Fit
-    fit: Fit
+    exchanged: FittedModel
+    fit: FittedModel
 
 
 @dataclass(frozen=True)
-class Contest:
+class CrossValidation:
     """`widths` are the parties' numbers of inputs on all rows. `ready` has inputs that tasks share, by fold."""
 
-    spec: Settings
+    spec: ComparisonSpec
     cohort: Cohort
     widths: dict[str, int]
-    encoders: Mapping[str, OwnEncoder] = field(default_factory=dict)
+    encoders: Mapping[str, UserEncoder] = field(default_factory=dict)
     ready: Mapping[int, Inputs] = field(default_factory=dict)
 
     @property
@@ -63,13 +63,13 @@ class Contest:
         ]
 
     @property
-    def trainer(self) -> Trainer:
-        return Trainer(self.spec, self.cohort.target, self.cohort.labels, self.encoders)
+    def trainer(self) -> SplitTrainer:
+        return SplitTrainer(self.spec, self.cohort.target, self.cohort.labels, self.encoders)
 
     def folds(self) -> list[Fold]:
         folds = make_folds(self.spec, self.cohort.labels, self.cohort.groups)
         if not any(np.ptp(self.cohort.labels[fold.test]) for fold in folds):
-            raise InputError(ONE_LABEL)
+            raise InputError(SINGLE_LABEL_MESSAGE)
         return folds
 
     def lineups(self, models: list[str], folds: int) -> list[list[str]]:
@@ -77,7 +77,7 @@ class Contest:
         parties = [name for name in models if name in self.cohort.frames and folds > 1]
         return [parties] * bool(parties) + [[name] for name in models if name not in parties]
 
-    def preparing(self, folds: list[Fold]) -> "Contest":
+    def preparing(self, folds: list[Fold]) -> "CrossValidation":
         return replace(self, ready={fold.number: self._inputs(fold, self.cohort.frames) for fold in folds})
 
     def __call__(self, task: Task) -> list[Json]:
@@ -108,7 +108,7 @@ class Contest:
             return self._private(pairs)
         if names == [SPLIT]:
             return [Outcome(SPLIT, fit, fit) for fit in self.trainer.fit([self._tapped(*pair) for pair in pairs])]
-        fits = self.trainer.fit([Training({name: one[name]}, fold) for one, fold in pairs for name in names])
+        fits = self.trainer.fit([TrainingJob({name: one[name]}, fold) for one, fold in pairs for name in names])
         return [Outcome(name, fit, fit) for fit in fits for name in fit.encoders]
 
     def _private(self, pairs: list[tuple[Inputs, Fold]]) -> list[Outcome]:
@@ -117,21 +117,27 @@ class Contest:
         cohort = self.cohort
         labels = self.cohort.labels
         bounds = getattr(spec, "bounds", None) or (float(labels.min()), float(labels.max()))
-        noised = respond(cohort.target, labels, spec.epsilon, bounds, seeds.rng(spec.seed, "noise").random(len(labels)))
-        narrow = first_stage(spec).model_copy(update={"embedding": spec.private_embedding})
+        noised = randomized_response(
+            cohort.target, labels, spec.epsilon, bounds, seeds.rng(spec.seed, "noise").random(len(labels))
+        )
+        narrow = noised_training_spec(spec).model_copy(update={"embedding": spec.private_embedding})
         trainer = replace(self.trainer, spec=narrow, labels=noised, watches=False)
-        firsts = trainer.fit([self._tapped(one, fold.stopping(narrow)) for one, fold in pairs])
+        firsts = trainer.fit([self._tapped(one, fold.for_training(narrow)) for one, fold in pairs])
         seconds = []
         for fit, (one, fold) in zip(firsts, pairs, strict=True):
             sent = {party: e for party, e in fit.embed(np.arange(len(labels))).items() if party != cohort.holder}
-            seconds.append(Training(one | {p: prepared(as_columns(sent[p].numpy()), fold.train) for p in sent}, fold))
+            seconds.append(
+                TrainingJob(
+                    one | {p: prepare_inputs(embeddings_frame(sent[p].numpy()), fold.train) for p in sent}, fold
+                )
+            )
         refits = Refit(spec, cohort.target, labels, self.encoders, cohort.holder)(seconds)
         return [Outcome(PRIVATE, *both) for both in zip(firsts, refits, strict=True)]
 
-    def _tapped(self, inputs: Inputs, fold: Fold) -> Training:
+    def _tapped(self, inputs: Inputs, fold: Fold) -> TrainingJob:
         """The first fold is audited, as a deployment has one."""
         heard = [party for party in inputs if party != self.cohort.holder and self.spec.private and fold.number == 1]
-        return Training(inputs, fold, {party: Tap(fold.train, self.spec.seed) for party in heard})
+        return TrainingJob(inputs, fold, {party: TrafficRecorder(fold.train, self.spec.seed) for party in heard})
 
     def _enter(self, outcomes: list[Outcome], records: dict[int, Json]) -> None:
         cohort = self.cohort
@@ -189,3 +195,7 @@ def strengthen_baseline(models: Json) -> None:
     split = models.get(SPLIT, {})
     if "validation_loss" in dense and split and min(split["validation_loss"]) < min(dense["validation_loss"]):
         models[CENTRALIZED] = {key: split[key] for key in dense} | {"one_encoder": dense}
+
+
+# Former names, until their importers have moved.
+Contest = CrossValidation

@@ -8,8 +8,8 @@ from ...shared.training.accel.stackable import footprint
 from ..data.folds import Fold
 from ..spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT
 from ..splitnn.networks import CHUNK
-from ..splitnn.trainer import make_part
-from .comparison import Contest, Task
+from ..splitnn.trainer import make_encoder_setup
+from .comparison import CrossValidation, Task
 
 _BUDGET = 400_000_000  # Bytes, for the folds of one task.
 _FEWEST_TOGETHER = 4  # Where fewer fit, arithmetic outweighs the calls, and folds are better shared among workers.
@@ -17,14 +17,14 @@ _MOST_TOGETHER = 20  # More would save little, and leave an interrupted run with
 _SLOWEST_FIRST = (BOOSTING, PRIVATE, SPLIT, CENTRALIZED)
 
 
-def teams(contest: Contest, folds: list[Fold]) -> list[list[Fold]]:
+def teams(contest: CrossValidation, folds: list[Fold]) -> list[list[Fold]]:
     """As few as fit the budget, of even sizes."""
     fit = _BUDGET // _bytes(contest, folds[0]) if len(folds) > 1 else 1
     most = min(fit, _MOST_TOGETHER) if fit >= _FEWEST_TOGETHER else 1
     return in_even_parts(folds, most)
 
 
-def tasks(contest: Contest, teams: list[list[Fold]]) -> list[Task]:
+def tasks(contest: CrossValidation, teams: list[list[Fold]]) -> list[Task]:
     """A task is a team of folds. A single team is shared out by model, and its boosting, last, by fold."""
     if len(teams) > 1:
         return [(team, contest.models) for team in teams]
@@ -37,7 +37,7 @@ def tasks(contest: Contest, teams: list[list[Fold]]) -> list[Task]:
     return [*((team, names) for names in lineups if names != [BOOSTING]), *boosted]
 
 
-def _bytes(contest: Contest, fold: Fold) -> int:
+def _bytes(contest: CrossValidation, fold: Fold) -> int:
     """What one fold takes: its inputs as they are, pooled and stacked, its embeddings, and its networks in training."""
     spec = contest.spec
     rows = len(contest.cohort.labels)
@@ -46,7 +46,7 @@ def _bytes(contest: Contest, fold: Fold) -> int:
     sizes = [footprint(head, torch.zeros(2, len(widths), spec.embedding))] * len(widths)
     for name, width in (widths | {CENTRALIZED: sum(widths.values())}).items():
         inputs = np.zeros((2, width), np.float32)
-        encoder = make_part(spec, inputs, fold, 0, contest.encoders.get(name)).encoder
+        encoder = make_encoder_setup(spec, inputs, fold, 0, contest.encoders.get(name)).encoder
         sizes.append(footprint(encoder, torch.from_numpy(inputs)))
     batch = max(min(spec.batch_size or rows, rows), min(CHUNK, len(fold.test)) // 3)  # Predicting keeps no graph.
     numbers = 3 * sum(widths.values()) + len(widths) * (3 * spec.private_embedding + 4)

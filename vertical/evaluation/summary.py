@@ -9,10 +9,10 @@ from ...shared.stats.comparisons import corrected_difference, holm
 from ...shared.storage.run_folder import Json
 from ..reporting.findings import metrics, verdict
 from ..spec import CENTRALIZED, PRIVATE, SPLIT
-from .comparison import Contest
+from .comparison import CrossValidation
 
 
-def summarize(contest: Contest, records: list[Json]) -> Json:
+def summarize(contest: CrossValidation, records: list[Json]) -> Json:
     cohort = contest.cohort
     parties = list(contest.cohort.frames)
     names, headline = metrics(cohort.target.task)
@@ -34,11 +34,13 @@ def summarize(contest: Contest, records: list[Json]) -> Json:
         "class_rows": np.bincount(cohort.labels).tolist() if cohort.target.classes else [],
         "columns": cohort.columns,
         "folds_run": len(records),
-        "models": {name: {metric: spread(folds, metric) for metric in names} for name, folds in models.items()},
-        "one_encoder": {m: spread([one.get("one_encoder", one) for one in models[CENTRALIZED]], m) for m in names},
+        "models": {name: {metric: mean_and_std(folds, metric) for metric in names} for name, folds in models.items()},
+        "one_encoder": {
+            m: mean_and_std([one.get("one_encoder", one) for one in models[CENTRALIZED]], m) for m in names
+        },
         "gains": gains,
         "contributions": {
-            party: {key: spread([share[party] for share in shares], key) for key in ("shapley", "absent")}
+            party: {key: mean_and_std([share[party] for share in shares], key) for key in ("shapley", "absent")}
             for party in parties
             if shares
         },
@@ -53,7 +55,7 @@ def _values(rows: list[Json], key: str) -> Array:
     return np.array([row[key] for row in rows if row[key] is not None])
 
 
-def spread(rows: list[Json], key: str) -> Json:
+def mean_and_std(rows: list[Json], key: str) -> Json:
     values = _values(rows, key)
     return {"mean": float(values.mean()), "std": float(values.std(ddof=1)) if len(values) > 1 else 0.0}
 
@@ -64,3 +66,7 @@ def _gains(differences: list[Array], test_to_train: float) -> list[Json]:
         return [{"mean": float(one[0])} for one in differences]
     gains = [corrected_difference(one, test_to_train=test_to_train) for one in differences]
     return [asdict(gain) | {"p_holm": p} for gain, p in zip(gains, holm([gain.p for gain in gains]), strict=True)]
+
+
+# Former names, until their importers have moved.
+spread = mean_and_std

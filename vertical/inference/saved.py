@@ -18,7 +18,7 @@ from ...shared.storage.run_folder import Json, RunFolder
 from ...shared.training import modules
 from ...shared.training.isolation import seeded
 from ..data.inputs import as_inputs
-from ..splitnn.networks import CHUNK, OwnEncoder, embed, mlp, outputs, own_encoders, top
+from ..splitnn.networks import CHUNK, UserEncoder, embed, load_encoders, mlp, outputs, top
 from ..target import Target
 
 FORMAT = 1
@@ -30,7 +30,7 @@ _WEIGHTS = "weights.safetensors"
 
 
 @dataclass(frozen=True)
-class Member:
+class PartyModel:
     """A party's share of the final model.
 
     `blank_rows` says whether it trained on rows with all its cells empty, and `lengths` how many columns its table
@@ -46,6 +46,9 @@ class Member:
     conventions: Json
 
     def knows(self, columns: pd.DataFrame) -> Array:
+        return self.has_data(columns)
+
+    def has_data(self, columns: pd.DataFrame) -> Array:
         """In a joined table, a patient whom a party does not know has nothing but empty cells there."""
         return ~self.features.blank(columns) | self.blank_rows
 
@@ -57,10 +60,10 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Model:
+class SplitModel:
     """`label_table` is the name of a table that held the labels and no features, and so is no member."""
 
-    members: dict[str, Member]
+    parties: dict[str, PartyModel]
     top: nn.Module
     target: Target
     embedding: int
@@ -69,12 +72,16 @@ class Model:
     id_column: str | None
     label_table: str | None
 
+    @property
+    def members(self) -> dict[str, PartyModel]:
+        return self.parties
+
     def predict(self, held: Mapping[str, tuple[pd.DataFrame, Rows]], rows: int) -> Array:
         """`held` has each party's columns, and the place of each of their rows among the `rows` to predict."""
-        embeddings = [torch.zeros(_padded(rows), self.embedding) for _ in self.members]
-        present = torch.zeros(_padded(rows), len(self.members))
+        embeddings = [torch.zeros(_padded(rows), self.embedding) for _ in self.parties]
+        present = torch.zeros(_padded(rows), len(self.parties))
         with seeded(0):
-            for number, (party, member) in enumerate(self.members.items()):
+            for number, (party, member) in enumerate(self.parties.items()):
                 if party in held and len(held[party][1]):
                     columns, places = held[party]
                     embeddings[number][places] = member.embed(columns)
@@ -87,18 +94,18 @@ def _padded(rows: int) -> int:
     return -(-rows // CHUNK) * CHUNK
 
 
-def save(model: Model, folder: RunFolder, spec: Json, run: str) -> None:
+def save(model: SplitModel, folder: RunFolder, spec: Json, run: str) -> None:
     """`run` marks the parts that belong together."""
     stamp = {"format": FORMAT, "run": run}
-    places = _places(list(model.members))
-    for party, member in model.members.items():
-        save_member(member, RunFolder(folder.path / MODEL / "parties" / places[party]), party, model.embedding, run)
+    places = _places(list(model.parties))
+    for party, member in model.parties.items():
+        save_party(member, RunFolder(folder.path / MODEL / "parties" / places[party]), party, model.embedding, run)
     about = {name: getattr(model, name) for name in ("embedding", "header", "label", "id_column", "label_table")}
     about |= {"parties": places, "fusion": spec["fusion"], "sizes": spec["head_sizes"], "target": asdict(model.target)}
     _write(RunFolder(folder.path / MODEL / "head"), _HEAD, stamp | about, model.top)
 
 
-def save_member(member: Member, folder: RunFolder, name: str, embedding: int, run: str) -> None:
+def save_party(member: PartyModel, folder: RunFolder, name: str, embedding: int, run: str) -> None:
     own, sizes = (member.layers, ()) if isinstance(member.layers, str) else (None, member.layers)
     about = {"format": FORMAT, "run": run, "name": name, "id_column": member.id_column, "blank_rows": member.blank_rows}
     about |= {"encoder": own, "embedding": embedding, "lengths": member.lengths, "sizes": sizes}
@@ -110,25 +117,25 @@ def save_member(member: Member, folder: RunFolder, name: str, embedding: int, ru
     )
 
 
-def load(run: Path, encoder: Any) -> Model:
+def load(run: Path, encoder: Any) -> SplitModel:
     """Loading runs no code that the folder names, so a user's own encoder has to be given again."""
     files = RunFolder(run / MODEL / "head")
     if not files.has(_HEAD):
         raise InputError(f"{run} has no saved model. Give the folder of a finished `flkit vertical run`.")
     head = _read(files, _HEAD)
-    own = own_encoders(encoder, head["parties"])
+    own = load_encoders(encoder, head["parties"])
     members = {}
     with seeded(0):
         for party, place in head["parties"].items():
             folder = RunFolder(run / MODEL / "parties" / place)
-            members[party] = load_member(folder, party, head["run"], own.get(party))
+            members[party] = load_party(folder, party, head["run"], own.get(party))
         target = Target(**head["target"] | {"classes": tuple(head["target"]["classes"])})
         network = top(head["fusion"], len(members), head["embedding"], head["sizes"], target.width)
     rest = (head[name] for name in ("embedding", "header", "label", "id_column", "label_table"))
-    return Model(members, _filled(network, files), target, *rest)
+    return SplitModel(members, _filled(network, files), target, *rest)
 
 
-def load_member(folder: RunFolder, name: str, run: str, own: OwnEncoder | None) -> Member:
+def load_party(folder: RunFolder, name: str, run: str, own: UserEncoder | None) -> PartyModel:
     about = _read(folder, _PARTY)
     if (about["run"], about["name"]) != (run, name):
         raise InputError(f"{folder.path} is not {name}'s part of this model. Put back the one that was.")
@@ -145,7 +152,7 @@ def load_member(folder: RunFolder, name: str, run: str, own: OwnEncoder | None) 
             "itself. Give --encoder again, as in training."
         )
     rest = about["id_column"], about["blank_rows"], about["lengths"], about["encoder"] or about["sizes"]
-    return Member(features, _filled(encoder, folder), *rest, about.get("conventions", {}))
+    return PartyModel(features, _filled(encoder, folder), *rest, about.get("conventions", {}))
 
 
 def _places(parties: list[str]) -> dict[str, str]:
@@ -177,3 +184,10 @@ def _filled(network: nn.Module, folder: RunFolder) -> nn.Module:
         )
     modules.assign(tensors, weights)
     return network.eval()
+
+
+# Former names, until their importers have moved.
+Member = PartyModel
+Model = SplitModel
+save_member = save_party
+load_member = load_party

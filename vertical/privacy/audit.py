@@ -12,15 +12,15 @@ from ...shared import seeds
 from ...shared.arrays import Array, Rows
 from ...shared.storage.run_folder import Json
 from ..evaluation.scores import headline
-from ..splitnn.trainer import Fit
+from ..splitnn.trainer import FittedModel
 from ..target import Target
 
 MOST_ROWS = 2000
-KNOWN = 100
+KNOWN_ROWS = 100
 _MOST_VIEWS = 400  # Numbers a row. Beyond that, evenly spaced epochs stand for all.
 
 
-class Tap:
+class TrafficRecorder:
     """Listens to one party's exchanges about a sample of the training rows."""
 
     def __init__(self, train: Rows, seed: int) -> None:
@@ -48,21 +48,23 @@ class Tap:
         return values[np.argsort(slots, kind="stable")].reshape(len(self.rows), -1, values.shape[1]).astype(np.float64)
 
 
-def audit(fit: Fit, frames: Mapping[str, pd.DataFrame], target: Target, labels: Array) -> Json:
+def audit(fit: FittedModel, frames: Mapping[str, pd.DataFrame], target: Target, labels: Array) -> Json:
     """Of each party that had a `Tap`. All listen to the same rows."""
-    taps = {party: tap for party, tap in fit.training.listeners.items() if isinstance(tap, Tap)}
+    taps = {party: tap for party, tap in fit.training.listeners.items() if isinstance(tap, TrafficRecorder)}
     rows = next(iter(taps.values())).rows
     found = {}
     trained = fit.embed(rows)
     with threadpool_limits(1):
         for party, tap in taps.items():
             columns = frames[party].take(rows)
-            guessed = recovered(tap.gradients(), Features.fit(columns).transform(columns), target, labels[rows])
-            found[party] = {"labels": guessed, "columns": rebuilt(tap.views(trained[party]), columns)}
+            guessed = label_recovery_scores(
+                tap.gradients(), Features.fit(columns).transform(columns), target, labels[rows]
+            )
+            found[party] = {"labels": guessed, "columns": rebuild_scores(tap.views(trained[party]), columns)}
     return found
 
 
-def recovered(gradients: Array, own: Array, target: Target, labels: Array) -> Json:
+def label_recovery_scores(gradients: Array, own: Array, target: Target, labels: Array) -> Json:
     """The headline score of a party's guesses at the true labels.
 
     `gradients` is their top principal component, or one fewer than there are classes; labels only orient it. The other
@@ -79,10 +81,10 @@ def recovered(gradients: Array, own: Array, target: Target, labels: Array) -> Js
     }
 
 
-def rebuilt(views: Array, columns: pd.DataFrame) -> dict[str, float]:
+def rebuild_scores(views: Array, columns: pd.DataFrame) -> dict[str, float]:
     """Each column's R², for a label holder that knows it for some patients and regresses it on their embeddings."""
     features = Features.fit(columns)
-    known = min(KNOWN, len(columns) // 2)
+    known = min(KNOWN_ROWS, len(columns) // 2)
     if not features.width:
         return {}
     inputs = features.transform(columns).astype(np.float64)
@@ -114,3 +116,10 @@ def _regressed(clues: Array, values: Array, known: Array) -> Array:
     clues = (clues - clues.mean(axis=0)) / clues.std(axis=0).clip(1e-12)
     ridge = RidgeCV(np.logspace(-4, 3, 8), alpha_per_target=True).fit(clues[known], values[known])
     return np.asarray(ridge.predict(clues[~known])).reshape(-1, values.shape[1])
+
+
+# Former names, until their importers have moved.
+KNOWN = KNOWN_ROWS
+Tap = TrafficRecorder
+rebuilt = rebuild_scores
+recovered = label_recovery_scores

@@ -8,7 +8,9 @@ from ...shared.arrays import Array
 from ..target import Target
 
 
-def respond(target: Target, labels: Array, epsilon: float, bounds: tuple[float, float] | None, luck: Array) -> Array:
+def randomized_response(
+    target: Target, labels: Array, epsilon: float, bounds: tuple[float, float] | None, luck: Array
+) -> Array:
     """The noised labels. `luck` has a uniform number from [0, 1) for each."""
     if target.task == "regression":
         assert bounds is not None
@@ -26,3 +28,7 @@ def _two_sided(labels: Array, epsilon: float, bounds: tuple[float, float], luck:
     faith = math.tanh(epsilon / 2)
     high = luck < (1 + faith * np.clip((labels - middle) / half, -1, 1)) / 2
     return np.asarray(middle + np.where(high, half, -half) / faith)
+
+
+# Former names, until their importers have moved.
+respond = randomized_response

@@ -6,12 +6,16 @@ from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
 from ..privacy.findings import audit_text
 
-TITLES = {"accuracy": "accuracy", "auc": "AUC", "f1": "F1", "r2": "R²", "rmse": "RMSE", "mae": "MAE"}
+METRIC_TITLES = {"accuracy": "accuracy", "auc": "AUC", "f1": "F1", "r2": "R²", "rmse": "RMSE", "mae": "MAE"}
 
 
 def metrics(task: str | None) -> tuple[list[str], str]:
     """A task's metrics, and the one that the verdict is on. Older folders name no task, and are binary."""
     return (["r2", "rmse", "mae"], "r2") if task == "regression" else (["accuracy", "auc", "f1"], "auc")
+
+
+def metric_names(summary: Json) -> list[str]:
+    return list(next(iter(summary["models"].values())))
 
 
 def overview(summary: Json) -> Overview:
@@ -21,7 +25,7 @@ def overview(summary: Json) -> Overview:
     names, headline = metrics(summary.get("task"))
     single = "the blog's single split" if spec.get("protocol") == "blog" else "a single split"
     protocol = f"{spec['folds']} folds × {spec['repeats']}" if repeated else single
-    cells = [["", *(TITLES[metric] for metric in names), f"{TITLES[headline]} gain of split"]]
+    cells = [["", *(METRIC_TITLES[metric] for metric in names), f"{METRIC_TITLES[headline]} gain of split"]]
     for name, scores in summary["models"].items():
         spreads = [spread_text(scores[metric], repeated) for metric in names]
         cells.append([name, *spreads, gain_text(gains[name][headline]) if name in gains else ""])
@@ -29,12 +33,12 @@ def overview(summary: Json) -> Overview:
     findings = [summary["verdict"]]
     if "matching" in summary:
         findings += [
-            *_contributions(summary, TITLES[headline]),
+            *_contributions(summary, METRIC_TITLES[headline]),
             label_text(summary),
             *matching_text(summary),
             *summary["notes"],
         ]
-    findings += audit_text(summary, TITLES[headline])
+    findings += audit_text(summary, METRIC_TITLES[headline])
     findings.append(f"One split training sends {up} of embeddings and {down} of gradients.")
     if repeated:
         findings.append("± is the standard deviation over folds; brackets are corrected 95% intervals.")
@@ -88,7 +92,7 @@ def _contributions(summary: Json, title: str) -> list[str]:
 def verdict(gains: Json, metric: str = "auc") -> str:
     """Judged on AUC, which needs no threshold, or R², at 5% after Holm's correction for the number of parties."""
     judged = {name: gain[metric] for name, gain in gains.items()}
-    title = TITLES[metric]
+    title = METRIC_TITLES[metric]
     if not all("p_holm" in gain for gain in judged.values()):
         above = sum(gain["mean"] > 0 for gain in judged.values())
         return (
@@ -104,7 +108,7 @@ def verdict(gains: Json, metric: str = "auc") -> str:
     return f"In {title}, split learning {', and '.join(clauses)}{note}."
 
 
-def typed_options(spec: Json) -> Json:
+def options_as_text(spec: Json) -> Json:
     return {name: ", ".join(map(str, v)) or None if isinstance(v, list) else v for name, v in spec.items()}
 
 
@@ -112,3 +116,8 @@ def listed(names: list[str], most: int = 100) -> str:
     if len(names) > most:
         names = [*names[:most], f"{len(names) - most} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+# Former names, until their importers have moved.
+TITLES = METRIC_TITLES
+typed_options = options_as_text

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 from ...shared.errors import InputError, suggest
 from ...shared.reporting import figures
 from ..spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT
-from .findings import TITLES
+from .findings import METRIC_TITLES
 
 if TYPE_CHECKING:
     from ..result import Comparison
@@ -25,7 +25,7 @@ def fold_scores(comparison: "Comparison", metric: str, ax: Axes) -> Axes:
     colours = _colours(comparison)
     table = comparison.scores.pivot(index="fold", columns="model", values=metric)
     scores = {name: table[name].dropna().tolist() for name in colours}
-    return figures.dots(scores, colours, ax, xlabel=f"held-out {TITLES[metric]}")
+    return figures.dots(scores, colours, ax, xlabel=f"held-out {METRIC_TITLES[metric]}")
 
 
 def contributions(comparison: "Comparison", key: str, ax: Axes) -> Axes:
@@ -33,7 +33,7 @@ def contributions(comparison: "Comparison", key: str, ax: Axes) -> Axes:
     folds = [record["contributions"] for record in comparison.records if record.get("contributions")]
     values = {party: [fold[party][key] for fold in folds] for party in comparison.summary["gains"]}
     whole = comparison.summary["models"][SPLIT][comparison.headline]["mean"]
-    title = TITLES[comparison.headline]
+    title = METRIC_TITLES[comparison.headline]
     ax.axvline(0 if key == "shapley" else whole, color="grey", linestyle=":")
     xlabel = f"Shapley contribution to {title}" if key == "shapley" else f"{title} without the party (dotted: with all)"
     return figures.dots(values, _colours(comparison), ax, xlabel=xlabel)

@@ -8,11 +8,11 @@ import pandas as pd
 
 from ...shared.reporting.report import Chart, Section, settings, write_report
 from ...shared.storage.run_folder import Json, RunFolder
-from ..privacy.audit import KNOWN, MOST_ROWS
+from ..privacy.audit import KNOWN_ROWS, MOST_ROWS
 from ..privacy.findings import column_rows, label_rows
 from ..spec import BOOSTING, PRIVATE, SPLIT
 from . import plots
-from .findings import TITLES, gain_text, listed, typed_options
+from .findings import METRIC_TITLES, gain_text, listed, options_as_text
 
 if TYPE_CHECKING:
     from ..result import Comparison
@@ -23,13 +23,13 @@ def write(comparison: "Comparison", folder: RunFolder) -> None:
     sections = [
         *_scores(comparison),
         *_contributions(comparison),
-        *(_audit(summary, TITLES[comparison.headline]) if summary.get("audit") else ()),
-        *(_data(summary, TITLES[comparison.headline]) if "matching" in summary else ()),
+        *(_audit(summary, METRIC_TITLES[comparison.headline]) if summary.get("audit") else ()),
+        *(_data(summary, METRIC_TITLES[comparison.headline]) if "matching" in summary else ()),
         *_training(comparison),
         Section(
             "Settings",
             "The options of this run.",
-            table=settings(typed_options(summary["spec"] | {"columns": None})),
+            table=settings(options_as_text(summary["spec"] | {"columns": None})),
         ),
     ]
     tables = {"comparison": comparison.table.reset_index(), "gains": comparison.gains, "folds": comparison.scores}
@@ -47,7 +47,7 @@ def _scores(comparison: "Comparison") -> Iterator[Section]:
     if "one_encoder" in summary and summary["spec"]["patience"]:
         text.append(
             "In each fold it has one encoder or split's own architecture, whichever has the lower validation loss; "
-            f"one encoder throughout scores {TITLES[comparison.headline]} "
+            f"one encoder throughout scores {METRIC_TITLES[comparison.headline]} "
             f"{summary['one_encoder'][comparison.headline]['mean']:.3f}."
         )
     if BOOSTING in summary["models"]:
@@ -61,7 +61,7 @@ def _scores(comparison: "Comparison") -> Iterator[Section]:
         [Chart(metric, partial(plots.fold_scores, comparison, metric), (5.2, height)) for metric in shown],
     )
     gains = [
-        {"split against": name} | {TITLES[metric]: gain_text(gain[metric]) for metric in comparison.metrics}
+        {"split against": name} | {METRIC_TITLES[metric]: gain_text(gain[metric]) for metric in comparison.metrics}
         for name, gain in summary["gains"].items()
     ]
     if "low" not in comparison.gains:
@@ -78,7 +78,7 @@ def _scores(comparison: "Comparison") -> Iterator[Section]:
 
 def _contributions(comparison: "Comparison") -> Iterator[Section]:
     summary = comparison.summary
-    title = TITLES[comparison.headline]
+    title = METRIC_TITLES[comparison.headline]
     if not summary.get("contributions"):
         return
     size = (5.2, 1.2 + 0.45 * len(summary["gains"]))
@@ -115,7 +115,7 @@ def _audit(summary: Json, title: str) -> Iterator[Section]:
     if columns := column_rows(audit):
         yield Section(
             "What embeddings tell about the columns",
-            f"The R² at which a label holder that knows a column for up to {KNOWN} patients rebuilds it for the "
+            f"The R² at which a label holder that knows a column for up to {KNOWN_ROWS} patients rebuilds it for the "
             "others, by ridge regression on the embeddings of all epochs. A cleverer attack may do better.",
             table=pd.DataFrame(columns),
             folded=len(columns) > 20,

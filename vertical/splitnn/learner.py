@@ -11,7 +11,7 @@ from ...shared.training import modules
 from ...shared.training.accel.stack import Copies, Stack, StackOptimizer
 from ...shared.training.optimizer import Optimizer, OptimizerConfig
 
-ONE: Copies = (0,)  # Of a training that runs by itself.
+SINGLE_TRAINING: Copies = (0,)  # Of a training that runs by itself.
 Tensors = dict[str, Tensor]
 
 
@@ -99,7 +99,7 @@ class Learner:
         return arrays | {"steps": int(self._steps[0]), "random": self._generators[0].get_state().numpy()}
 
     def resume(self, state: dict[str, Any]) -> None:
-        self.keep(ONE)
+        self.keep(SINGLE_TRAINING)
         for name, tensors in self._tensors().items():
             modules.assign(tensors, state[name])
         self._steps[0] = int(state["steps"])
@@ -138,3 +138,7 @@ def _cloned(tensors: Tensors) -> Tensors:
 
 def _listed(copies: Sequence[Tensors], which: Copies) -> list[Tensor]:
     return [tensor for k in which for tensor in copies[k].values()]
+
+
+# Former names, until their importers have moved.
+ONE = SINGLE_TRAINING

@@ -23,10 +23,10 @@ from ...shared.user_code import load_named
 
 CHUNK = 4096  # Rows predicted at once.
 
-Factory = Callable[[int, int], nn.Module]  # Of the inputs and the embedding's width.
+EncoderFactory = Callable[[int, int], nn.Module]  # Of the inputs and the embedding's width.
 
 
-class Top(nn.Module):
+class HeadNetwork(nn.Module):
     """The fusion and the layers after it. `present` is rows × parties, and an absent party's embedding counts as 0."""
 
     def __init__(self, fusion: str, layers: nn.Module) -> None:
@@ -60,8 +60,8 @@ def secret_mlp(hidden: Sequence[int], rng: np.random.Generator, inputs: int, out
     return network
 
 
-def top(fusion: str, parties: int, embedding: int, hidden: Sequence[int], outputs: int) -> Top:
-    return Top(fusion, mlp([embedding * (parties if fusion == "concat" else 1), *hidden, outputs]))
+def top(fusion: str, parties: int, embedding: int, hidden: Sequence[int], outputs: int) -> HeadNetwork:
+    return HeadNetwork(fusion, mlp([embedding * (parties if fusion == "concat" else 1), *hidden, outputs]))
 
 
 @torch.no_grad()
@@ -84,11 +84,11 @@ def _chunks(rows: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class OwnEncoder:
+class UserEncoder:
     """A user's class or function, and how the user named it."""
 
     name: str
-    factory: Factory
+    factory: EncoderFactory
 
     def __call__(self, inputs: int, embedding: int) -> nn.Module:
         """An untrained encoder, which has given an embedding of the right shape on a probe."""
@@ -125,7 +125,7 @@ def by_party(given: Any) -> Any:
     return given
 
 
-def own_encoders(given: Any, names: Collection[str]) -> dict[str, OwnEncoder]:
+def load_encoders(given: Any, names: Collection[str]) -> dict[str, UserEncoder]:
     """`--encoder` by the model that it is for. One that names no party is for all."""
     given = by_party(given)
     if not isinstance(given, dict):
@@ -136,15 +136,15 @@ def own_encoders(given: Any, names: Collection[str]) -> dict[str, OwnEncoder]:
     return {name: _found(reference) for name, reference in given.items()}
 
 
-def _found(reference: Any) -> OwnEncoder:
+def _found(reference: Any) -> UserEncoder:
     if isinstance(reference, str) and ":" in reference:
-        return OwnEncoder(reference, load_named(reference, "--encoder"))
+        return UserEncoder(reference, load_named(reference, "--encoder"))
     if isinstance(reference, nn.Module) or not callable(reference):
         raise InputError(
             "--encoder takes FILE.py:NAME or module:NAME, or in Python a class or function, which is called with "
             "(inputs, embedding). A built network cannot serve, as the number of inputs differs from fold to fold."
         )
-    return OwnEncoder(getattr(reference, "__name__", type(reference).__name__), reference)
+    return UserEncoder(getattr(reference, "__name__", type(reference).__name__), reference)
 
 
 def interchangeable(encoders: Sequence[nn.Module], inputs: int) -> bool:
@@ -164,3 +164,9 @@ def interchangeable(encoders: Sequence[nn.Module], inputs: int) -> bool:
 
 def _probe(inputs: int, rows: int = 2) -> Tensor:
     return torch.from_numpy(seeds.rng(0, "probe").standard_normal((rows, inputs), np.float32))
+
+
+# Former names, until their importers have moved.
+OwnEncoder = UserEncoder
+own_encoders = load_encoders
+Factory = EncoderFactory

@@ -16,7 +16,7 @@ from .networks import CHUNK, interchangeable
 
 
 @dataclass(frozen=True)
-class Part:
+class EncoderSetup:
     """One party's part in one training. A user's encoder has a `seed`, for any numbers that it draws."""
 
     inputs: Array
@@ -42,7 +42,7 @@ class Party:
     but like encoders of several trainings share one call.
     """
 
-    def __init__(self, parts: Sequence[Sequence[Part]], descent: OptimizerConfig) -> None:
+    def __init__(self, parts: Sequence[Sequence[EncoderSetup]], descent: OptimizerConfig) -> None:
         self._parts = [part for training in parts for part in training]
         self._each = len(parts[0])
         self._teams = _teams(self._parts) if len(parts) > 1 else [[number] for number in range(self._each)]
@@ -113,7 +113,7 @@ class Party:
         return self._plans[which]
 
 
-def _teams(parts: Sequence[Part]) -> list[list[int]]:
+def _teams(parts: Sequence[EncoderSetup]) -> list[list[int]]:
     """The numbers of the parts that can be stacked. A rare category can give one fold an input more than another."""
 
     def kind(number: int) -> Hashable:
@@ -128,7 +128,7 @@ def _teams(parts: Sequence[Part]) -> list[list[int]]:
     return teams
 
 
-def _learner(parts: Sequence[Part], descent: OptimizerConfig) -> Learner:
+def _learner(parts: Sequence[EncoderSetup], descent: OptimizerConfig) -> Learner:
     seeds = [part.seed for part in parts if part.seed is not None]
     return Learner([part.encoder for part in parts], descent, [part.horizon for part in parts], seeds)
 

@@ -11,7 +11,7 @@ from ...shared.training.accel.stack import Copies
 from .head import Head
 
 
-class Sender(Protocol):
+class PartyInterface(Protocol):
     """A `Party`, here or at the other end of a connection."""
 
     def announce(self, which: Copies, rows: Tensor) -> None: ...
@@ -30,24 +30,26 @@ class Crossed(NamedTuple):
     gradients: Tensor
 
 
-def step(parties: Sequence[Sender], head: Head, which: Copies, rows: Tensor, present: Tensor | None = None) -> Crossed:
+def step(
+    parties: Sequence[PartyInterface], head: Head, which: Copies, rows: Tensor, present: Tensor | None = None
+) -> Crossed:
     for party in parties:
         party.announce(which, rows)
     sent = [party.forward() for party in parties]
-    losses, gradients = head.learn(which, rows, embeddings := joined(sent), present)
+    losses, gradients = head.learn(which, rows, embeddings := concat_embeddings(sent), present)
     for party, gradient in zip(parties, gradients.split([one.shape[1] for one in sent], dim=1), strict=True):
         party.backward(gradient)
     return Crossed(losses, embeddings, gradients)
 
 
-def joined(embeddings: list[Tensor]) -> Tensor:
+def concat_embeddings(embeddings: list[Tensor]) -> Tensor:
     return torch.cat(embeddings, dim=1) if len(embeddings) > 1 else embeddings[0]
 
 
 class Steps:
     """A replay runs a recorded `step`'s operators, to the same bits. Its result lasts until the next step."""
 
-    def __init__(self, parties: Sequence[Sender], head: Head) -> None:
+    def __init__(self, parties: Sequence[PartyInterface], head: Head) -> None:
         self._parties = parties
         self._head = head
         self._records = RecordedSteps()
@@ -72,3 +74,8 @@ class Steps:
 
         self._records(key, again, rows)
         return crossed
+
+
+# Former names, until their importers have moved.
+Sender = PartyInterface
+joined = concat_embeddings

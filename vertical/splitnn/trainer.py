@@ -11,16 +11,16 @@ from ...shared.arrays import Array, Rows
 from ...shared.training.isolation import seeded
 from ...shared.training.optimizer import OptimizerConfig
 from ..data.folds import Fold
-from ..spec import Settings
+from ..spec import ComparisonSpec
 from ..target import Target
 from .head import Head, PartyDropout
-from .loop import Course, Listener, SplitNN
-from .networks import Factory, OwnEncoder, embed, mlp, outputs, top
-from .party import Part, Party
+from .loop import Listener, SplitNN, TrainingProgress
+from .networks import EncoderFactory, UserEncoder, embed, mlp, outputs, top
+from .party import EncoderSetup, Party
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingJob:
     """One model to train on one fold. `inputs` and `listeners` are by party."""
 
     inputs: Mapping[str, Array]
@@ -29,14 +29,14 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedModel:
     """A trained model, at the epoch that was chosen."""
 
-    training: Training
+    training: TrainingJob
     encoders: dict[str, nn.Module]
     top: nn.Module
     target: Target
-    course: Course
+    course: TrainingProgress
 
     @property
     def epoch(self) -> int:
@@ -52,26 +52,26 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class SplitTrainer:
     """`encoders` stand in for the built-in one, by party. For `watches` see `SplitNN`."""
 
-    spec: Settings
+    spec: ComparisonSpec
     target: Target
     labels: Array
-    encoders: Mapping[str, Factory]
+    encoders: Mapping[str, EncoderFactory]
     watches: bool = True
 
-    def fit(self, trainings: Sequence[Training]) -> list[Fit]:
+    def fit(self, trainings: Sequence[TrainingJob]) -> list[FittedModel]:
         """All together. They have equally many parties, and each ends as it would alone, but for rounding."""
         parts = [
             [
-                make_part(self.spec, values, one.fold, number, self.encoders.get(name))
+                make_encoder_setup(self.spec, values, one.fold, number, self.encoders.get(name))
                 for number, (name, values) in enumerate(one.inputs.items())
             ]
             for one in trainings
         ]
         folds = [one.fold for one in trainings]
-        courses = [Course() for _ in trainings]
+        courses = [TrainingProgress() for _ in trainings]
         head = self.head(len(parts[0]), folds)
         party = make_party(self.spec, parts)
         built_in = all(part.seed is None for own in parts for part in own)
@@ -82,7 +82,9 @@ class Trainer:
         }
         SplitNN(self.spec, [party], head, folds, courses, self.watches, built_in, listeners).train()
         return [
-            Fit(one, {name: part.encoder for name, part in zip(one.inputs, own, strict=True)}, network, target, course)
+            FittedModel(
+                one, {name: part.encoder for name, part in zip(one.inputs, own, strict=True)}, network, target, course
+            )
             for one, own, network, target, course in zip(
                 trainings, parts, head.networks, head.targets, courses, strict=True
             )
@@ -107,7 +109,9 @@ class Trainer:
         )
 
 
-def make_part(spec: Settings, inputs: Array, fold: Fold, number: int, own: Factory | None) -> Part:
+def make_encoder_setup(
+    spec: ComparisonSpec, inputs: Array, fold: Fold, number: int, own: EncoderFactory | None
+) -> EncoderSetup:
     """`number` is the party's place in the head."""
     with seeded(seeds.derive(spec.seed, "encoder", fold.number, number)):
         if own:
@@ -115,17 +119,23 @@ def make_part(spec: Settings, inputs: Array, fold: Fold, number: int, own: Facto
         else:
             encoder = mlp([inputs.shape[1], *spec.encoder_sizes, spec.embedding])
             encoder = encoder.append(nn.ReLU()) if spec.blog else encoder
-    seed = seeds.derive(spec.seed, "draws", fold.number, number) if isinstance(own, OwnEncoder) else None
-    return Part(inputs, encoder, _horizon(spec, fold), seed)
+    seed = seeds.derive(spec.seed, "draws", fold.number, number) if isinstance(own, UserEncoder) else None
+    return EncoderSetup(inputs, encoder, _horizon(spec, fold), seed)
 
 
-def make_party(spec: Settings, parts: Sequence[Sequence[Part]]) -> Party:
+def make_party(spec: ComparisonSpec, parts: Sequence[Sequence[EncoderSetup]]) -> Party:
     return Party(parts, _descent(spec))
 
 
-def _descent(spec: Settings) -> OptimizerConfig:
+def _descent(spec: ComparisonSpec) -> OptimizerConfig:
     return OptimizerConfig("adam", spec.lr, weight_decay=spec.weight_decay or 0.0)
 
 
-def _horizon(spec: Settings, fold: Fold) -> int:
+def _horizon(spec: ComparisonSpec, fold: Fold) -> int:
     return max(len(fold.train) // (spec.batch_size or len(fold.train)), 100) if spec.averaging else 1
+
+
+# Former names, until their importers have moved.
+Trainer = SplitTrainer
+Training = TrainingJob
+make_part = make_encoder_setup
