@@ -1,27 +1,28 @@
 """From `--model` to a network that is known to fit the data."""
 
-import copy
 import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ...shared import seeds
-from ...shared.errors import InputError, describe, suggest
-from ...shared.storage.run_folder import Json
+from ...shared.errors import FlkitError, InputError, describe, suggest
 from ...shared.training import modules
 from ...shared.training.isolation import seeded
+from ...shared.training.outputs import logit_candidates
 from ...shared.training.trial import perturbed, trial
 from ...shared.user_code import load_named
 from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
+from .probing import PROBE_ROWS, gives_probabilities, last_activation, run_probe
+from .probing import layer_table as layer_table
+from .probing import layers_in_order as layers_in_order
 
 
 def find_factory(model: str | Factory) -> Factory:
+    """Return the class or function that builds the model: flkit's, torchvision's, or the user's."""
     if isinstance(model, nn.Module):
         raise InputError("model takes a class or function, called with (input_shape, n_classes), not a built network.")
     if callable(model):
@@ -29,12 +30,15 @@ def find_factory(model: str | Factory) -> Factory:
     if model in ARCHITECTURES:
         return ARCHITECTURES[model]
     if ":" in model:
-        return load_named(model, "--model")
+        # A file often seeds the global generators as it loads, which would disturb a run in another thread.
+        with seeded(0):
+            return load_named(model, "--model")
     if model.endswith(".py"):
         raise InputError(f"Say what to take from {model}: --model {model}:NAME.")
     from torchvision import models
 
-    if model in (names := models.list_models(models)):
+    names = models.list_models(models)
+    if model in names:
         return partial(from_torchvision, model)
     raise InputError(f'There is no model "{model}". {suggest(model, [*ARCHITECTURES, *names])}')
 
@@ -44,7 +48,7 @@ def blamed_on_model(shape: Shape, n_classes: int) -> Iterator[None]:
     """Turn whatever building or trying a model raises into one message."""
     try:
         yield
-    except InputError:
+    except FlkitError:
         raise
     except Exception as error:
         raise InputError(
@@ -53,30 +57,54 @@ def blamed_on_model(shape: Shape, n_classes: int) -> Iterator[None]:
         ) from error
 
 
-def build(factory: Factory, shape: Shape, n_classes: int, seed: int) -> nn.Module:
-    """The untrained network, which has given one score a class on a probe."""
+def build(factory: Factory, shape: Shape, n_classes: int, seed: int, *, for_training: bool = True) -> nn.Module:
+    """Build the untrained network, in eval mode, and check on a few rows that it gives one logit per class.
+
+    With `for_training=False` it is only to hold stored weights, and is not refused for what would spoil a training.
+    """
     with blamed_on_model(shape, n_classes), seeded(seeds.derive(seed, "initial weights")):
         model = factory(shape, n_classes)
         if not isinstance(model, nn.Module):
             raise InputError(f"The model's function gave a {type(model).__name__}. It must return a torch.nn.Module.")
-        with torch.no_grad():
-            logits = modules.in_mode(model.float().cpu(), train=False)(
-                _probe(shape)
-            )  # Also gives lazy layers their weights.
-        if any(parameter._backward_hooks for parameter in model.parameters()):
-            raise InputError("A parameter has a hook, which copies of the model would lose. Hook its layer instead.")
-        model = copy.deepcopy(model)  # The function may hand out a network that the user still holds.
-    if not isinstance(logits, Tensor) or logits.shape != (2, n_classes):
-        got = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise InputError(f"For 2 rows the model gives {got}. It must give one tensor of shape (2, {n_classes}).")
-    if logits.min() >= 0 and torch.allclose(logits.sum(dim=1), logits.new_ones(2)):
-        raise InputError("The model gives probabilities. Remove its last softmax, which the loss applies itself.")
-    if not modules.trainable(model):
-        raise InputError("The model has no trainable parameters. Give it some.")
+        # This first call also gives lazy layers their weights.
+        inputs, output = run_probe(modules.in_mode(model.float().cpu(), train=False), shape)
+        model = modules.copy_model(model)  # The function may hand out a network that the user still holds.
+        _check_shape(output, n_classes)
+        if for_training:
+            _check_trainable(model, inputs, n_classes)
     return model
 
 
+def _check_shape(output: object, n_classes: int) -> None:
+    due = (PROBE_ROWS, n_classes)
+    if any(logits.shape == due for logits in logit_candidates(output, n_classes).values()):
+        return
+    got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+    raise InputError(
+        f"For {PROBE_ROWS} rows the model gives {got}. It must give logits of shape {due}: as a tensor, in a tuple, "
+        'or under the name "logits".'
+    )
+
+
+def _check_trainable(model: nn.Module, inputs: Tensor, n_classes: int) -> None:
+    """Refuse a model that has nothing to train, or whose probabilities the loss would take for logits."""
+    if not modules.trainable(model):
+        raise InputError("The model has no trainable parameters. Give it some.")
+    # Only a user's code can end in another way in train mode.
+    modes = (False,) if modules.is_stock(model) else (False, True)
+    for train in modes:
+        if gives_probabilities(model, inputs, n_classes, train=train):
+            activation, layer = last_activation(model, inputs, train=train)
+            when = " in train mode" if train else ""
+            raise InputError(
+                f"The model gives probabilities{when}, from its last layer, {layer}. Remove its last "
+                f"{activation or 'activation'}: the loss and the predictions apply a softmax themselves, and would "
+                "squash the values twice."
+            )
+
+
 def is_built_in(name: str) -> bool:
+    """Return whether a model's name is one of flkit's or torchvision's, and so stands for none of a user's code."""
     return ":" not in name and not name.startswith("<")
 
 
@@ -87,48 +115,10 @@ def identified(name: str, model: nn.Module, shape: Shape) -> str:
 
 def fingerprint(model: nn.Module, shape: Shape) -> str:
     """Changes when the user edits a model and keeps its name. Rounding forgives other hardware's last digits."""
-    behaviour = trial(perturbed(model), _probe(shape), nullcontext())
+    with seeded(0):
+        inputs, _ = run_probe(modules.in_mode(modules.copy_model(model), train=False), shape)
+    behaviour = trial(perturbed(model), inputs, nullcontext())
     rng = seeds.rng(0, "fingerprint")
     projections = [f"{part.numpy().ravel() @ rng.random(part.numel()):.3e}" for part in behaviour]
     layout = re.sub(r"0x[0-9a-f]+", "", f"{model} {list(modules.trainable(model))}")
     return hashlib.sha256(f"{layout} {projections}".encode()).hexdigest()
-
-
-def layers_in_order(model: nn.Module, shape: Shape) -> list[str]:
-    """The modules that own parameters, in the order that they run, which need not be the order of their definition."""
-    model = modules.in_mode(copy.deepcopy(model), train=False)
-    calls = list[nn.Module]()
-    layers = {name: layer for name, layer in model.named_modules() if list(layer.parameters(recurse=False))}
-    for layer in layers.values():
-        layer.register_forward_pre_hook(lambda called, _: calls.append(called))
-    with seeded(0), torch.no_grad():
-        model(_probe(shape))
-    position = {layer: index for index, layer in enumerate(calls)}
-    return sorted(layers, key=lambda name: position.get(layers[name], -1))
-
-
-def layer_table(model: nn.Module, shape: Shape) -> list[Json]:
-    """The innermost modules and those that own parameters, as they run, each with the shape of one row's output."""
-    model = modules.in_mode(copy.deepcopy(model), train=False)
-    table = dict[str, Json]()
-
-    def note(name: str, layer: nn.Module, _: object, output: object) -> None:
-        size = list(output.shape[1:]) if isinstance(output, Tensor) else []
-        count = sum(p.numel() for p in layer.parameters(recurse=False) if p.requires_grad)
-        table[name] = {
-            "layer": name,
-            "type": f"{type(layer).__name__}({layer.extra_repr()})",
-            "output": size,
-            "parameters": count,
-        }
-
-    for name, layer in model.named_modules():
-        if not list(layer.children()) or list(layer.parameters(recurse=False)):
-            layer.register_forward_hook(partial(note, name))
-    with seeded(0), torch.no_grad():
-        model(_probe(shape))
-    return list(table.values())
-
-
-def _probe(shape: Shape) -> Tensor:
-    return torch.from_numpy(seeds.rng(0, "probe").random((2, *shape), np.float32))

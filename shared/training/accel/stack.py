@@ -1,20 +1,18 @@
 """Many copies of one network, run as one through `torch.func`. A small network's step is mostly the cost of calls."""
 
 import copy
-import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from ...sequences import grouped as grouped
+from ...sequences import in_even_parts as in_even_parts
 from .. import modules
 from ..optimizer import Optimizer, OptimizerConfig
 
-Item = TypeVar("Item")
 # The numbers of some of a stack's copies, in rising order.
 Copies = tuple[int, ...]
 # Floats in a cache line. Every copy starts on one, since a kernel's rounding can depend on where its data starts.
@@ -134,18 +132,6 @@ def in_step(batches: Mapping[int, Sequence[Tensor]]) -> Iterator[tuple[Copies, T
     for tick in (*ticks, [(number, parts[-1]) for number, parts in queues]):
         for group in grouped(tick, lambda pair: len(pair[1])):
             yield tuple(number for number, _ in group), torch.stack([batch for _, batch in group])
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
-def in_even_parts(items: Sequence[Item], most: int) -> list[list[Item]]:
-    """As few parts as have at most `most` each, in order."""
-    return [[items[at] for at in part] for part in np.array_split(range(len(items)), math.ceil(len(items) / most))]
 
 
 def _adjacent(which: Copies) -> bool:
