@@ -86,6 +86,7 @@ def together(commands, server=""):
         + (f"--server {address}" if place else f"--listen {address} {server}")
         for place, (name, line) in enumerate(commands.items())
     ]
+    roles = [f"{role} --yes" if role.startswith("vertical join") else role for role in roles]
     processes = [subprocess.Popen([Path(sys.executable).with_name("flkit"), *role.split()]) for role in roles]
     try:
         assert not any(process.wait(200) for process in processes)
