@@ -17,7 +17,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...shared.errors import InputError
-from ...shared.tls.credentials import CERTIFICATE, KEY, Credentials, distrust, name_of
+from ...shared.tls.credentials import CERTIFICATE, KEY, Credentials, certificate_problem, name_of
 from ...shared.tls.names import Address
 from .admission import ADMIT
 from .link import Link
@@ -82,7 +82,7 @@ class _Gate:
             certificate = x509.load_pem_x509_certificate(pem)
         except ValueError:
             return PlainTextResponse("is missing or damaged", 403)
-        if flaw := distrust(certificate, self._root):
+        if flaw := certificate_problem(certificate, self._root):
             return PlainTextResponse(flaw, 403)
         if (name := name_of(certificate)) not in self._sites:
             return PlainTextResponse("names none of its --sites", 403)

@@ -1,1 +1,1 @@
-"""What both kinds of real federation need: names, addresses, and the certificates that vouch for them."""
+"""What both kinds of real federation need: names, addresses, and the certificates that authenticate them."""

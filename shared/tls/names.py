@@ -5,18 +5,21 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
-from ..errors import InputError
+from ..errors import InputError, printable
 
 SERVER = "server"
 AUTHORITY = "authority"
 
 
 class Address(NamedTuple):
+    """Where a server listens."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, text: str) -> "Address":
+        """Read HOST:PORT, where an IPv6 host is in square brackets."""
         match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", text.strip())
         if not match or not 0 < int(match[3]) < 2**16:
             raise InputError(
@@ -29,17 +32,17 @@ class Address(NamedTuple):
 
 
 def checked_name(name: str) -> str:
-    """A name is also a folder's, on any system."""
+    """Return a party's name, or raise unless it can also name the party's folder on any system."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name) or name.lower() in (SERVER, AUTHORITY):
         raise InputError(
-            f'"{name}" cannot name a party. Use up to 63 letters from a to z, digits, - and _, '
+            f'"{printable(name)}" cannot name a party. Use up to 63 letters from a to z, digits, - and _, '
             f"and neither {SERVER} nor {AUTHORITY}."
         )
     return name
 
 
 def listed(value: Any) -> Any:
-    """From `A,B`, or a list of such texts."""
+    """Split `A,B`, or a list of such texts, into words. Anything else is returned for pydantic to refuse."""
     texts = [value] if isinstance(value, str) else value
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
         return value
@@ -47,9 +50,11 @@ def listed(value: Any) -> Any:
 
 
 def distinct(names: list[str]) -> list[str]:
-    folded = [checked_name(name).lower() for name in names]
-    for name in (name for name in names if folded.count(name.lower()) > 1):
-        raise InputError(f'The name "{name}" is given twice. Give each party one of its own.')
+    """Return the names, or raise if one is invalid or two differ only in case, as some file systems ignore case."""
+    lowered = [checked_name(name).lower() for name in names]
+    for name in names:
+        if lowered.count(name.lower()) > 1:
+            raise InputError(f'The name "{name}" is given twice. Give each party one of its own.')
     return names
 
 
