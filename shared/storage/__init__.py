@@ -1,1 +1,1 @@
-"""Files: the run folder and its formats, and the text files and spreadsheets that users bring and take."""
+"""Reading and writing files: the run folder and its formats, users' text files, and CSV output."""

@@ -1,4 +1,4 @@
-"""CSV files that a spreadsheet opens as they are meant: in UTF-8, and with no cell run as a formula."""
+"""Writing CSV files that a spreadsheet opens correctly: in UTF-8, and with no cell run as a formula."""
 
 import os
 import re
@@ -13,28 +13,37 @@ from .run_folder import RunFolder
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
-    inert = frame.rename(columns=_inert)
-    for place, kind in enumerate(frame.dtypes):
-        if not pd.api.types.is_numeric_dtype(kind):
-            inert.isetitem(place, frame.iloc[:, place].astype(object).map(_inert).array)
-    return inert.to_csv(index=False).encode("utf-8-sig")
+    """Return a table as CSV, without its index. The byte-order mark tells Excel that it is UTF-8."""
+    escaped = frame.rename(columns=_escape_formula)
+    for position, dtype in enumerate(frame.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            escaped.isetitem(position, frame.iloc[:, position].astype(object).map(_escape_formula).array)
+    return escaped.to_csv(index=False).encode("utf-8-sig")
 
 
 def check_output(path: str | Path, inputs: Iterable[object] = (), header: list[str] | None = None) -> Path:
-    """Refuse what can be told before any work is done. Those of `inputs` that are no paths are passed over."""
+    """Return the path of an output file, or refuse it before any work is done.
+
+    Args:
+        path: Where the CSV file is to go.
+        inputs: The command's inputs, none of which may be overwritten. Those that are not paths are ignored.
+        header: The columns to be written. An existing file with other columns is not overwritten.
+    """
     path = Path(path).expanduser()
     if path.suffix.lower() != ".csv" or os.path.isdir(path):  # noqa: PTH112 (never raises)
         raise InputError(f"{path} is not the name of a CSV file. Give --output one, such as predictions.csv.")
     sources = (Path(source).expanduser() for source in inputs if isinstance(source, str | Path))
     if os.path.exists(path) and any(source.exists() and path.samefile(source) for source in sources):  # noqa: PTH110
         raise InputError(f"{path} is one of the inputs, and would be lost. Choose another --output.")
-    nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))  # noqa: PTH110
+    nearest = next(one for one in (path, *path.absolute().parents) if os.path.exists(one))  # noqa: PTH110
     if not os.access(nearest, os.R_OK | os.W_OK) or not (nearest == path or nearest.is_dir()):
         raise InputError(f"Cannot write {path}. Choose another --output.")
     if nearest == path and header:
+        header_line = csv_bytes(pd.DataFrame(columns=header))
         with path.open("rb") as file:
-            if file.read(len(line := csv_bytes(pd.DataFrame(columns=header)))) not in (b"", line):
-                raise InputError(f"{path} exists and holds another table. Remove it, or choose another --output.")
+            start = file.read(len(header_line))
+        if start and start != header_line:
+            raise InputError(f"{path} exists and holds another table. Remove it, or choose another --output.")
     return path
 
 
@@ -49,7 +58,7 @@ def write_table(frame: pd.DataFrame, path: str | Path, *, inputs: Iterable[objec
     return path
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula. A negative number is only a number."""
+def _escape_formula(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Negative numbers stay as they are."""
     risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not re.fullmatch(r"-[0-9.]+", value)
     return f"'{value}" if risky else value

@@ -10,15 +10,17 @@ from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from ..errors import InputError
 
-_MOST_BYTES = 2**25
+_MAX_BYTES = 2**25
+_SAMPLED_LINES = 1000
 
 
 @contextmanager
 def open_text(path: Path, most_bytes: int) -> Iterator[TextIO]:
+    """Open a text file of at most `most_bytes`, past any byte-order mark. A failure to read it becomes a message."""
     try:
         if path.stat().st_size > most_bytes:
             raise InputError(f"{path} is over {most_bytes // 2**20:,} MiB, the limit for such a file.")
-        with path.open(encoding=_encoding(path)) as file:
+        with path.open(encoding=_detect_encoding(path)) as file:
             if file.read(1) != "\ufeff":
                 file.seek(0)
             yield file
@@ -29,14 +31,21 @@ def open_text(path: Path, most_bytes: int) -> Iterator[TextIO]:
 
 
 def read_text(path: Path) -> str:
-    with open_text(path, _MOST_BYTES) as file:
-        return file.read(_MOST_BYTES)
+    """Return the whole of a small text file, with "\\n" as the line end."""
+    with open_text(path, _MAX_BYTES) as file:
+        return file.read(_MAX_BYTES)
 
 
-def _encoding(path: Path) -> str | None:
-    """A byte-order mark decides, and then three encodings in turn. A statistical guess can garble valid UTF-8."""
+def _detect_encoding(path: Path) -> str | None:
+    """Return the encoding that a byte-order mark names, or else the first of UTF-8, cp1252 and Latin-1 that fits.
+
+    A statistical guess is avoided, because it can garble valid UTF-8.
+    """
+    sample = b""
     with path.open("rb") as file:
         file.seek(0)  # A pipe cannot be read twice, and is refused here.
-        telling = b"".join(islice((line for line in file if not line.isascii()), 1000)) if path.is_file() else b""
-    marked = EncodingDetector.strip_byte_order_mark(telling)[1]
-    return marked or UnicodeDammit(telling + b" ", user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
+        if path.is_file():  # A device may never end.
+            non_ascii_lines = (line for line in file if not line.isascii())
+            sample = b"".join(islice(non_ascii_lines, _SAMPLED_LINES))
+    _, marked = EncodingDetector.strip_byte_order_mark(sample)
+    return marked or UnicodeDammit(sample + b" ", user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
