@@ -4,6 +4,7 @@ import copyreg
 import hashlib
 import logging
 import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import cached_property, partial
@@ -163,6 +164,8 @@ def _data_parts(item: Any) -> Iterable[Any]:
         return ("path", item.as_posix())
     if isinstance(item, Enum):
         return (type(item), item.name or item.value)
+    if isinstance(item, weakref.ref):
+        return ("weak reference", item())
     if isinstance(item, logging.Logger):
         return ("logger",)
     if isinstance(item, BaseModel):

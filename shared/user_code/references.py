@@ -5,10 +5,11 @@ import importlib
 import importlib.util
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from .libraries import is_flkit, is_library_file, is_local_module
@@ -45,25 +46,31 @@ def referenced_values(function: FunctionType, source: FunctionSource) -> dict[st
     for place, (root, root_value) in enumerate(roots):
         uses = [dotted for dotted in source.names if dotted[0] == root]
         for dotted in uses or [(root,)]:
-            name, value = _follow_modules(dotted, root_value)
-            if any(value is lookup for lookup in _DYNAMIC_LOOKUPS):
+            name, value = _follow_attributes(dotted, root_value)
+            if _is_dynamic_lookup(value):
                 raise UnknownCodeError(f"{function.__qualname__} uses {name}")
             # The place keeps two imports under one name apart, as in the branches of an `if`.
             values[f"{place} {name}"] = _relative_to_file(value, module_globals.get("__file__"))
     return values
 
 
-def _follow_modules(dotted: DottedName, value: Any) -> tuple[str, Any]:
-    """Resolve `helpers.NOISE` to that one value, so that the rest of a local module does not count."""
+def _follow_attributes(dotted: DottedName, value: Any) -> tuple[str, Any]:
+    """Resolve `helpers.NOISE` or `args.noise` to that one value, so that the rest of the namespace does not count."""
     name, *attributes = dotted
     for attribute in attributes:
-        if not isinstance(value, ModuleType) or attribute not in vars(value):
+        is_namespace = isinstance(value, ModuleType) or type(value) in (Namespace, SimpleNamespace)
+        if not is_namespace or attribute not in vars(value):
             break
-        if not is_local_module(value) and not any(vars(value)[attribute] is lookup for lookup in _DYNAMIC_LOOKUPS):
-            break
+        inner = vars(value)[attribute]
+        if isinstance(value, ModuleType) and not is_local_module(value) and not _is_dynamic_lookup(inner):
+            break  # The source text already names this part of a library.
         name = f"{name}.{attribute}"
-        value = vars(value)[attribute]
+        value = inner
     return name, value
+
+
+def _is_dynamic_lookup(value: Any) -> bool:
+    return any(value is lookup for lookup in _DYNAMIC_LOOKUPS)
 
 
 def _imported_values(statement: ast.Import | ast.ImportFrom, package: str | None) -> Iterator[tuple[str, Any]]:

@@ -1,3 +1,4 @@
+import argparse
 import importlib
 import runpy
 import sys
@@ -181,3 +182,16 @@ def test_a_file_without_neighbours_leaves_the_path_alone(tmp_path):
     before = list(sys.path)
     assert load_named(f"{Path(tmp_path, 'lazy.py')}:shift", "--model")(0) == 25
     assert sys.path == before
+
+
+def test_only_the_used_arguments_of_a_script_count():
+    args = argparse.Namespace(noise=0, rounds=10)
+
+    def noise():
+        return args.noise
+
+    first = source_digest(noise)
+    args.rounds = 20
+    assert source_digest(noise) == first
+    args.noise = 5
+    assert source_digest(noise) != first

@@ -1,0 +1,5 @@
+from torch import nn
+
+
+def linear(shape, classes):
+    return nn.Linear(shape[0], classes)
