@@ -1,4 +1,4 @@
-"""`flkit certs`."""
+"""The `flkit certs` command."""
 
 from functools import partial
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..shared.errors import InputError
+from ..shared.errors import InputError, escape_controls
 from ..shared.options import expanded
 from ..shared.tls.names import checked_name, distinct, listed
 
@@ -15,7 +15,7 @@ _party = partial(typer.Option, rich_help_panel="As a party")
 
 
 def certs(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the keys go, a folder a role.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the keys go, in one folder per role.")],
     host: Annotated[list[str] | None, _authority(metavar="HOST,HOST", help="The server's names or addresses.")] = None,
     parties: Annotated[
         list[str] | None, _authority(metavar="NAME,NAME", help="Each gets a key and certificate.")
@@ -29,7 +29,7 @@ def certs(
     if bool(request) == bool(host or parties or sign):
         raise InputError("Pass --host and --parties to make a federation's keys, or --request NAME alone for your own.")
     if request:
-        said = authority.request(expanded(folder), checked_name(request))
+        lines = authority.request(expanded(folder), checked_name(request))
     else:
-        said = authority.issue(expanded(folder), listed(host or []), distinct(listed(parties or [])), sign or [])
-    print(*said, sep="\n")
+        lines = authority.issue(expanded(folder), listed(host or []), distinct(listed(parties or [])), sign or [])
+    print(escape_controls("\n".join(lines)))

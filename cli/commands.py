@@ -1,4 +1,4 @@
-"""A public function as a command: its help, its call, and the printing of what it returns."""
+"""Turning a public function into a command: its help, its call, and the printing of its result."""
 
 import inspect
 import json
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 from rich.console import Console
 
-from ..shared.errors import InputError
+from ..shared.errors import InputError, escape_controls
 from . import flags
 
 if TYPE_CHECKING:
@@ -20,24 +20,26 @@ if TYPE_CHECKING:
     from ..shared.result import Result
 
 RESUMES = "The same command again resumes it."
-_WIDTH = 76  # Of an example's line, so that the help fits 80 columns and can be pasted.
+_EXAMPLE_WIDTH = 76  # So that the help fits 80 columns, and an example can be pasted.
 
 
 def example(*commands: str) -> str:
-    """The end of a help page. Typer breaks a line only at two newlines."""
-    lines = [f"Example{'s' * (len(commands) > 1)}:"]
+    """Format commands as the examples that end a help page, wrapping long ones before a flag."""
+    lines = ["Examples:" if len(commands) > 1 else "Example:"]
     for command in commands:
         first, *options = re.split(" (?=--)", command)
         lines.append(first)
         for option in options:
-            if len(lines[-1]) + len(option) < _WIDTH:
+            if len(lines[-1]) + len(option) < _EXAMPLE_WIDTH:
                 lines[-1] += f" {option}"
             else:
-                lines[-1:] = [f"{lines[-1]} \\", option]
-    return "\n\n".join(lines)
+                lines[-1] += " \\"
+                lines.append(option)
+    return "\n\n".join(lines)  # Typer breaks a line only at two newlines.
 
 
 def show_result(result: "Result", as_json: bool = False) -> None:
+    """Print a result's overview and the path of its report, or its summary as JSON."""
     if as_json:
         print(json.dumps(result.summary | {"folder": str(result.folder)}, indent=1))
     else:
@@ -47,15 +49,24 @@ def show_result(result: "Result", as_json: bool = False) -> None:
 
 
 def show_predictions(summary: dict[str, Any], as_json: bool) -> None:
-    wrote = f"Wrote {summary['rows']:,} row{'s' * (summary['rows'] != 1)} to {summary['output']}."
-    marked = [f"Missing at {who}, and marked as such: {rows:,}." for who, rows in summary.get("missing", {}).items()]
-    print(json.dumps(summary, indent=1) if as_json else "\n".join([wrote, *marked, *summary["notes"]]))
+    """Print how many predictions were written, and any notes on them."""
+    if as_json:
+        print(json.dumps(summary, indent=1))
+        return
+    unit = "row" if summary["rows"] == 1 else "rows"
+    lines = [f"Wrote {summary['rows']:,} {unit} to {summary['output']}."]
+    for party, rows in summary.get("missing", {}).items():
+        lines.append(f"Missing at {party}, and marked as such: {rows:,}.")
+    print(escape_controls("\n".join(lines + summary["notes"])))
 
 
 def predicting(
     predict: Callable[..., "pd.DataFrame"], more: Callable[["pd.DataFrame"], dict[str, Any]] = lambda _: {}
 ) -> Callable[..., dict[str, Any]]:
-    """`predict` for `show_predictions`. Python can do without a file, but a command's work would be lost."""
+    """Wrap a package's `predict` so that it returns the summary that `show_predictions` prints.
+
+    The wrapper requires an output file, without which a command's work would be lost. `more` adds keys to the summary.
+    """
 
     def call(output: str | None, **options: Any) -> dict[str, Any]:
         if not output:
@@ -76,10 +87,13 @@ def add(
     examples: list[str],
     show: Callable[[Any, bool], None] = show_result,
 ) -> None:
+    """Add a command to `group` that calls `function` with the given flags, and passes its result to `show`."""
+
     def command(as_json: bool, **values: Any) -> None:
         with redirect_stdout(sys.stderr):  # A user's model may print.
             result = function(**flags.given(values, parameters))
         show(result, as_json)
 
+    # Typer reads the flags from the signature.
     command.__dict__["__signature__"] = inspect.Signature(parameters)
     group.command(name, help=about, epilog=example(*examples))(command)

@@ -9,6 +9,7 @@ from .. import datasets, horizontal
 from ..horizontal.deploy.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
 from ..horizontal.predict_spec import PredictSpec
 from ..horizontal.studies import BUILT_IN, find
+from ..shared.errors import escape_controls
 from ..shared.study.options import StudyOptions
 from . import flags
 from .commands import RESUMES, add, example, predicting, show_predictions
@@ -22,16 +23,25 @@ app = typer.Typer(
     epilog=example("flkit horizontal run --dataset digits --local-epochs 5"),
 )
 
-_PANELS = {"dataset": "Data", "clients": "Clients", "model": "Model and strategy", "rounds": "Training"}
-_PANELS |= {"threshold": "Early stopping", "available": "Participant failures"}
+# The title of each panel of the help, by the first option in it.
+_PANELS = {
+    "dataset": "Data",
+    "clients": "Clients",
+    "model": "Model and strategy",
+    "rounds": "Training",
+    "threshold": "Early stopping",
+    "available": "Participant failures",
+}
 _DATA = flags.argument("datasets", "The same as --dataset.", list[str] | None, default=None, metavar="[DATA]...")
 
 
 def _study(study: str, show: bool, **options: Any) -> "Result":
+    """Run a study, or with --show print its file."""
     if show:
         from ..shared.storage.text import read_text
 
-        print(read_text(find(study)), end="", file=sys.__stdout__)
+        # While a command runs, sys.stdout points to stderr.
+        print(escape_controls(read_text(find(study))), end="", file=sys.__stdout__)
         raise typer.Exit
     return horizontal.study(study, **options)
 
@@ -41,7 +51,7 @@ add(
     "partition",
     horizontal.partition,
     [_DATA, *flags.of(datasets.PartitionSpec, _PANELS)],
-    about="Deal a data set to clients as a run would, and measure the skew.",
+    about="Partition a data set among clients as a run would, and measure the skew.",
     examples=["flkit horizontal partition --clients 20 --target-hd 0.6"],
 )
 add(

@@ -22,16 +22,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def expanded(path: str | Path) -> Path:
+    """Return the path with a leading `~` replaced by the home folder."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
+# Field types that accept more than they store: "~" in a path, a Path for text, and one text for a list.
 UserPath = Annotated[Path, AfterValidator(expanded)]
 PATH_AS_TEXT = BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Options(BaseModel):
-    """Frozen options that refuse unknown keys."""
+    """A frozen pydantic model that refuses unknown keys, and words its errors for the user."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -41,7 +43,7 @@ class Options(BaseModel):
         try:
             return cls.model_validate({key: value for key, value in values.items() if value is not None})
         except ValidationError as error:
-            problems = [p for p in error.errors() if p["type"] != "default_factory_not_called"]
+            problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
             raise InputError("\n".join(map(cls._explain, problems))) from None
 
     @classmethod
@@ -51,25 +53,28 @@ class Options(BaseModel):
         try:
             cls.model_validate(known)
         except ValidationError as error:
-            if problems := [p for p in error.errors() if p["loc"] and p["loc"][0] in known]:
+            problems = [problem for problem in error.errors() if problem["loc"] and problem["loc"][0] in known]
+            if problems:
                 raise InputError("\n".join(map(cls._explain, problems))) from None
 
     @classmethod
     def typed(cls, name: str, value: Any) -> Any:
-        """A flag's text as the number that it spells, if the option takes one."""
+        """Convert a flag's text to a number if the option `name` takes one, and leave any other value as it is."""
         with suppress(KeyError, ValidationError):
-            kind: Any = cls.model_fields[name].annotation
-            if isinstance(number := TypeAdapter(kind).validate_python(value), int | float):
-                return number
+            annotation: Any = cls.model_fields[name].annotation
+            converted = TypeAdapter(annotation).validate_python(value)
+            if isinstance(converted, int | float):
+                return converted
         return value
 
     @classmethod
     def spelling(cls, name: str) -> str:
-        """How a user writes the option `name`."""
+        """Return the option `name` as a user writes it, for error messages."""
         return flag(name)
 
     @classmethod
     def _explain(cls, problem: ErrorDetails) -> str:
+        """Turn one of pydantic's errors into a sentence that names the option."""
         name = str(problem["loc"][0]) if problem["loc"] else ""
         given = problem["input"]
         if problem["type"] == "value_error":
@@ -85,7 +90,10 @@ class Options(BaseModel):
 
 
 class FolderOptions(Options):
-    """What every command with a folder takes. An excluded field cannot change the result, and is not recorded."""
+    """The options of every command that writes a folder.
+
+    A field with `exclude=True` cannot change the result, and is not recorded.
+    """
 
     seed: int = Field(0, ge=0, lt=2**63, description="Seed of every random choice.")
     out: UserPath | None = Field(
@@ -95,10 +103,10 @@ class FolderOptions(Options):
 
 
 class RunOptions(FolderOptions):
-    """What every training command takes."""
+    """The options of every command that trains."""
 
     workers: int | None = Field(
-        None, ge=1, exclude=True, description="Processes to train in; the result is the same. Default: one a core."
+        None, ge=1, exclude=True, description="Processes to train in; the result is the same. Default: one per core."
     )
     progress: bool = Field(True, exclude=True, description="Show progress on stderr.")
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar with the time left, or a line a step where stderr is a log. A notebook gets an HTML bar."""
+"""Progress on stderr: a bar in a terminal, one line per step in a log, and an HTML bar in a notebook."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,58 +12,86 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from .errors import escape_controls
+
+_BAR_WIDTH = 20
+
 
 class ProgressDisplay:
-    """Redrawn only when told, since a thread for that would make it unsafe to fork."""
+    """Shows messages, and a progress bar with the time left.
+
+    The bar is redrawn only on `update`, because a thread that redraws it would make forking unsafe.
+    """
 
     def __init__(self, show: bool) -> None:
-        self._in_notebook = Console().is_jupyter  # There, stderr is shown in the red of an error.
+        self._in_notebook = Console().is_jupyter  # A notebook shows stderr in the red of an error.
         self._console = Console(
-            stderr=not self._in_notebook, quiet=not show, force_jupyter=False, highlight=False, markup=False
+            stderr=not self._in_notebook,
+            quiet=not show,
+            force_jupyter=False,
+            highlight=False,
+            markup=False,
+            emoji=False,
         )
-        self._live: Live | None = None
-        self._cell: Any = None
-        self._began = time.monotonic()
+        self._terminal_bar: Live | None = None
+        self._notebook_bar: Any = None
+        self._start_time = time.monotonic()
         self._note = ""
 
     def say(self, line: str) -> None:
-        self._console.print(line, soft_wrap=True)
+        """Print a line that stays on the screen, above the bar."""
+        self._console.print(escape_controls(line), soft_wrap=True)
 
     @contextmanager
     def drawn(self) -> Iterator[None]:
-        self._began = time.monotonic()
+        """Keep a bar on the screen for the length of the block, if the output is a terminal or a notebook."""
+        self._start_time = time.monotonic()
         if self._console.quiet or not (self._in_notebook or self._console.is_terminal):
             yield
         elif self._in_notebook:  # Rich's own bar would need ipywidgets.
             from IPython.display import display
 
-            self._cell = display({"text/html": ""}, raw=True, display_id=True)
+            self._notebook_bar = display({"text/html": ""}, raw=True, display_id=True)
             try:
                 yield
             finally:
-                self._cell.update({"text/html": ""}, raw=True)
+                self._notebook_bar.update({"text/html": ""}, raw=True)
         else:
-            with Live(console=self._console, transient=True, auto_refresh=False) as self._live:
+            self._terminal_bar = Live(console=self._console, transient=True, auto_refresh=False)
+            with self._terminal_bar:
                 yield
 
-    def update(self, place: str, done: float, ahead: float, note: str | None = None) -> None:
-        """`done` is the work since the bar was drawn. A log gets a line only where there is a note."""
-        left = f"{clock((time.monotonic() - self._began) * ahead / done)} left" if done > 0 else ""
-        self._note = self._note if note is None else note
-        if self._cell:
-            meter = f'<progress value="{done}" max="{done + ahead}"></progress>'
-            self._cell.update({"text/html": f"{escape(place)} {meter} {left} &emsp; {escape(self._note)}"}, raw=True)
-        elif self._live:
+    def update(self, label: str, done: float, remaining: float, note: str | None = None) -> None:
+        """Redraw the bar.
+
+        Args:
+            label: The text before the bar, such as "round 3/30".
+            done: The work done since the bar appeared, in any unit.
+            remaining: The work still to do, in the same unit.
+            note: New text to show after the bar. A log gets a line only when there is a note.
+        """
+        label = escape_controls(label)
+        if note is not None:
+            self._note = escape_controls(note)
+        elapsed = time.monotonic() - self._start_time
+        time_left = f"{clock(elapsed * remaining / done)} left" if done > 0 else ""
+
+        if self._notebook_bar:
+            meter = f'<progress value="{done}" max="{done + remaining}"></progress>'
+            html = f"{escape(label)} {meter} {time_left} &emsp; {escape(self._note)}"
+            self._notebook_bar.update({"text/html": html}, raw=True)
+        elif self._terminal_bar:
             line = Table.grid(padding=(0, 1))
-            bar = ProgressBar(done + ahead, done, width=20)
-            room = max(self._console.width - len(place) - len(left) - 24, 0)
-            line.add_row(Text(place), bar, Text(left), Text(self._note[:room]))
-            self._live.update(line, refresh=True)
+            bar = ProgressBar(done + remaining, done, width=_BAR_WIDTH)
+            note_width = max(self._console.width - len(label) - len(time_left) - _BAR_WIDTH - 4, 0)
+            line.add_row(Text(label), bar, Text(time_left), Text(self._note[:note_width]))
+            self._terminal_bar.update(line, refresh=True)
         elif note is not None:
-            self.say(f"{place}  {left}  {note}".rstrip())
+            self.say(f"{label}  {time_left}  {note}".rstrip())
 
 
 def clock(seconds: float) -> str:
+    """Format a duration, as in "3 min 05 s"."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02} min"
@@ -72,18 +100,22 @@ def clock(seconds: float) -> str:
 
 @contextmanager
 def progress_bar(unit: str, *, total: int, done: int, show: bool) -> Iterator[Callable[..., None]]:
-    """Yields a function to call with a short note after each step, and any lines that should stay on the screen."""
+    """Show a bar for `total` equal steps, of which an earlier command did the first `done`.
+
+    Yields:
+        A function to call after each step, with a short note and any lines that should stay on the screen.
+    """
     display = ProgressDisplay(show)
-    steps = iter(range(done + 1, total + 1))
+    step_numbers = iter(range(done + 1, total + 1))
     if done:
         display.say(f"Resuming after {unit} {done}.")
 
-    def step(note: str, *news: str) -> None:
-        for line in news:
+    def advance(note: str, *lines: str) -> None:
+        for line in lines:
             display.say(line)
-        number = next(steps)
+        number = next(step_numbers)
         display.update(f"{unit} {number}/{total}", number - done, total - number, note)
 
     with display.drawn():
         display.update(f"{unit} {done}/{total}", 0, total - done)
-        yield step
+        yield advance

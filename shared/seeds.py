@@ -6,10 +6,10 @@ import numpy as np
 
 
 def rng(seed: int, purpose: str, *position: int) -> np.random.Generator:
-    """The stream for `purpose` at `position`, such as (round, client)."""
+    """Return the numpy generator for `purpose` at `position`, such as (round, client)."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))
 
 
 def derive(seed: int, purpose: str, *position: int) -> int:
-    """A seed for a generator that is not numpy's."""
+    """Return an integer seed from the same stream as `rng`, for torch or scikit-learn."""
     return int(rng(seed, purpose, *position).integers(2**32))

@@ -1,4 +1,4 @@
-"""Ray, started or joined so that it talks to nobody else."""
+"""Starting or joining a Ray cluster, with Ray's usage statistics and cloud probes switched off."""
 
 import logging
 import os
@@ -18,48 +18,54 @@ from ..errors import InputError, describe
 from ..tls.names import Address
 from .process import keep_freed_memory
 
-_PATIENCE = 10
-_SWITCHES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_CONNECT_SECONDS = 10
+_RAY_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
 def require_ray(flag: str) -> None:
+    """Raise an error that names `flag` if Ray is not installed."""
     if not find_spec("ray") or not find_spec("psutil"):
         raise InputError(f"{flag} needs Ray. In flkit's folder, run pip install '.[ray]'.")
 
 
 def require_cluster(address: str) -> None:
-    """Ray itself would try for minutes."""
+    """Raise an error if no cluster answers at `address`. Ray itself would keep trying for minutes."""
     require_ray("--ray")
     if address == "auto":
         return
     import grpc
 
     try:
-        socket.create_connection(Address.parse(address), timeout=_PATIENCE).close()
+        socket.create_connection(Address.parse(address), timeout=_CONNECT_SECONDS).close()
         with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-            grpc.channel_ready_future(channel).result(_PATIENCE)
+            grpc.channel_ready_future(channel).result(_CONNECT_SECONDS)
     except (OSError, grpc.FutureTimeoutError):
         raise InputError(f"No Ray cluster answers at {address}. Pass the address that ray start printed.") from None
 
 
 def settle_worker() -> None:
-    """In one of Ray's processes, whose arrays are shared and so read-only."""
+    """Set up one of Ray's worker processes for training."""
     keep_freed_memory()
+    # Ray shares arrays between processes, which makes them read-only.
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
 
 @contextmanager
 def confined() -> Iterator[None]:
-    """For starting Ray on loopback alone. It probes cloud metadata addresses unless home has a cluster's settings."""
+    """Set the environment in which Ray starts on the loopback interface alone.
+
+    Ray probes cloud metadata addresses unless the home folder has a cluster's settings, so it gets a temporary home.
+    """
     with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         local = {"HOME": home, "USERPROFILE": home, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        with mock.patch.dict("os.environ", _SWITCHES | local):
+        with mock.patch.dict("os.environ", _RAY_ENVIRONMENT | local):
             yield
 
 
 @contextmanager
 def own_cluster(cores: int, gpus: int) -> Iterator[Any]:
+    """Start a cluster on this machine for the length of the block, and yield the `ray` module."""
     size = {"num_cpus": cores, "num_gpus": gpus, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     # -P keeps this folder's modules from shadowing Python's own.
     reaper = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), str(os.getpid())]
@@ -72,12 +78,14 @@ def own_cluster(cores: int, gpus: int) -> Iterator[Any]:
 
 @contextmanager
 def joined_cluster(address: str) -> Iterator[Any]:
-    with _connected(address, mock.patch.dict("os.environ", _SWITCHES), {}) as ray:
+    """Connect to a running cluster for the length of the block, and yield the `ray` module."""
+    with _connected(address, mock.patch.dict("os.environ", _RAY_ENVIRONMENT), {}) as ray:
         yield ray
 
 
 @contextmanager
 def _connected(address: str, environment: AbstractContextManager[Any], options: dict[str, Any]) -> Iterator[Any]:
+    """Call `ray.init` under `environment`, and `ray.shutdown` at the end of the block."""
     with environment:
         import ray
 

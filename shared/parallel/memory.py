@@ -1,4 +1,4 @@
-"""Handing freed memory back, which matters before a fork and between large tasks."""
+"""Returning freed memory to the operating system, which matters before a fork and between large tasks."""
 
 import ctypes
 import platform
@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 def release_memory() -> None:
-    """It changes no setting, so it is safe in a user's interpreter."""
+    """Return Arrow's and glibc's unused memory. This changes no setting, so it is safe in a user's interpreter."""
     pa.default_memory_pool().release_unused()
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

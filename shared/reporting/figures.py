@@ -1,4 +1,4 @@
-"""Figures that both packages draw. Each takes an `ax` and returns it."""
+"""Colours, axis styles and the figures that both packages draw. A figure function takes an `ax` and returns it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..arrays import Array
+from ..errors import escape_controls
 
 # Paul Tol's "muted" scheme after Okabe and Ito's blue and vermilion; both are safe for colour-blind readers.
 PALETTE = ("#0072B2", "#D55E00", "#44AA99", "#AA4499", "#999933", "#88CCEE", "#882255", "#DDCC77", "#117733", "#332288")
@@ -18,22 +19,24 @@ _DASHES = ("-", "--", ":", "-.")
 
 
 def new_axes() -> Axes:
-    """Axes that a notebook shows. Reports avoid pyplot, which picks a back end."""
+    """Create axes through pyplot, so that a notebook shows them. Reports avoid pyplot, which picks a back end."""
     from matplotlib import pyplot
 
     return pyplot.subplots(layout="constrained")[1]
 
 
 def literal(text: object) -> str:
-    """Users' text, kept from being read as a formula or as a hidden legend entry."""
-    return str(text).replace("$", r"\$").replace("_", "\u200b_", 1)
+    """Escape a user's text, so that matplotlib takes it neither for a formula nor for a hidden legend entry."""
+    return escape_controls(str(text)).replace("$", r"\$").replace("_", "\u200b_", 1)
 
 
 def short(name: str, most: int = 20) -> str:
+    """Cut a name to `most` characters, and escape it as `literal` does."""
     return literal(name if len(name) <= most else name[: most - 1] + "…")
 
 
 def whole_ticks(ax: Axes) -> None:
+    """Put the ticks of the x axis on whole numbers only."""
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -46,6 +49,7 @@ def legend_above(ax: Axes, **options: Any) -> None:
 
 
 def tidy(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+    """Label the axes, and give them the grid and frame that all figures have."""
     ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)
@@ -53,7 +57,7 @@ def tidy(ax: Axes, xlabel: str, ylabel: str) -> Axes:
 
 
 def curves(table: pd.DataFrame, ax: Axes, *, ylabel: str, colours: Mapping[str, str] | None = None) -> Axes:
-    """A line a column, against the index. Lines of one colour differ in their dashes."""
+    """Draw one line per column against the table's index. Lines of the same colour get different dashes."""
     used: list[str] = []
     for number, name in enumerate(table):
         colour = colours[str(name)] if colours else PALETTE[number % len(PALETTE)]
@@ -70,21 +74,21 @@ def curves(table: pd.DataFrame, ax: Axes, *, ylabel: str, colours: Mapping[str, 
 
 
 def dots(scores: Mapping[str, Sequence[float]], colours: Mapping[str, str], ax: Axes, *, xlabel: str) -> Axes:
-    """A row a name: a dot for each of its scores, and a diamond for their mean."""
-    for place, (name, values) in enumerate(scores.items()):
+    """Draw one row per name, with a dot for each of its scores and a diamond for their mean."""
+    for row, (name, values) in enumerate(scores.items()):
         if len(values):
             mean = float(np.mean(values))
-            ax.scatter(values, np.full(len(values), place), s=18, color=colours[name], alpha=0.35, linewidths=0)
-            ax.scatter(mean, place, s=70, color=colours[name], marker="D", edgecolors="white")
+            ax.scatter(values, np.full(len(values), row), s=18, color=colours[name], alpha=0.35, linewidths=0)
+            ax.scatter(mean, row, s=70, color=colours[name], marker="D", edgecolors="white")
             text = f"{mean:.3f}" if abs(mean) < 100 else f"{mean:,.0f}"
-            ax.annotate(text, (mean, place), (0, 7), textcoords="offset points", ha="center", fontsize="small")
+            ax.annotate(text, (mean, row), (0, 7), textcoords="offset points", ha="center", fontsize="small")
     ax.set_yticks(range(len(scores)), [short(name, 50) for name in scores])
     ax.set_ylim(len(scores) - 0.5, -0.7)
     return tidy(ax, xlabel, "")
 
 
 def confusion_matrix(counts: Array, classes: Sequence[str], ax: Axes) -> Axes:
-    """Shaded by the share of the true class, with counts and names where they fit."""
+    """Draw a confusion matrix, shaded by the share of the true class, with counts and names where they fit."""
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     if len(classes) <= MOST_LABELS:

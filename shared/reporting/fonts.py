@@ -1,4 +1,4 @@
-"""Letters that matplotlib's own font lacks, such as Chinese ones, are drawn in an installed font that has them."""
+"""Fallback fonts for letters that matplotlib's own font lacks, such as Chinese ones."""
 
 import logging
 import warnings
@@ -15,12 +15,16 @@ from matplotlib.text import Text
 
 @contextmanager
 def covered(figure: Figure) -> Iterator[None]:
-    """For drawing the figure. Where no font helps, one message takes the place of a warning a letter."""
-    usual = _letters(findfont(FontProperties()))
+    """Give each text of the figure the installed fonts that it needs. Draw the figure inside this block.
+
+    If no font has a letter, one message replaces matplotlib's warning for each letter.
+    """
+    default_letters = _letters(findfont(FontProperties()))
     for text in figure.findobj(Text):
-        lacking = {letter for letter in text.get_text() if letter.isprintable() and ord(letter) not in usual}
-        if spare := sorted({name for letter in lacking if (name := _family_with(letter))}):
-            text.set_fontfamily([*text.get_fontfamily(), *spare])
+        lacking = {letter for letter in text.get_text() if letter.isprintable() and ord(letter) not in default_letters}
+        fallbacks = sorted(set(filter(None, map(_family_with, lacking))))
+        if fallbacks:
+            text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
@@ -28,6 +32,7 @@ def covered(figure: Figure) -> Iterator[None]:
 
 @cache
 def _family_with(letter: str) -> str | None:
+    """Return the name of an installed font that has the letter, if there is one."""
     for font in fontManager.ttflist:
         # Last Resort has a box for every letter.
         if font.style == "normal" and "Last Resort" not in font.name and ord(letter) in _letters(font.fname):
@@ -46,6 +51,7 @@ def _complain_once() -> None:
 
 @cache
 def _letters(file: str) -> frozenset[int]:
+    """Return the code points that a font file can draw."""
     try:
         return frozenset(FT2Font(file).get_charmap())
     except (OSError, RuntimeError):  # matplotlib's list of fonts outlives those that are removed.

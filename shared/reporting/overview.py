@@ -8,20 +8,24 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
+from ..errors import escape_controls
+
 
 @dataclass(frozen=True)
 class Overview:
+    """A title, a table of text whose first row is the header, and sentences that say what was found."""
+
     title: str
-    cells: list[list[str]]  # The first row is the header.
+    cells: list[list[str]]
     findings: list[str]
 
     def __rich__(self) -> Group:
         table = Table(box=box.SIMPLE_HEAD, padding=(0, 1), collapse_padding=True, pad_edge=False)
         for number, name in enumerate(self.cells[0]):
-            table.add_column(Text(name), justify="right" if number else "left", overflow="fold")
+            table.add_column(_plain(name), justify="right" if number else "left", overflow="fold")
         for row in self.cells[1:]:
-            table.add_row(*map(Text, row))
-        return Group(Text(self.title, style="bold"), table, *map(Text, self.findings))
+            table.add_row(*map(_plain, row))
+        return Group(_plain(self.title, style="bold"), table, *map(_plain, self.findings))
 
     def __str__(self) -> str:
         console = Console(color_system=None, force_jupyter=False, width=100)
@@ -30,9 +34,16 @@ class Overview:
         return captured.get().rstrip()
 
     def html(self) -> str:
-        rows = "".join(
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for row, tag in zip(self.cells, ["th", *["td"] * len(self.cells)], strict=False)
-        )
+        """Return the overview as an HTML fragment, for a notebook."""
+        rows = _html_row(self.cells[0], "th") + "".join(_html_row(row, "td") for row in self.cells[1:])
         findings = "".join(f"<p>{escape(finding)}</p>" for finding in self.findings)
-        return f"<h3>{escape(self.title)}</h3><table>{rows}</table>{findings}"
+        return escape_controls(f"<h3>{escape(self.title)}</h3><table>{rows}</table>{findings}")
+
+
+def _plain(text: str, style: str = "") -> Text:
+    """Wrap text so that neither rich nor the terminal interprets any of it."""
+    return Text(escape_controls(text), style=style)
+
+
+def _html_row(cells: list[str], tag: str) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"

@@ -1,4 +1,4 @@
-"""A report as one self-contained HTML page, and as Markdown with its PNGs and CSVs."""
+"""Writing a report: one self-contained HTML page, and the same as Markdown with PNG and CSV files."""
 
 import base64
 import io
@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from ..errors import escape_controls
 from ..options import flag
 from ..storage.run_folder import Json, RunFolder
 from ..storage.spreadsheets import csv_bytes
@@ -22,11 +23,14 @@ from .overview import Overview
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure of a report: its file name, a function that draws it, and its size in inches."""
+
     name: str
     draw: Callable[[Axes], Axes]
     size: tuple[float, float] = (5.2, 3.6)
 
     def png(self) -> bytes:
+        """Draw the figure and return it as a PNG file."""
         figure = Figure(self.size, dpi=130, layout="constrained")
         image = io.BytesIO()
         self.draw(figure.subplots())
@@ -38,7 +42,11 @@ class Chart:
 
 @dataclass(frozen=True)
 class Section:
-    """A blank line in `text` starts a paragraph. Level 2 belongs to the section before; `folded` opens on a click."""
+    """One heading of a report, with its text, charts and table.
+
+    A blank line in `text` starts a new paragraph. `level=2` makes it a subsection of the section before, and a
+    `folded` section opens on a click.
+    """
 
     title: str
     text: str
@@ -56,14 +64,13 @@ class Section:
         """The table as text, header first."""
         if self.table is None:
             return []
-        return [
-            [str(name).replace("_", " ") for name in self.table.columns],
-            *(list(map(_cell, row)) for row in self.table.astype(object).values),
-        ]
+        header = [str(name).replace("_", " ") for name in self.table.columns]
+        rows = [[_format_cell(value) for value in row] for row in self.table.astype(object).values]
+        return [header, *rows]
 
 
 def settings(spec: Json) -> pd.DataFrame:
-    """The options that have a value, as a table."""
+    """Return a table of the options that have a value."""
     rows = [(flag(name), str(value)) for name, value in spec.items() if value not in (None, {})]
     return pd.DataFrame(rows, columns=["option", "value"])
 
@@ -83,25 +90,30 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"base64": lambda image: base64.b64encode(image).decode(), "md": _markdown}
+    templates.filters["base64"] = lambda image: base64.b64encode(image).decode()
+    templates.filters["md"] = _escape_markdown
     templates.filters["column_kinds"] = _column_kinds
     for name in ("report.md", "report.html"):
         page = templates.get_template(f"{name}.jinja").render(overview=overview, sections=sections, images=images)
-        folder.write(name, page.encode())
+        folder.write(name, escape_controls(page).encode())
 
 
 def _column_kinds(cells: list[list[str]]) -> list[str]:
-    """Numbers line up on the right, and words on the left."""
-    columns = ([cell for cell in column[1:] if cell] for column in zip(*cells, strict=True))
-    numeric = [2 * sum(bool(re.match(r"[-+]?\d", cell)) for cell in column) >= len(column) for column in columns]
-    return ["number" if place and is_numeric else "words" for place, is_numeric in enumerate(numeric)]
+    """Return each column's CSS class, so that numbers line up on the right and words on the left."""
+    kinds = []
+    for index, column in enumerate(zip(*cells, strict=True)):
+        filled = [cell for cell in column[1:] if cell]
+        numbers = [cell for cell in filled if re.match(r"[-+]?\d", cell)]
+        mostly_numbers = 2 * len(numbers) >= len(filled)
+        kinds.append("number" if index > 0 and mostly_numbers else "words")  # The first column names the rows.
+    return kinds
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     if value is None or isinstance(value, float):
         return "" if pd.isna(value) else f"{value:.3f}"
     return str(value)
 
 
-def _markdown(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))

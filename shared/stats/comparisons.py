@@ -19,7 +19,10 @@ class Difference:
 
 
 def corrected_difference(differences: Array, *, test_to_train: float) -> Difference:
-    """A paired t-test with Nadeau and Bengio's variance, which allows for folds that share training rows."""
+    """Run a paired t-test with Nadeau and Bengio's variance, which allows for folds that share training rows.
+
+    `test_to_train` is the ratio of test rows to training rows in a fold. With 0, this is the ordinary paired t-test.
+    """
     n = len(differences)
     mean = float(differences.mean())
     error = float(np.sqrt((1 / n + test_to_train) * differences.var(ddof=1)))
@@ -29,7 +32,8 @@ def corrected_difference(differences: Array, *, test_to_train: float) -> Differe
 
 
 def holm(p_values: list[float]) -> list[float]:
-    """P-values adjusted for a family of comparisons by Holm's step-down rule."""
+    """Adjust the p-values of a family of comparisons by Holm's step-down rule."""
     order = np.argsort(p_values)
-    adjusted = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    multipliers = np.arange(len(order), 0, -1)
+    adjusted = np.maximum.accumulate(np.asarray(p_values)[order] * multipliers).clip(max=1)
     return [float(p) for p in adjusted[np.argsort(order)]]

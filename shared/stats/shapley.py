@@ -1,4 +1,4 @@
-"""Shapley values: each player's share in what all gain together.
+"""Shapley values: each player's share of what all players gain together.
 
 They are the coefficients of a weighted regression of worth on membership (Lundberg and Lee, 2017), which needs far
 fewer coalitions than random orders do. Each coalition is scored with its complement (Covert and Lee, 2021).
@@ -14,13 +14,16 @@ from numpy.random import Generator
 from ..arrays import Array
 
 Coalition = frozenset[int]
-# The worth of each of many coalitions, so that they can be scored together.
+# Returns each coalition's worth. It takes many at once, so that they can be scored in parallel.
 Game = Callable[[list[Coalition]], Sequence[float]]
 
 
 @dataclass(frozen=True)
 class Shares:
-    """The values sum to `gain`, the worth of all less that of none. Exact values have no error."""
+    """Each player's value and its standard error, which is 0 where the value is exact.
+
+    The values sum to `gain`: the worth of all players, less that of none.
+    """
 
     values: Array
     errors: Array
@@ -28,51 +31,71 @@ class Shares:
 
 
 def shapley(game: Game, players: int, budget: int, rng: Generator) -> Shares:
-    """From at most `budget` coalitions a player, beside all and none. Exact if there are no more than that."""
+    """Estimate the Shapley values from at most `budget` coalitions per player, besides the full and the empty one.
+
+    The values are exact if the game has no more coalitions than that.
+    """
     everyone = frozenset(range(players))
-    pairs = _pairs(players)
-    taken = _allot(pairs, budget * players // 2)
-    halves = [half for size, count in taken.items() for half in _draw(players, size, count, rng)]
-    nothing, whole, *worths = game([frozenset(), everyone, *halves, *(everyone - half for half in halves)])
-    gain = whole - nothing
+    possible = _pairs_by_size(players)
+    sampled = _allocate(possible, budget * players // 2)
+    coalitions = [coalition for size, count in sampled.items() for coalition in _sample(players, size, count, rng)]
+    complements = [everyone - coalition for coalition in coalitions]
+    empty_worth, full_worth, *worths = game([frozenset(), everyone, *coalitions, *complements])
+    gain = full_worth - empty_worth
     if players == 1:
         return Shares(np.array([gain]), np.zeros(1), gain)
-    sizes = np.array(list(map(len, halves)))
-    members = np.array([[player in half for player in range(players)] for half in halves]) - sizes[:, None] / players
+
+    # The regression has one row per pair. Its target is half the difference in worth within the pair.
+    sizes = np.array([len(coalition) for coalition in coalitions])
+    membership = np.array([[player in coalition for player in range(players)] for coalition in coalitions])
     # What a coalition's size alone is worth favours no player, so each size has an intercept.
-    design = np.column_stack([members, *(sizes == size for size in taken if 2 * size < players)])
-    shares = np.array([taken[size] / pairs[size] for size in sizes])
-    roots = np.sqrt(1 / (shares * [float(comb(players - 2, size - 1)) for size in sizes]))
-    design = design * roots[:, None]
-    gaps = np.subtract(*np.split(np.array(worths), 2)) / 2 * roots
-    solver = np.linalg.pinv(design, rtol=1e-10)
-    left = gaps - design @ (solver @ gaps)
-    # A sandwich estimate, in which a size that is scored whole has no error.
-    variances = left**2 * (1 - shares) / (1 - np.einsum("ij,ji->i", design, solver)).clip(min=1e-3)
-    return Shares(solver[:players] @ gaps + gain / players, np.sqrt(solver[:players] ** 2 @ variances), gain)
+    intercepts = [sizes == size for size in sampled if 2 * size < players]
+    design = np.column_stack([membership - sizes[:, None] / players, *intercepts])
+    targets = np.subtract(*np.split(np.array(worths), 2)) / 2
+
+    # A row's weight is the Shapley kernel, divided by the share of the pairs of its size that were sampled.
+    sampled_share = np.array([sampled[size] / possible[size] for size in sizes])
+    root_weights = np.sqrt(1 / (sampled_share * [float(comb(players - 2, size - 1)) for size in sizes]))
+    design = design * root_weights[:, None]
+    targets = targets * root_weights
+    pseudo_inverse = np.linalg.pinv(design, rtol=1e-10)
+    values = pseudo_inverse[:players] @ targets + gain / players
+
+    # The errors are a sandwich estimate, to which a size with all of its pairs scored adds nothing.
+    residuals = targets - design @ (pseudo_inverse @ targets)
+    leverages = np.einsum("ij,ji->i", design, pseudo_inverse)
+    variances = residuals**2 * (1 - sampled_share) / (1 - leverages).clip(min=1e-3)
+    return Shares(values, np.sqrt(pseudo_inverse[:players] ** 2 @ variances), gain)
 
 
-def _pairs(players: int) -> dict[int, int]:
-    """How many ways there are to part the players in two, by the size of the smaller part."""
-    return {size: comb(players, size) // (1 + (2 * size == players)) for size in range(1, players // 2 + 1)}
+def _pairs_by_size(players: int) -> dict[int, int]:
+    """Count the pairs of a coalition and its complement, by the size of the smaller one."""
+    pairs = {size: comb(players, size) for size in range(1, players // 2 + 1)}
+    if players % 2 == 0:
+        pairs[players // 2] //= 2  # With equal halves, each pair was counted from both sides.
+    return pairs
 
 
-def _allot(pairs: dict[int, int], budget: int) -> dict[int, int]:
-    """Small coalitions are the most unlike, and get more. What one size cannot use goes to the next."""
-    taken = {}
-    for size in pairs:
-        rest = [later for later in pairs if later >= size]
-        due = budget if sum(pairs[later] for later in rest) <= budget else budget / sum(size / later for later in rest)
-        taken[size] = min(pairs[size], max(round(due), 1))
-        budget -= taken[size]
-    return taken
+def _allocate(possible: dict[int, int], budget: int) -> dict[int, int]:
+    """Divide a budget of pairs among the sizes, in proportion to 1 / size, since small coalitions differ most.
+
+    What one size cannot use goes to the larger ones.
+    """
+    counts = {}
+    for size in possible:
+        remaining = [other for other in possible if other >= size]
+        all_fit = sum(possible[other] for other in remaining) <= budget
+        share = budget if all_fit else budget / sum(size / other for other in remaining)
+        counts[size] = min(possible[size], max(round(share), 1))
+        budget -= counts[size]
+    return counts
 
 
-def _draw(players: int, size: int, count: int, rng: Generator) -> list[Coalition]:
-    """Distinct ones, none the complement of another."""
+def _sample(players: int, size: int, count: int, rng: Generator) -> list[Coalition]:
+    """Draw `count` distinct coalitions of one size, of which none is the complement of another."""
     drawn: dict[Coalition, None] = {}
     while len(drawn) < count:
-        half = frozenset(rng.permutation(players)[:size].tolist())
-        if 2 * size < players or 0 in half:
-            drawn[half] = None
+        coalition = frozenset(rng.permutation(players)[:size].tolist())
+        if 2 * size < players or 0 in coalition:
+            drawn[coalition] = None
     return list(drawn)
