@@ -43,7 +43,7 @@ def flkit(monkeypatch, capsys):
 def test_every_control_character_is_escaped_and_ordinary_text_is_not():
     controls = "".join(chr(code) for code in range(0x10000) if unicodedata.category(chr(code)) in ("Cc", "Cs"))
     assert is_harmless(escape_controls(controls))
-    ordinary = "Süd\t健康 ±\u00a0می\u200cخواهم C:\\data\n"
+    ordinary = "Süd\t健康 ±\u00a0\u0645\u200c\u062e C:\\data\n"
     assert escape_controls(ordinary) == ordinary
 
 
