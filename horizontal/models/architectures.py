@@ -1,8 +1,8 @@
-"""The built-in networks. Each is called with (input_shape, n_classes) and gives logits."""
+"""The built-in networks. Each function takes (input_shape, n_classes) and returns a network that gives logits."""
 
 import copy
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -14,49 +14,47 @@ Factory = Callable[[Shape, int], nn.Module]
 
 
 def course_cnn(shape: Shape, n_classes: int) -> nn.Module:
-    features = [
-        *(nn.Conv2d(shape[0], 8, 7, padding="same"), nn.ReLU(), nn.AvgPool2d(2)),
-        *(nn.Conv2d(8, 16, 5, padding="same"), nn.ReLU(), nn.AvgPool2d(2)),
-        *(nn.Conv2d(16, 32, 3, padding="same"), nn.ReLU(), nn.Flatten()),
-    ]
-    return _named(
-        *features,
-        *(nn.Dropout(0.3), nn.Linear(_width(features, shape), 128), nn.ReLU()),
-        *(nn.Dropout(0.3), nn.Linear(128, 64), nn.ReLU()),
-        nn.Linear(64, n_classes),
-    )
+    """Build the course's network: three narrow convolutions, then three linear layers with dropout."""
+    features = [nn.Conv2d(shape[0], 8, 7, padding="same"), nn.ReLU(), nn.AvgPool2d(2)]
+    features += [nn.Conv2d(8, 16, 5, padding="same"), nn.ReLU(), nn.AvgPool2d(2)]
+    features += [nn.Conv2d(16, 32, 3, padding="same"), nn.ReLU(), nn.Flatten()]
+    head = [nn.Dropout(0.3), nn.Linear(_output_width(features, shape), 128), nn.ReLU()]
+    head += [nn.Dropout(0.3), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, n_classes)]
+    return _named_sequence(features + head)
 
 
 def cifar10_cnn(shape: Shape, n_classes: int) -> nn.Module:
-    features = [
-        *(nn.Conv2d(shape[0], 32, 3), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(64, 64, 3), nn.ReLU(), nn.Flatten()),
-    ]
-    return _as_keras(_named(*features, *_dense(_width(features, shape), 64, n_classes)))
+    """Build the participant-failures paper's network for CIFAR-10: three convolutions and two linear layers."""
+    features = [nn.Conv2d(shape[0], 32, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    features += [nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    features += [nn.Conv2d(64, 64, 3), nn.ReLU(), nn.Flatten()]
+    head = _dense_layers(_output_width(features, shape), 64, n_classes)
+    return _with_keras_defaults(_named_sequence(features + head))
 
 
 def cifar100_cnn(shape: Shape, n_classes: int) -> nn.Module:
+    """Build that paper's network for CIFAR-100: six convolutions with BatchNorm, and two linear layers."""
     features: list[nn.Module] = []
     for channels in (shape[0], 64, 64):
         features += [nn.Conv2d(channels, 64, 3, padding="same"), nn.BatchNorm2d(64), nn.ReLU()]
         features += [nn.Conv2d(64, 64, 3, padding="same"), nn.BatchNorm2d(64), nn.ReLU()]
         features += [nn.MaxPool2d(2), nn.Dropout(0.2)]
     features.append(nn.Flatten())
-    head = [nn.Linear(_width(features, shape), 128), nn.ReLU(), nn.BatchNorm1d(128), nn.Linear(128, n_classes)]
-    return _as_keras(_named(*features, *head))
+    head = [nn.Linear(_output_width(features, shape), 128), nn.ReLU(), nn.BatchNorm1d(128), nn.Linear(128, n_classes)]
+    return _with_keras_defaults(_named_sequence(features + head))
 
 
 def lenet(shape: Shape, n_classes: int) -> nn.Module:
-    features = [
-        *(nn.Conv2d(shape[0], 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
-    ]
-    return _named(*features, *_dense(_width(features, shape), 120, 84, n_classes))
+    """Build LeNet-5, with ReLU and max pooling."""
+    features = [nn.Conv2d(shape[0], 6, 5), nn.ReLU(), nn.MaxPool2d(2)]
+    features += [nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()]
+    head = _dense_layers(_output_width(features, shape), 120, 84, n_classes)
+    return _named_sequence(features + head)
 
 
 def mlp(shape: Shape, n_classes: int) -> nn.Module:
-    return _named(nn.Flatten(), *_dense(math.prod(shape), 200, 200, n_classes))
+    """Build a perceptron with two hidden layers of 200 units, which takes inputs of any shape."""
+    return _named_sequence([nn.Flatten(), *_dense_layers(math.prod(shape), 200, 200, n_classes)])
 
 
 ARCHITECTURES: dict[str, Factory] = {
@@ -66,23 +64,33 @@ ARCHITECTURES: dict[str, Factory] = {
     "lenet": lenet,
     "mlp": mlp,
 }
+# The values of `--model` that leave the choice of an architecture to the data.
 BY_DATA = (None, "paper-cnn")
 
 
 def suited(shape: Shape, n_classes: int, *, paper: bool) -> str:
-    """The course's network or one of the failure paper's, where its poolings leave enough of the image."""
-    if len(shape) != 3 or min(shape[1:]) < (18 if paper else 9):
+    """Choose an architecture for the data: the course's CNN, or with `paper` one of the participant-failures paper's.
+
+    Rows that are not images, and images too small for the poolings, get the MLP.
+    """
+    smallest_side = 18 if paper else 9
+    if len(shape) != 3 or min(shape[1:]) < smallest_side:
         return "mlp"
-    return "course-cnn" if not paper else "cifar10-cnn" if n_classes <= 20 else "cifar100-cnn"
+    if not paper:
+        return "course-cnn"
+    return "cifar10-cnn" if n_classes <= 20 else "cifar100-cnn"
 
 
 def from_torchvision(name: str, shape: Shape, n_classes: int) -> nn.Module:
-    """Untrained, and with no auxiliary heads, whose extra outputs the loss could not take."""
+    """Build one of torchvision's classifiers, untrained.
+
+    GoogLeNet and Inception come without their auxiliary heads, since Inception's fails on images under 299 pixels.
+    """
     from torchvision.models import get_model
 
-    extra = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-    model: nn.Module = get_model(name, num_classes=n_classes, **extra)
-    if shape[0] == 1:  # A hook keeps the weights' names those of torchvision's own model.
+    options = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+    model: nn.Module = get_model(name, num_classes=n_classes, **options)
+    if shape[0] == 1:  # Unlike a wrapper, a hook keeps the weights' names those of torchvision's own model.
         model.register_forward_pre_hook(_grey_to_rgb)
     return model
 
@@ -91,25 +99,34 @@ def _grey_to_rgb(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0].expand(-1, 3, -1, -1)
 
 
-def _dense(*widths: int) -> list[nn.Module]:
-    layers: list[nn.Module] = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+def _dense_layers(*widths: int) -> list[nn.Module]:
+    """Return linear layers of these widths, with a ReLU between each two."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return layers[:-1]
 
 
 @torch.no_grad()
-def _width(features: list[nn.Module], shape: Shape) -> int:
-    return int(copy.deepcopy(nn.Sequential(*features)).eval()(torch.zeros(1, *shape)).shape[1])
+def _output_width(layers: list[nn.Module], shape: Shape) -> int:
+    """Return how many values these layers give for one input."""
+    network = copy.deepcopy(nn.Sequential(*layers)).eval()
+    return int(network(torch.zeros(1, *shape)).shape[1])
 
 
-def _named(*layers: nn.Module) -> nn.Sequential:
-    """Layers named conv1, relu1, ..., linear3, for users to pick FedPer's from."""
-    kinds = [type(layer).__name__.lower().removesuffix("1d").removesuffix("2d") for layer in layers]
-    names = [f"{kind}{kinds[: index + 1].count(kind)}" for index, kind in enumerate(kinds)]
-    return nn.Sequential(OrderedDict(zip(names, layers, strict=True)))
+def _named_sequence(layers: list[nn.Module]) -> nn.Sequential:
+    """Chain the layers under the names conv1, relu1, ..., linear3, by which users can pick personal ones."""
+    counts: Counter[str] = Counter()
+    named: OrderedDict[str, nn.Module] = OrderedDict()
+    for layer in layers:
+        kind = type(layer).__name__.lower().removesuffix("1d").removesuffix("2d")
+        counts[kind] += 1
+        named[f"{kind}{counts[kind]}"] = layer
+    return nn.Sequential(named)
 
 
-def _as_keras(model: nn.Sequential) -> nn.Sequential:
-    """The participant-failures paper built its networks with Keras's defaults."""
+def _with_keras_defaults(model: nn.Sequential) -> nn.Sequential:
+    """Give the model Keras's initial weights and BatchNorm settings, as the participant-failures paper used Keras."""
     for layer in model:
         if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
             nn.init.xavier_uniform_(layer.weight)

@@ -1,6 +1,6 @@
 """What a model does with a few rows: which inputs it takes, which layers it runs, and whether it gives logits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from ...shared import seeds
 from ...shared.storage.run_folder import Json
 from ...shared.training import modules
 from ...shared.training.isolation import seeded
-from ...shared.training.outputs import pick_logits
+from ...shared.training.outputs import output_tensors, pick_logits
 from .architectures import Shape
 
 PROBE_ROWS = 2
@@ -81,7 +81,7 @@ class _LookupTracker(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
-        operands = list(_tensors_in([*args, *(kwargs or {}).values()]))
+        operands = list(output_tensors([args, kwargs]).values())
         if name.endswith("_as") or name == "to":  # Their other operand lends only its shape or its dtype.
             operands = operands[:1]
         tracked = [tensor for tensor in operands if id(tensor) in self._from_inputs]
@@ -98,16 +98,9 @@ class _LookupTracker(TorchFunctionMode):
         gives_positions = name.startswith("arg") or name in ("sort", "topk", "nonzero")
         if tracked and not (has_weight or ignores_values or gives_positions):
             # A mask, and positions that are counted from it, say nothing of the inputs' scale.
-            self._from_inputs |= {id(tensor): tensor for tensor in _tensors_in(result) if tensor.dtype != torch.bool}
+            results = output_tensors(result).values()
+            self._from_inputs |= {id(tensor): tensor for tensor in results if tensor.dtype != torch.bool}
         return result
-
-
-def _tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for entry in value:
-            yield from _tensors_in(entry)
 
 
 def gives_probabilities(model: nn.Module, inputs: Tensor, n_outputs: int, *, train: bool) -> bool:

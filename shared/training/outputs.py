@@ -42,10 +42,15 @@ def logit_candidates(output: object, n_outputs: int) -> dict[OutputPath, Tensor]
     """Return each tensor in a model's output that has the shape of logits, by its path. The main logits come first."""
     candidates = [
         (path, tensor)
-        for path, tensor in _tensors_in(output, ())
+        for path, tensor in output_tensors(output).items()
         if tensor.is_floating_point() and tensor.shape[1:] == (n_outputs,)
     ]
     return dict(sorted(candidates, key=lambda candidate: candidate[0] != ("logits",)))
+
+
+def output_tensors(output: object) -> dict[OutputPath, Tensor]:
+    """Return every tensor in a model's output, by its path."""
+    return dict(_tensors_in(output, ()))
 
 
 def _tensors_in(value: object, path: OutputPath) -> Iterator[tuple[OutputPath, Tensor]]:

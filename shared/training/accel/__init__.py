@@ -1,1 +1,11 @@
-"""Speed-ups of the training loop. Each gives the result of plain PyTorch, to rounding."""
+"""Speed-ups of the training loops. Each gives the result of plain PyTorch, to rounding.
+
+Nothing depends on them: the environment variable FLKIT_ACCELERATE=0 switches them all off.
+"""
+
+import os
+
+
+def enabled() -> bool:
+    """Return whether the speed-ups may be used."""
+    return os.environ.get("FLKIT_ACCELERATE") != "0"
