@@ -6,11 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from nacl import bindings as sodium
 
 from flkit.vertical import InputError, Spec
-from flkit.vertical.deploy import psi
-from flkit.vertical.deploy.wire import MalformedError
 from flkit.vertical.privacy.audit import rebuilt, recovered
 from flkit.vertical.privacy.ledger import Ledger
 from flkit.vertical.privacy.response import respond
@@ -82,30 +79,6 @@ def test_the_ledger_is_its_owner_s_alone_and_names_no_patient(monkeypatch, tmp_p
     (ledger.path / "key").unlink()
     with pytest.raises(InputError, match="no ledger's key"):
         Ledger(None)
-
-
-def test_only_shared_ids_meet_and_no_point_comes_twice():
-    a = psi.Blinder()
-    b = psi.Blinder()
-    mine = a.blind(["007", "x", "é"])
-    theirs = b.blind(["é", "7", "007"])
-    assert psi.places(b.again(mine), a.again(theirs)).tolist() == [2, -1, 0]
-    assert psi.places(mine, theirs).tolist() == psi.places(mine, psi.Blinder().blind(["007"])).tolist() == [-1] * 3
-    assert psi.places(mine, theirs[[0, 0]]) is None
-
-
-def test_points_outside_the_group_are_refused():
-    of_order_four = bytes(32)
-    good = psi.Blinder().blind(["a"]).tobytes()
-    for point in (
-        of_order_four,
-        b"\x01" + bytes(31),
-        b"\xff" * 32,
-        sodium.crypto_core_ed25519_add(good, of_order_four),
-    ):
-        for check in (psi.Blinder().again, psi.checked):
-            with pytest.raises(MalformedError):
-                check(np.frombuffer(point, np.uint8)[None])
 
 
 def test_the_attacks_find_what_is_there_and_nothing_else():

@@ -1,7 +1,8 @@
 """Private set intersection by Diffie–Hellman, in the prime-order group of edwards25519.
 
-Each side raises its IDs' points to a secret of its own, and the other raises them again. Two IDs are the same exactly
-when their twice-raised points are, and a point that lacks either secret says nothing about its ID.
+Each side hashes its IDs to points and blinds them, by multiplying them with a secret of its own. The other side blinds
+them again. Two IDs are the same exactly when their twice-blinded points are, and a point says nothing about its ID to
+anyone who lacks one of the secrets.
 """
 
 import hashlib
@@ -16,67 +17,77 @@ from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 
 from ...shared.arrays import Array, Rows
-from .wire import MalformedError
+from .messages import MalformedMessageError
 
-POINT = 32
-CHUNK = 10_000
-_SHARE = 250  # Points that a thread takes at a time.
+POINT_BYTES = 32
+POINTS_PER_MESSAGE = 10_000
+_POINTS_PER_TASK = 250
+_NOT_IN_GROUP = "it has a point that is not in the group"
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 
 class Blinder:
-    """A secret from the operating system, for one intersection."""
+    """One side's secret for one intersection, drawn from the operating system."""
 
     def __init__(self) -> None:
         self._secret = sodium.crypto_core_ed25519_scalar_reduce(secrets.token_bytes(64))
 
-    def blind(self, ids: Iterable[str]) -> Array:
-        return self._raised(_point, ids)
+    def blind_ids(self, ids: Iterable[str]) -> Array:
+        """Return a blinded point for each of this side's IDs."""
+        return self._blind(_hash_to_point, ids)
 
-    def again(self, points: Array) -> Array:
-        """The other side's points. libsodium refuses one outside the group, which could draw out bits of the secret."""
+    def blind_points(self, points: Array) -> Array:
+        """Blind the other side's points a second time."""
         try:
-            return self._raised(bytes, points)
+            return self._blind(bytes, points)
         except CryptoError:
-            raise MalformedError("it has a point that is not in the group") from None
+            # libsodium refuses a point outside the group, which could draw out bits of the secret.
+            raise MalformedMessageError(_NOT_IN_GROUP) from None
 
-    def _raised(self, point: Callable[[Item], bytes], items: Iterable[Item]) -> Array:
-        raised = b"".join(_each(lambda one: sodium.crypto_scalarmult_ed25519_noclamp(self._secret, point(one)), items))
-        return np.frombuffer(raised, np.uint8).reshape(-1, POINT)
+    def _blind(self, to_point: Callable[[Item], bytes], items: Iterable[Item]) -> Array:
+        def multiply(item: Item) -> bytes:
+            return sodium.crypto_scalarmult_ed25519_noclamp(self._secret, to_point(item))
 
-
-def checked(points: Array) -> Array:
-    if not all(_each(sodium.crypto_core_ed25519_is_valid_point, map(bytes, points))):
-        raise MalformedError("it has a point that is not in the group")
-    return points
+        points = b"".join(_map_in_threads(multiply, items))
+        return np.frombuffer(points, np.uint8).reshape(-1, POINT_BYTES)
 
 
-def shuffled(count: int) -> Rows:
-    """In the order of the IDs, a point's place would tell where its ID lies between those that matched."""
+def check_points(points: Array) -> None:
+    """Raise unless every point is in the group."""
+    if not all(_map_in_threads(sodium.crypto_core_ed25519_is_valid_point, map(bytes, points))):
+        raise MalformedMessageError(_NOT_IN_GROUP)
+
+
+def secret_permutation(count: int) -> Rows:
+    """Return a random order in which to send points. Sorted, they would tell where an ID lies among the matches."""
     return np.argsort(np.frombuffer(secrets.token_bytes(8 * count), np.uint64))
 
 
-def places(mine: Array, theirs: Array) -> Rows | None:
-    """Where each of my points is among theirs, or -1. Nothing if a point comes twice, as no ID does."""
-    found = {point.tobytes(): place for place, point in enumerate(theirs)}
-    if len(found) < len(theirs) or len(set(map(bytes, mine))) < len(mine):
+def find_points(mine: Array, theirs: Array) -> Rows | None:
+    """Return where each of my points is among theirs, or -1. Return None if a point comes twice, as no ID does."""
+    positions = {point.tobytes(): position for position, point in enumerate(theirs)}
+    if len(positions) < len(theirs) or len(set(map(bytes, mine))) < len(mine):
         return None
-    return np.array([found.get(point.tobytes(), -1) for point in mine], np.int64)
+    return np.array([positions.get(point.tobytes(), -1) for point in mine], np.int64)
 
 
-def _each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """On all cores, as libsodium works without the interpreter's lock."""
+def _map_in_threads(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
+    """Apply `function` on all cores, which works because libsodium releases the interpreter's lock."""
     listed = list(items)
+
+    def run_task(start: int) -> list[Output]:
+        return [function(item) for item in listed[start : start + _POINTS_PER_TASK]]
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        shares = pool.map(lambda at: list(map(function, listed[at : at + _SHARE])), range(0, len(listed), _SHARE))
-        return [result for share in shares for result in share]
+        tasks = pool.map(run_task, range(0, len(listed), _POINTS_PER_TASK))
+        return [output for task in tasks for output in task]
 
 
-def _point(id_: str) -> bytes:
-    """The sum of two Elligator maps, as one reaches only half of the group."""
+def _hash_to_point(id_: str) -> bytes:
+    """Hash an ID to the sum of two Elligator maps, since one map reaches only half of the group."""
     digest = hashlib.blake2b(id_.encode(), person=b"flkit psi 1").digest()
-    return sodium.crypto_core_ed25519_add(
-        *map(sodium.crypto_core_ed25519_from_uniform, (digest[:POINT], digest[POINT:]))
-    )
+    first = sodium.crypto_core_ed25519_from_uniform(digest[:POINT_BYTES])
+    second = sodium.crypto_core_ed25519_from_uniform(digest[POINT_BYTES:])
+    return sodium.crypto_core_ed25519_add(first, second)

@@ -1,82 +1,108 @@
-"""What a finished deployment leaves with the label holder, and with each other party."""
+"""The results that `serve` and `join` return."""
 
 import pandas as pd
 
 from ...shared.reporting.overview import Overview
 from ...shared.result import Result
 from ...shared.storage.run_folder import Json
-from ..reporting.findings import TITLES, label_text, matching_text, metrics, spread_text, typed_options
+from ..reporting.findings import METRIC_TITLES, label_text, matching_text, metric_names, options_as_text, spread_text
 
 
-class Deployment(Result):
-    """`predictions` are those of this call's `predict`."""
+class LabelHolderResult(Result):
+    """A finished deployment as the label holder sees it, with the held-out scores.
+
+    Attributes:
+        predictions: The joint predictions, if the call of `serve` that returned this result asked for any.
+
+    Example:
+        result = vertical.load("runs/clinic")
+        result.scores["auc"].mean()
+    """
 
     kind = "vertical serve"
     predictions: pd.DataFrame | None = None
 
     @property
     def scores(self) -> pd.DataFrame:
-        """A row a fold."""
+        """The held-out scores, with one row per fold."""
         return pd.DataFrame(self.summary["folds"])
 
     def overview(self) -> Overview:
+        """Return the table of scores and the findings that the command prints at its end."""
         summary = self.summary
-        names = metrics(self.summary["task"])[0]
-        repeated = self.summary["folds_run"] > 1
-        cells = [["", *(TITLES[metric] for metric in names)]]
-        cells += [[name, *(spread_text(one[m], repeated) for m in names)] for name, one in summary["models"].items()]
+        metrics = metric_names(summary)
+        has_folds = summary["folds_run"] > 1
+        cells = [["", *(METRIC_TITLES[metric] for metric in metrics)]]
+        for model, scores in summary["models"].items():
+            cells.append([model, *(spread_text(scores[metric], has_folds) for metric in metrics)])
+
         findings = [*privacy_text(summary["privacy"]), label_text(summary), *matching_text(summary), *summary["notes"]]
-        if made := summary.get("predictions"):
-            findings.append(f"Wrote {made['rows']:,} predictions to {made['output']}.")
-            findings += [f"Missing at {who}, and marked as such: {rows:,}." for who, rows in made["missing"].items()]
-            findings += made["notes"]
-        protocol = f"{summary['folds_run']} folds" if repeated else "a single split"
+        predictions = summary.get("predictions")
+        if predictions:
+            findings.append(f"Wrote {predictions['rows']:,} predictions to {predictions['output']}.")
+            for party, rows in predictions["missing"].items():
+                findings.append(f"Missing at {party}, and marked as such: {rows:,}.")
+            findings += predictions["notes"]
+
+        protocol = f"{summary['folds_run']} folds" if has_folds else "a single split"
         title = f"Split learning with {', '.join(summary['spec']['parties'])}, {summary['rows']:,} rows, {protocol}"
         return Overview(title, cells, findings)
 
     def write_report(self) -> None:
+        """Write report.html and report.md into the run's folder."""
         from ...shared.reporting.report import Section, settings, write_report
 
         sections = [
             Section("Folds", "Held-out scores, the epoch that was kept, and bytes up and down.", table=self.scores),
-            Section("Settings", "", table=settings(typed_options(self.summary["spec"]))),
+            Section("Settings", "", table=settings(options_as_text(self.summary["spec"]))),
         ]
         write_report(self._files, self.overview(), sections, {"folds": self.scores})
 
 
-class Share(Result):
-    """A feature party's. It has no scores, which come from the true labels."""
+class PartyResult(Result):
+    """A finished deployment as a feature party sees it. It has no scores, since those come from the true labels.
+
+    Example:
+        result = vertical.load("runs/lab")
+        result.summary["rebuild"]  # The R² at which the label holder could rebuild each column.
+    """
 
     kind = "vertical join"
 
     def overview(self) -> Overview:
+        """Return the table of rebuild estimates and the findings that the command prints at its end."""
         summary = self.summary
-        cells = [
-            ["column", "could be rebuilt at R²"],
-            *([name, f"{r2:.2f}"] for name, r2 in summary["rebuild"].items()),
-        ]
+        cells = [["column", "could be rebuilt at R²"]]
+        cells += [[column, f"{r2:.2f}"] for column, r2 in summary["rebuild"].items()]
         findings = [f'Left out "{column}": {reason}.' for column, reason in summary["dropped"].items()]
         findings.append("Keep this folder: joint predictions need its encoder. Only the label holder has the scores.")
         return Overview(f"{summary['name']} trained its encoder on {summary['rows']:,} matched rows", cells, findings)
 
     def write_report(self) -> None:
+        """Write report.html and report.md into the run's folder."""
         from ...shared.reporting.report import Section, settings, write_report
 
         plan = {name: value for name, value in self.summary["plan"].items() if name not in ("number", "protected")}
-        section = Section("The server's plan", "", table=settings(typed_options(plan)))
+        section = Section("The server's plan", "", table=settings(options_as_text(plan)))
         write_report(self._files, self.overview(), [section], {})
 
 
 def privacy_text(privacy: Json | None) -> list[str]:
+    """Return sentences that say how the labels are protected, and how much ε the patients have spent."""
     if not privacy:
         return ["Labels are not protected: every party can read them off its gradients."]
-    drawn = (
-        f"for {privacy['drawn']:,} new patients" if privacy["drawn"] else "in an earlier run, so nothing more is spent"
-    )
+    when = "in an earlier run, so nothing more is spent"
+    if privacy["drawn"]:
+        when = f"for {privacy['drawn']:,} new patients"
     sentences = [
-        f"Labels were noised at ε = {privacy['epsilon']:g} {drawn}. Over all label columns and runs, these patients "
+        f"Labels were noised at ε = {privacy['epsilon']:g} {when}. Over all label columns and runs, these patients "
         f"have spent up to ε = {privacy['total_epsilon']:g} in total."
     ]
     if privacy["changed"]:
         sentences.append(f"Labels that have changed since, and keep their first noise: {privacy['changed']:,}.")
     return sentences
+
+
+# Former names, until their importers have moved.
+Deployment = LabelHolderResult
+Share = PartyResult

@@ -1,6 +1,7 @@
-"""The label holder's secret key, the noised labels that it has drawn, and the ε that they have spent.
+"""The label holder's ledger: its secret key, the noised labels that it has drawn, and the ε that they have spent.
 
-Noise that is drawn anew averages away, so a patient's answer is drawn once and kept, even if the label is corrected.
+Noise that is drawn anew averages away, so a patient's noised label is drawn once and kept, even if the true one is
+corrected later.
 """
 
 import hashlib
@@ -8,8 +9,8 @@ import json
 import os
 import secrets
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,19 +23,27 @@ from ...shared.errors import InputError
 from ...shared.options import expanded
 from ...shared.storage.run_folder import Json, RunFolder
 from ..target import Target
-from .response import respond
+from .response import randomized_response
 
 _KEY = "key"
+_KEY_BYTES = 32
 _INDEX = "ledger.json"
-_PATIENCE = 600  # Seconds that another run may hold it.
-# With more changed, it is another column under the same name: a share of the labels, and of what chance would change.
-_MOST_CHANGED = 0.1
-_MOST_OF_CHANCE = 0.2
+_LOCK_SECONDS = 600
+# A column counts as another one under the same name if more of its labels have changed than this share of all labels,
+# or than this share of those that shuffling would change.
+_MAX_CHANGED = 0.1
+_MAX_SHARE_OF_CHANCE = 0.2
 
 
 @dataclass(frozen=True)
-class Draw:
-    """`new` patients had no answer yet. `total` is the most ε that any of these patients has spent, in all runs."""
+class NoisedLabels:
+    """The noised labels of a run's patients.
+
+    Attributes:
+        new: The number of patients whose label was noised for the first time.
+        changed: The number of patients whose true label has changed since it was noised.
+        total: The most ε that any of these patients has spent, in all runs.
+    """
 
     labels: Array
     new: int
@@ -42,35 +51,48 @@ class Draw:
     total: float
 
 
+@dataclass(frozen=True)
+class _StoredDraw:
+    """All noised labels of one label column under one setting.
+
+    Attributes:
+        setting: The column's name, ε, and its classes or bounds.
+        rows: By patient hash, the "noised" label and a "mark", which is a keyed hash of the true one.
+    """
+
+    setting: Json
+    rows: pd.DataFrame
+
+    def find(self, patients: Array) -> Array:
+        """Return each patient's row, or -1."""
+        return self.rows.index.get_indexer(pd.Index(patients))
+
+    def count_changed(self, patients: Array, marks: Array) -> int:
+        """Return how many of these patients had another true label when theirs was noised."""
+        positions = self.find(patients)
+        differs = self.rows["mark"].to_numpy()[positions] != marks
+        return int((differs & (positions >= 0)).sum())
+
+
 class Ledger:
-    """Patients stand in it as keyed hashes. Its place is no run folder and no cache, which get shared or emptied."""
+    """Keeps each patient's noised labels across runs, under a keyed hash of the patient's ID.
+
+    By default it lies in the user's data folder, since run folders get shared and caches get emptied.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self.path = folder or expanded(os.environ.get("FLKIT_LEDGER") or user_data_path("flkit") / "ledger")
         self._files = RunFolder(self.path)
-        try:
-            self.path.mkdir(0o700, parents=True, exist_ok=True)
-            if not self._files.has(_KEY) and any(not file.name.startswith(".") for file in self.path.iterdir()):
-                raise InputError(
-                    f"{self.path} holds files but no ledger's {_KEY}. Restore it, or give another --ledger."
-                )
-            self.path.chmod(0o700)
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep the ledger in {self.path}: {error.strerror}. Give --ledger a folder."
-            ) from None
-        self._locked = partial(self._files.locked, seconds=_PATIENCE)
+        self._make_private_folder()
         with self._locked():
             if not self._files.has(_KEY):
-                self._files.write(_KEY, secrets.token_bytes(32))
+                self._files.write(_KEY, secrets.token_bytes(_KEY_BYTES))
             self._key = self._files.read(_KEY)
-            if len(self._key) == 32 and not self._files.has(_INDEX):
-                if self._files.has(_name(0)):
-                    raise InputError(f"{self.path} has draws but no {_INDEX}. Restore it from a backup.")
-                self._write_index([])
-            # With another key no patient would be recognised, and all would be drawn again.
-            if len(self._key) != 32 or self._files.read_json(_INDEX).get("key", self._mark) != self._mark:
-                raise InputError(f"{self.path / _KEY} is damaged. Restore it from a backup.")
+            self._check_key_and_index()
+
+    @property
+    def empty(self) -> bool:
+        return not self._files.read_json(_INDEX)["draws"]
 
     def draw(
         self,
@@ -80,73 +102,116 @@ class Ledger:
         labels: Array,
         epsilon: float,
         bounds: tuple[float, float] | None,
-    ) -> Draw:
-        """These patients' noised labels, which are on disk before anyone can have seen one."""
-        about = {"column": column_key(column), "epsilon": epsilon, "classes": list(map(folded, target.classes))}
-        about["bounds"] = bounds and list(bounds)
-        patients = self._hashed("patient", ids)
-        marks = self._hashed("label", (f"{label:.9g} {id_}" for label, id_ in zip(labels.tolist(), ids, strict=True)))
+    ) -> NoisedLabels:
+        """Return these patients' noised labels, and draw those that are new. All are on disk before this returns."""
+        setting = {
+            "column": column_key(column),
+            "epsilon": epsilon,
+            "classes": [folded(name) for name in target.classes],
+            "bounds": list(bounds) if bounds else None,
+        }
+        patients = self._hash("patient", ids)
+        marks = self._hash("label", (f"{label:.9g} {id_}" for label, id_ in zip(labels.tolist(), ids, strict=True)))
         with self._locked():
-            entries, stored = self._read()
-            places = [one.index.get_indexer(pd.Index(patients)) for one in stored]
-            changes = [
-                (one["mark"].to_numpy()[at] != marks) & (at >= 0) for one, at in zip(stored, places, strict=True)
-            ]
-            fitting = (n for n, e in enumerate(entries) if e == about and _alike(labels[places[n] >= 0], changes[n]))
-            number = max(fitting, key=lambda n: int((places[n] >= 0).sum()), default=len(entries))
-            luck = (self._hashed(f"luck {number} {json.dumps(about)}", ids) >> np.uint64(11)) / 2**53
-            noised = respond(target, labels, epsilon, bounds, luck)
+            draws = self._read_draws()
+            number = _choose_draw(draws, setting, patients, marks, labels)
+            # The top 53 bits of a keyed hash make a uniform number, which is the same whenever it is asked for.
+            uniform = (self._hash(f"luck {number} {json.dumps(setting)}", ids) >> np.uint64(11)) / 2**53
+            noised = randomized_response(target, labels, epsilon, bounds, uniform)
             rows = pd.DataFrame({"mark": marks, "noised": noised}, pd.Index(patients, name="patient"))
-            new = np.ones(len(ids), bool)
+            is_new = np.ones(len(ids), bool)
             changed = 0
-            if number < len(entries):
-                new = places[number] < 0
-                changed = int(changes[number].sum())
-                noised = np.where(new, noised, stored[number]["noised"].to_numpy()[places[number]])
-                rows = pd.concat([stored[number], rows[new]])
-            if new.any():
-                self._files.write_arrays(_name(number), {n: one.to_numpy() for n, one in rows.reset_index().items()})
-                self._write_index([*entries[:number], about, *entries[number + 1 :]])
-        return Draw(noised, int(new.sum()), changed, self.total(ids))
+            if number < len(draws):
+                earlier = draws[number]
+                positions = earlier.find(patients)
+                is_new = positions < 0
+                changed = earlier.count_changed(patients, marks)
+                noised = np.where(is_new, noised, earlier.rows["noised"].to_numpy()[positions])
+                rows = pd.concat([earlier.rows, rows[is_new]])
+            if is_new.any():
+                arrays = {name: values.to_numpy() for name, values in rows.reset_index().items()}
+                self._files.write_arrays(_draw_file(number), arrays)
+                settings = [draw.setting for draw in draws]
+                self._write_index([*settings[:number], setting, *settings[number + 1 :]])
+        return NoisedLabels(noised, int(is_new.sum()), changed, self.total(ids))
 
     def total(self, ids: list[str]) -> float:
-        """The most ε that any of these patients has spent, in all runs."""
-        patients = pd.Index(self._hashed("patient", ids))
+        """Return the most ε that any of these patients has spent, in all runs."""
+        patients = pd.Index(self._hash("patient", ids))
         with self._locked():
-            spent = sum(entry["epsilon"] * patients.isin(one.index) for entry, one in zip(*self._read(), strict=True))
+            spent = sum(draw.setting["epsilon"] * patients.isin(draw.rows.index) for draw in self._read_draws())
         return round(float(np.max(spent)), 9)
 
     @property
-    def empty(self) -> bool:
-        return not self._files.read_json(_INDEX)["draws"]
-
-    @property
-    def _mark(self) -> str:
+    def _key_digest(self) -> str:
         return hashlib.sha256(self._key).hexdigest()[:16]
 
-    def _read(self) -> tuple[list[Json], list[pd.DataFrame]]:
-        entries = self._files.read_json(_INDEX)["draws"]
-        return entries, [
-            pd.DataFrame(self._files.read_arrays(_name(n))).set_index("patient") for n in range(len(entries))
+    def _locked(self) -> AbstractContextManager[None]:
+        return self._files.locked(seconds=_LOCK_SECONDS)
+
+    def _make_private_folder(self) -> None:
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            has_files = any(not file.name.startswith(".") for file in self.path.iterdir())
+            if has_files and not self._files.has(_KEY):
+                raise InputError(
+                    f"{self.path} holds files but no ledger's {_KEY}. Restore it, or give another --ledger."
+                )
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep the ledger in {self.path}: {error.strerror}. Give --ledger a folder."
+            ) from None
+
+    def _check_key_and_index(self) -> None:
+        """Start the index of a new ledger, and refuse a damaged one, in which all labels would be drawn again."""
+        damaged_key = InputError(f"{self.path / _KEY} is damaged. Restore it from a backup.")
+        if len(self._key) != _KEY_BYTES:
+            raise damaged_key
+        if not self._files.has(_INDEX):
+            if self._files.has(_draw_file(0)):
+                raise InputError(f"{self.path} has draws but no {_INDEX}. Restore it from a backup.")
+            self._write_index([])
+        if self._files.read_json(_INDEX).get("key", self._key_digest) != self._key_digest:
+            raise damaged_key
+
+    def _read_draws(self) -> list[_StoredDraw]:
+        return [
+            _StoredDraw(setting, pd.DataFrame(self._files.read_arrays(_draw_file(number))).set_index("patient"))
+            for number, setting in enumerate(self._files.read_json(_INDEX)["draws"])
         ]
 
-    def _hashed(self, purpose: str, words: Iterable[str]) -> Array:
+    def _hash(self, purpose: str, texts: Iterable[str]) -> Array:
+        """Return a 64-bit hash of each text, under a key that is derived for this purpose."""
         key = hashlib.blake2b(purpose.encode(), key=self._key).digest()
-        return np.frombuffer(
-            b"".join(hashlib.blake2b(w.encode(), key=key, digest_size=8).digest() for w in words), "<u8"
-        )
+        digests = (hashlib.blake2b(text.encode(), key=key, digest_size=8).digest() for text in texts)
+        return np.frombuffer(b"".join(digests), "<u8")
 
-    def _write_index(self, draws: list[Json]) -> None:
-        self._files.write_json(_INDEX, {"draws": draws, "key": self._mark})
+    def _write_index(self, settings: list[Json]) -> None:
+        self._files.write_json(_INDEX, {"draws": settings, "key": self._key_digest})
         for file in self.path.iterdir():
             file.chmod(0o600)
 
 
-def _alike(labels: Array, changes: Array) -> bool:
-    """Two unrelated rare outcomes agree on most patients too, so agreement is also held against chance."""
-    chance = 1 - ((np.unique(labels, return_counts=True)[1] / len(labels)) ** 2).sum()
-    return bool(changes.sum() <= min(_MOST_CHANGED, _MOST_OF_CHANCE * chance) * len(labels))
+def _choose_draw(draws: list[_StoredDraw], setting: Json, patients: Array, marks: Array, labels: Array) -> int:
+    """Return the number of the draw of these labels that covers most of the patients, or that of a new draw."""
+    coverage = {}
+    for number, draw in enumerate(draws):
+        is_covered = draw.find(patients) >= 0
+        if draw.setting == setting and _is_same_column(labels[is_covered], draw.count_changed(patients, marks)):
+            coverage[number] = int(is_covered.sum())
+    return max(coverage, key=lambda number: coverage[number], default=len(draws))
 
 
-def _name(number: int) -> str:
+def _is_same_column(labels: Array, changed: int) -> bool:
+    """Return whether labels of which so many have changed are still those that were noised before.
+
+    Two unrelated rare outcomes agree on most patients too, so the agreement is also held against chance.
+    """
+    class_shares = np.unique(labels, return_counts=True)[1] / len(labels)
+    changed_by_chance = 1 - (class_shares**2).sum()
+    return bool(changed <= min(_MAX_CHANGED, _MAX_SHARE_OF_CHANCE * changed_by_chance) * len(labels))
+
+
+def _draw_file(number: int) -> str:
     return f"draw-{number + 1}.safetensors"

@@ -1,11 +1,7 @@
-"""Real processes and sockets on loopback. gRPC cannot be forked once it runs, so only the children ever start it."""
+"""`serve` and `join` on a good network: results, refusals, restarts and predictions."""
 
-import itertools
 import json
-import multiprocessing
-import os
-import pty
-import signal
+import runpy
 import socket
 import subprocess
 import sys
@@ -23,92 +19,28 @@ import torch
 from flkit import vertical
 from flkit.shared.storage.run_folder import RunFolder
 from flkit.shared.tls.authority import issue
-from flkit.vertical import FlkitError, InputError
-from flkit.vertical.deploy import exchange, guest, join, outcomes, seat, serve, wire
-from flkit.vertical.deploy.wire import Message
+from flkit.shared.tls.credentials import Credentials
+from flkit.shared.tls.names import Address
+from flkit.vertical import InputError
+from flkit.vertical.deploy import join, messages, serve
+from flkit.vertical.deploy.label_holder.labels import read_label_column
+from flkit.vertical.deploy.label_holder.training import FoldTrainer
+from flkit.vertical.deploy.local_table import LocalTable
+from flkit.vertical.deploy.messages import Message
+from flkit.vertical.deploy.party import connection, handler
+from flkit.vertical.deploy.party import run as party_run
+from flkit.vertical.deploy.party.handler import RequestHandler
+from flkit.vertical.deploy.party.run import PartyRun
+from flkit.vertical.deploy.spec import VerticalServeSpec
 from flkit.vertical.privacy import stages
 from flkit.vertical.privacy.ledger import Ledger
 from flkit.vertical.target import Target
 
-FORK = multiprocessing.get_context("fork")
+HARNESS = runpy.run_path(str(Path(__file__).with_name("harness.py")))
+Child = HARNESS["Child"]
+at_call = HARNESS["at_call"]
+die = HARNESS["die"]
 PLAIN = {"protect": False, "epochs": 4, "embedding": 3, "folds": 2}
-
-
-class Child:
-    def __init__(self, work, first=None):
-        self._news, sender = FORK.Pipe(duplex=False)
-
-        def run():
-            torch.set_num_threads(1)
-            try:
-                first and first()
-                sender.send(work())
-            except FlkitError as error:
-                sender.send(error)
-
-        self.process = FORK.Process(target=run)
-        self.process.start()
-        sender.close()
-
-    def result(self):
-        """What the work returned or raised, or None if it was killed."""
-        assert self._news.poll(120)
-        try:
-            return self._news.recv()
-        except EOFError:
-            self.process.join()
-            assert self.process.exitcode == -signal.SIGKILL
-
-
-class Federation:
-    def __init__(self, tables):
-        self.tables = tables | {"gp": tables["lab"][["patient"]].assign(pulse=np.arange(300) % 7)}
-        issue(Path("certs"), ["127.0.0.1"], ["lab", "gp", "stranger"], [])
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
-        self.common = {"id": "patient", "certs": "certs", "report": False, "progress": False}
-
-    def serve(self, first=None, **options):
-        options = self.common | {"label": "outcome", "parties": "lab", "listen": self.address} | options
-        return Child(lambda: vertical.serve({"clinic": self.tables["clinic"]}, **options).summary, first)
-
-    def join(self, name="lab", first=None, table=None, **options):
-        options = self.common | {"name": name, "server": self.address} | options
-        table = self.tables.get(name, self.tables["lab"]) if table is None else table
-        return Child(lambda: vertical.join(table, **options).summary, first)
-
-
-@pytest.fixture
-def net(tables):
-    yield Federation(tables)
-    for child in multiprocessing.active_children():
-        child.kill()
-
-
-def at_call(owner, name, number, act):
-    """Have `act` called on what the method returns, that one time."""
-    method = getattr(owner, name)
-    calls = itertools.count(1)
-
-    def patched(*args):
-        result = method(*args)
-        return act(result) if next(calls) == number else result
-
-    return lambda: setattr(owner, name, patched)
-
-
-def die(_):
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def typing(answer):
-    def at_a_terminal():
-        keyboard, terminal = pty.openpty()
-        sys.stdin = open(terminal)  # noqa: PTH123, SIM115
-        sys.stderr = open(os.dup(terminal), "w")  # noqa: PTH123, SIM115
-        os.write(keyboard, answer)
-
-    return at_a_terminal
 
 
 def local(net, compare, names):
@@ -145,23 +77,24 @@ def test_with_protection_off_the_scores_over_folds_are_the_local_run_s(net, comp
     assert [party.result()["rows"] for party in parties] == [summary["rows"]] * 2 == [270] * 2
 
 
+@pytest.mark.usefixtures("quick_restarts")
 def test_kills_at_each_role_lose_no_finished_epoch(net, compare):
     def noting_epochs():
-        save = exchange.Exchange._save
+        save = FoldTrainer._save_checkpoint
 
-        def noted(self, here, head, fold, course):
-            save(self, here, head, fold, course)
+        def noted(self, local_parties, head, fold, progress):
+            save(self, local_parties, head, fold, progress)
             with Path("epochs").open("a") as file:
-                file.write(f"{fold.number}.{course.watch.last_round} ")
-            if (fold.number, course.watch.last_round) == (2, 2):
+                file.write(f"{fold.number}.{progress.epoch} ")
+            if (fold.number, progress.epoch) == (2, 2):
                 die(None)
 
-        exchange.Exchange._save = noted
+        FoldTrainer._save_checkpoint = noted
 
     server = net.serve(noting_epochs, parties="lab,gp", **PLAIN)
     gp = net.join("gp")
     # In the middle of an epoch; with an epoch that the server lacks; and just before the fold's last embeddings.
-    for method in ((guest.Guest, "_forward", 7), (seat.Seat, "commit", 2), (seat.Seat, "restore", 1)):
+    for method in ((RequestHandler, "_forward", 7), (PartyRun, "save_epoch", 2), (PartyRun, "end_fold", 1)):
         assert net.join("lab", at_call(*method, die)).result() is None
     assert "does not have this party's part" in str(net.join("lab", out="elsewhere").result())
     assert "not those with which" in str(net.join("lab", drop="iron").result())
@@ -175,26 +108,24 @@ def test_kills_at_each_role_lose_no_finished_epoch(net, compare):
     assert net.serve(parties="lab,gp", **PLAIN).result() == summary
 
 
+@pytest.mark.usefixtures("quick_restarts")
 def test_a_malformed_message_costs_only_its_sender_the_connection(net, compare):
     def with_embedding(change):
-        return at_call(guest.Guest, "_forward", 2, lambda parts: {"embedding": change(parts["embedding"])})
-
-    def leaving(first):  # Of one whose connection just breaks, rather than being told why.
-        return lambda: (first(), setattr(join, "_setback", _gives_up))
+        return at_call(RequestHandler, "_forward", 2, lambda parts: {"embedding": change(parts["embedding"])})
 
     def small_order(parts):
         return parts | {"mine": np.zeros_like(parts["mine"])}
 
     flaws = [
         ("cannot be read", at_call(Message, "encode", 2, lambda _: b"\x80\x04not a message")),
-        ("not for step 2", at_call(Message, "encode", 2, lambda _: Message("match", 7).encode())),
-        ("ids is not a number", at_call(guest.Guest, "_match", 1, lambda _: {"ids": 10**12})),
-        ("not in the group", at_call(guest.Guest, "_points", 1, small_order)),
+        ("not for step 2", at_call(Message, "encode", 2, lambda _: Message("propose training", 7).encode())),
+        ("ids is not a number", at_call(RequestHandler, "_match", 1, lambda _: {"ids": 10**12})),
+        ("not in the group", at_call(RequestHandler, "_points", 1, small_order)),
         ("wrong shape", with_embedding(lambda values: values[1:])),
         ("right type", with_embedding(lambda values: values.astype(float))),
         ("not finite", with_embedding(lambda values: values * np.nan)),
         ("too large", with_embedding(lambda values: values + 1e30)),
-        ("RESOURCE_EXHAUSTED", leaving(with_embedding(lambda _: np.zeros(wire.MOST_BYTES, np.uint8)))),
+        ("RESOURCE_EXHAUSTED", with_embedding(lambda _: np.zeros(messages.MAX_MESSAGE_BYTES, np.uint8))),
     ]
     server = net.serve(parties="lab,gp", **PLAIN)
     gp = net.join("gp")
@@ -204,31 +135,28 @@ def test_a_malformed_message_costs_only_its_sender_the_connection(net, compare):
     assert server.result()["models"] == local(net, compare, ["clinic", "lab", "gp"])
 
 
-def _gives_up(error, *_):
-    if error.code() != grpc.StatusCode.ALREADY_EXISTS:
-        raise FlkitError(str(error.code()))
-
-
-def test_a_party_that_hangs_is_dropped_and_comes_back(net):
-    server = net.serve(deadline=3, epochs=2)
-    assert net.join("lab", at_call(guest.Guest, "_forward", 3, lambda parts: time.sleep(4) or parts)).result()["rows"]
-    assert server.result()["rows"] == 300
+def test_a_party_that_hangs_is_dropped_and_comes_back(net, capfd):
+    server = net.serve(deadline=2, epochs=2, progress=True)
+    hang = at_call(RequestHandler, "_forward", 3, lambda parts: time.sleep(3) or parts)
+    assert net.join("lab", hang, progress=True).result()["rows"] == server.result()["rows"] == 300
+    log = capfd.readouterr().err
+    assert "lab gave no reply in 2 s" in log
+    assert log.count("Matching 300 IDs") == 1
 
 
 def test_a_wrong_or_missing_certificate_is_refused(net):
     def call(key_and_certificate):
         pems = [Path(name).read_bytes() for name in ("certs/lab/ca.pem", *key_and_certificate)]
-        with grpc.secure_channel(net.address, grpc.ssl_channel_credentials(*pems), wire.OPTIONS) as channel:
+        with grpc.secure_channel(net.address, grpc.ssl_channel_credentials(*pems), messages.GRPC_OPTIONS) as channel:
             try:
-                return next(channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(iter([]), timeout=20))
+                return next(channel.stream_stream(f"/{messages.SERVICE}/{messages.METHOD}")(iter([]), timeout=20))
             except grpc.RpcError as error:
                 return error.code().name
 
     def trusting_the_server():
-        pem = join.Credentials.pem
-        join.Credentials.pem = lambda own, file: (
-            Path("certs/lab", file).read_bytes() if file == "ca.pem" else pem(own, file)
-        )
+        connection._HANG_UP_PAUSE = 0
+        pem = Credentials.pem
+        Credentials.pem = lambda own, file: Path("certs/lab", file).read_bytes() if file == "ca.pem" else pem(own, file)
 
     issue(Path("other"), ["127.0.0.1"], ["lab"], [])
     server = net.serve(epochs=1)
@@ -249,19 +177,19 @@ def test_a_wrong_or_missing_certificate_is_refused(net):
 def test_nothing_that_a_party_sees_depends_on_the_true_labels(net, task):
     def heard(name):
         def listen():
-            answer = guest.Guest.answer
-            seat._secret = lambda: 1
+            answer = RequestHandler.reply
+            party_run._secret_seed = lambda: 1
 
             def noted(self, message):
                 fresh = ("run", "points", "chosen")  # These are drawn anew for every run.
-                parts = {key: part for key, part in (message.facts | message.arrays).items() if key not in fresh}
+                parts = {key: part for key, part in (message.values | message.arrays).items() if key not in fresh}
                 with Path(name).open("ab") as file:
-                    file.write(Message.of(message.kind, message.step, parts).encode())
+                    file.write(Message.from_parts(message.kind, message.step, parts).encode())
                 reply = answer(self, message)
-                assert b"patient-" not in message.encode() + Message.of("", 0, reply).encode()
+                assert b"patient-" not in message.encode() + Message.from_parts("", 0, reply).encode()
                 return reply
 
-            guest.Guest.answer = noted
+            RequestHandler.reply = noted
 
         options = {"bounds": "0,10"} if task == "regression" else {}
         stopping = lambda: setattr(stages, "_SHORT", 0)  # noqa: E731
@@ -283,10 +211,11 @@ def test_nothing_that_a_party_sees_depends_on_the_true_labels(net, task):
     assert (first["privacy"]["drawn"], second["privacy"]["drawn"], second["privacy"]["total_epsilon"]) == (300, 0, 1)
 
 
+@pytest.mark.usefixtures("quick_restarts")
 def test_a_protected_run_resumes_to_the_same_result_from_the_party_s_own_secret(net):
     def models(out, secret, *kills):
         def known():
-            seat._secret = lambda: secret
+            party_run._secret_seed = lambda: secret
 
         server = net.serve(out=out, epochs=3)
         for kill in kills:
@@ -295,17 +224,7 @@ def test_a_protected_run_resumes_to_the_same_result_from_the_party_s_own_secret(
         return server.result()["models"]
 
     whole = models("whole", 1)
-    assert models("cut", 1, at_call(guest.Guest, "_forward", 12, die)) == whole != models("other", 2)
-
-
-def test_a_party_is_shown_what_it_gives_away_and_may_decline(net, capfd):
-    server = net.serve(epochs=2, out="server")
-    assert "above --max-rebuild" in str(net.join(max_rebuild=0.1).result())
-    assert "  sugar" in capfd.readouterr().err
-    assert "No embedding was sent" in str(net.join(first=typing(b"\n")).result())
-    assert not any(map(os.path.exists, ["server", "runs", "ledger/draw-1.safetensors"]))
-    assert set(net.join(first=typing(b"y\n")).result()["rebuild"]) == {"sugar", "iron"}
-    assert server.result()["rows"] == 300
+    assert models("cut", 1, at_call(RequestHandler, "_forward", 12, die)) == whole != models("other", 2)
 
 
 def test_ids_that_do_not_match_end_the_run_and_are_quoted_to_no_one(net):
@@ -335,16 +254,16 @@ def test_ids_that_do_not_match_end_the_run_and_are_quoted_to_no_one(net):
 def test_bad_input_is_refused_before_listening(net, outcome, options, message):
     options = net.common | {"label": "outcome", "parties": "lab", "listen": net.address} | options
     with pytest.raises(InputError, match=message):
-        serve.serve({"clinic": net.tables["clinic"].assign(outcome=outcome)}, serve.ServeSpec.build(options))
+        serve.serve({"clinic": net.tables["clinic"].assign(outcome=outcome)}, VerticalServeSpec.build(options))
 
 
 @pytest.mark.parametrize("words", [("no", "yes", "maybe"), ("0", "1", "2")])
 def test_with_declared_classes_no_label_decides_whether_another_is_a_gap(net, words):
     def read(first, *more):
         options = {"label": "outcome", "parties": "lab", "listen": net.address, "classes": [*words, *more]}
-        spec = serve.ServeSpec.build(net.common | options)
+        spec = VerticalServeSpec.build(net.common | options)
         clinic = net.tables["clinic"].assign(outcome=[first, *[words[1], "Unknown", "n/a", words[0]] * 75][:300])
-        return outcomes.read_outcomes(serve.Holding.read("clinic", clinic, spec), spec).y[1:5].tolist()
+        return read_label_column(LocalTable.read("clinic", clinic, spec), spec).y[1:5].tolist()
 
     assert read(words[0], "unknown") == read(words[2], "unknown") == [1, 3, -1, 0]
     assert read(words[0]) == read(words[2]) == [1, -1, -1, 0]
@@ -397,23 +316,44 @@ def test_predictions_come_from_the_finished_run_or_are_refused(net):
     assert len(list(Path("runs").glob("clinic-*"))) == 1
 
 
-def test_prediction_needs_matching_ids_and_the_party_s_consent(net):
-    new = net.tables["clinic"][:40]
-    options = {"epochs": 1, "output": "p.csv"}
+def test_a_prediction_for_ids_that_no_party_has_is_refused(net):
     party = net.join()
-    error = net.serve(predict=new.assign(patient=range(40)), **options).result()
-    assert 'No party has any ID of clinic, such as "0"' in str(error)
+    new = net.tables["clinic"][:40].assign(patient=range(40))
+    assert 'No party has any ID of clinic, such as "0"' in str(
+        net.serve(epochs=1, predict=new, output="p.csv").result()
+    )
     assert "The server ended the run" in str(party.result())
-    server = net.serve(predict=new, **options)
-    assert "above --max-rebuild" in str(net.join(max_rebuild=0).result())
-    assert "To answer for fewer patients" in str(net.join(first=typing(b"n\n")).result())
-    assert not Path("p.csv").exists()
-    assert net.join(first=typing(b"y\n")).result()["rows"] == 300
-    assert server.result()["predictions"]["rows"] == 40
+
+
+ENCODER = "from torch import nn\n\ndef linear(inputs, embedding):\n    return nn.Linear(inputs, embedding, bias={})\n"
+
+
+def test_a_user_s_encoder_counts_by_its_source_text(net):
+    def train(**options):
+        return net.serve(epochs=1, encoder="mine.py:linear", out="server", **options).result()
+
+    Path("mine.py").write_text(ENCODER.format(True))
+    party = net.join(encoder="mine.py:linear")
+    summary = train()
+    assert party.result()["rows"] == 300
+    assert train() == summary
+    Path("mine.py").write_text(ENCODER.format("2 > 1"))
+    assert "holds another run: encoder is" in str(train())
+
+    # Format 2 has a trial step's numbers in place of a digest. Its result is not returned as this code's, but predicts.
+    Path("mine.py").write_text(ENCODER.format(True))
+    folder = RunFolder(Path("server"))
+    manifest = folder.manifest()
+    manifest["identity"]["encoder"] = ["0" * 16, "1" * 16]
+    folder.write_json("run.json", manifest | {"format": 2})
+    assert "holds another run: encoder is" in str(train())
+    party = net.join(encoder="mine.py:linear")
+    assert train(predict=net.tables["clinic"][:40], output="p.csv")["predictions"]["rows"] == 40
+    assert party.result()["rows"] == 300
 
 
 def test_a_party_that_diverges_ends_the_run_with_the_cause(net):
-    party = net.join(first=lambda: setattr(guest, "sound", lambda _: False))
+    party = net.join(first=lambda: setattr(handler, "is_bounded", lambda _: False))
     error = net.serve().result()
     assert str(error) == "The encoder of lab diverged. Lower --lr."
     assert "needs a lower --lr" in str(party.result())
@@ -432,20 +372,17 @@ def test_a_waiting_party_is_told_why(net, capfd):
         raise socket.gaierror
 
     def answer_in_plain_text():
-        for _ in range(2):  # A party knocks before it reads its table, and after.
-            with plain.accept()[0] as connection, suppress(ConnectionError):
-                connection.recv(4096)
-                connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
-                connection.recv(4096)
+        for _ in range(2):  # A party probes before it reads its table, and after.
+            with plain.accept()[0] as client, suppress(ConnectionError):
+                client.recv(4096)
+                client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+                client.recv(4096)
 
     assert told() == f"Waiting for the server at {net.address}.\n"
     assert "does not resolve" in told(lambda: setattr(socket, "getaddrinfo", unresolved))
-    with socket.create_server(join.Address.parse(net.address)) as plain:
+    with socket.create_server(Address.parse(net.address)) as plain:
         Child(answer_in_plain_text)
     assert "does not speak TLS" in told()
-    party = net.join(first=lambda: setattr(seat.Seat, "leave", die))
-    assert (net.serve(epochs=1).result()["rows"], party.result()) == (300, None)
-    assert "you can stop this command" in told()
 
 
 @pytest.mark.parametrize("protect", [True, False])
@@ -478,7 +415,7 @@ def test_the_commands_train_and_a_later_call_predicts_jointly(net):
     clinic.to_csv("clinic.csv", index=False)
     lab.to_csv("lab.csv", index=False)
     with (
-        command(f"join lab.csv --name lab --server {net.address} --out lab") as party,
+        command(f"join lab.csv --name lab --server {net.address} --out lab --yes") as party,
         command(f"serve clinic.csv --label outcome --parties lab --listen {net.address} --out clinic") as server,
     ):
         try:

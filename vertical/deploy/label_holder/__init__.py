@@ -1,0 +1,1 @@
+"""The label holder's side of a deployment. `coordinator` shows the order of its requests to the parties."""
