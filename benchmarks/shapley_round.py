@@ -19,7 +19,7 @@ CLIENTS = 10
 ROUND = 2
 TIMED_ORDERS = 3
 DRAWS = 200
-experiment = Experiment.prepare(Spec.build({"clients": CLIENTS, "device": "cpu"}))
+experiment = Experiment.prepare(Spec.build({"clients": CLIENTS, "device": "cpu", "shapley": True}))
 rng = np.random.default_rng(0)
 model = copy.deepcopy(experiment.model).eval()
 rows = experiment.data.rows["validation"]
@@ -31,16 +31,16 @@ y = torch.from_numpy(experiment.data.y[rows])
 def plain_order(updates: list) -> None:
     order = [updates[client] for client in rng.permutation(CLIENTS)]
     for members in (order[:size] for size in range(1, CLIENTS + 1)):
-        total = sum(member.size for member in members)
-        mean = {name: sum(m.weights[name] * (m.size / total) for m in members) for name in members[0].weights}
+        total = sum(size for _, size in members)
+        mean = {name: sum(weights[name] * (size / total) for weights, size in members) for name in members[0][0]}
         model.load_state_dict({name: torch.from_numpy(array) for name, array in mean.items()})
         (torch.cat([model(batch).argmax(1) for batch in x.split(256)]) == y).float().mean().item()
 
 
 def work(federation, _, score_whole) -> None:
     spec = experiment.spec
-    loop = RoundLoop(spec, experiment.strategy, federation, experiment.teams(), score_whole, experiment.counts)
-    state = loop.start(experiment.shared_weights, experiment.census())[0]
+    loop = RoundLoop(experiment, federation, score_whole)
+    state = loop.start()[0]
     for _ in range(ROUND):
         before = state.weights
         (state, events) = loop.step(state)
@@ -52,7 +52,7 @@ def work(federation, _, score_whole) -> None:
     ours = time.perf_counter() - began
     began = time.perf_counter()
     for _ in range(TIMED_ORDERS):
-        plain_order(events.updates)
+        plain_order(list(zip(events.client_weights, [reply.n_rows for reply in events.trained], strict=True)))
     an_order = (time.perf_counter() - began) / TIMED_ORDERS
 
     def scored_once(coalitions: list) -> list[float]:

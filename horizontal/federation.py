@@ -1,85 +1,107 @@
-"""What passes between the round loop and its clients."""
+"""What passes between the round loop and its clients, in a simulation and in a real federation alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ..shared.arrays import Array, Weights
+from ..shared.arrays import Array, ArrayTree, Weights
 from ..shared.errors import FlkitError
 from ..shared.tasks.metrics import MetricSums
-from ..shared.training.jobs import TrainConfig
 
 
 @dataclass(frozen=True)
 class Train:
-    """Train from the shared weights and the client's personal ones, and send the shared ones back."""
+    """A request to train from the global weights and the client's local ones, and to send an update.
+
+    Attributes:
+        extras: What the strategy broadcasts beside the weights.
+        logit_offsets: What `--remedy` adds to the logits.
+    """
 
     client: int
+    round: int
     weights: Weights
-    recipe: TrainConfig
-    seed: int
-    control: Weights = field(default_factory=dict)  # SCAFFOLD's control variate.
-    offsets: Array | None = None  # To add to the logits.
+    extras: ArrayTree = field(default_factory=dict)
+    logit_offsets: Array | None = None
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    """Score the shared weights on one split, with the client's latest personal weights or its kept ones."""
+    """A request to score the global weights on one split, after the client has personalized them.
+
+    With `selected`, the client uses its state of the round that the run reports, and not its latest.
+    """
 
     client: int
+    round: int
     weights: Weights
     split: str
-    kept: bool = False
+    selected: bool = False
 
 
-@dataclass(frozen=True)
-class Keep:
-    """Set the latest personal weights aside, since they belong to the round to report."""
-
-    client: int
+Request = Train | Evaluate
 
 
 @dataclass(frozen=True)
 class Reply:
-    """After training, `size` is the client's training rows, and `control` the change in its control variate."""
+    """A client's answer to a request.
+
+    Attributes:
+        sums: The metric sums of the rows scored, or of the batches trained on.
+        update: After training, the weights and the extras, as the update pipeline encoded them.
+        n_rows: The client's training rows.
+        update_weight: How much its weights count in the mean.
+        steps: The optimizer steps that it took.
+        samples: The rows that it trained on, counted once for each epoch.
+        personal: For the selected round, the weights in which the client's model differs from the global one. They
+            are for the client's own folder, and are never sent.
+    """
 
     client: int
-    tally: MetricSums
-    weights: Weights = field(default_factory=dict)
-    size: int = 0
+    sums: MetricSums
+    update: ArrayTree = field(default_factory=dict)
+    n_rows: int = 0
+    update_weight: float = 0.0
     steps: int = 0
     samples: int = 0
-    control: Weights = field(default_factory=dict)
+    personal: Weights = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a client has no reply. It is `silent` if the client did not answer at all."""
+
     client: int
     reason: str
-    blew_up: bool = False
-    silent: bool = False  # It did not answer at all.
+    diverged: bool = False
+    silent: bool = False
 
     def error(self) -> FlkitError:
         return FlkitError(f"Client {self.client} failed. {self.reason}")
 
 
-Task = Train | Evaluate | Keep
-
-
 class Federation(Protocol):
+    """The clients, as the round loop reaches them."""
+
     def present(self, round_: int) -> list[int]:
-        """The clients that can be reached in this round."""
+        """Return the clients that can be reached in this round."""
 
-    def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
-        """A reply or a failure for each task that has an answer, in any order. `Keep` has none."""
+    def exchange(self, requests: Sequence[Request]) -> Iterator[Reply | Failure]:
+        """Yield an answer for each request, in their order, so that sums do not depend on who was quickest."""
+
+    def select(self, clients: Iterable[int]) -> None:
+        """Set these clients' state aside, since it belongs to the round that the run reports."""
 
 
-class ScoreWhole(Protocol):
+class CentralScorer(Protocol):
+    """Scoring at a server that has the data, which only a simulated one does."""
+
     def __call__(self, models: Sequence[Weights], split: str, clients: list[int] | None = None) -> list[MetricSums]:
-        """Whole models on a whole split, or on these clients' rows of it. Only a server that has the data can."""
+        """Score whole models on a whole split, or on these clients' rows of it."""
 
 
-def answers(federation: Federation, tasks: Sequence[Task]) -> tuple[list[Reply], list[Failure]]:
-    """In the clients' order, so that sums do not depend on who answered first."""
-    ordered = sorted(federation.exchange(tasks), key=lambda answer: answer.client)
-    return [a for a in ordered if isinstance(a, Reply)], [a for a in ordered if isinstance(a, Failure)]
+def collect(federation: Federation, requests: Sequence[Request]) -> tuple[list[Reply], list[Failure]]:
+    """Wait for all answers, and return the replies and the failures."""
+    answers = list(federation.exchange(requests))
+    replies = [answer for answer in answers if isinstance(answer, Reply)]
+    return replies, [answer for answer in answers if isinstance(answer, Failure)]

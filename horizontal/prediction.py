@@ -1,22 +1,21 @@
 """What a finished run's model says of new rows."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import nn
 
 from ..datasets.unlabelled import Unlabelled, other_rows, table_rows
 from ..shared.errors import InputError
 from ..shared.training.isolation import seeded
 from .models.loading import blamed_on_model
-
-if TYPE_CHECKING:
-    from .result import Run
+from .records.stored_run import StoredRun
 
 
-def read_rows(run: "Run", source: Any, *, ids: Sequence[str], header: bool | None, resize: bool) -> Unlabelled:
+def read_rows(run: StoredRun, source: Any, *, ids: Sequence[str], header: bool | None, resize: bool) -> Unlabelled:
     if "scale" not in run.data:
         raise InputError(f"{run.folder} is from an older flkit, which did not record its scaling. Train it again.")
     if about := run.data.get("table"):
@@ -27,13 +26,12 @@ def read_rows(run: "Run", source: Any, *, ids: Sequence[str], header: bool | Non
     return other_rows(source, tuple(run.data["shape"]), np.array(run.data["scale"], np.float32), resize)
 
 
-def scaled(run: "Run", rows: Unlabelled) -> Iterator[torch.Tensor]:
+def scaled(run: StoredRun, rows: Unlabelled) -> Iterator[torch.Tensor]:
     offset, scale = (np.array(run.data[name], np.float32) for name in ("offset", "scale"))
     return (torch.from_numpy(np.ascontiguousarray((batch - offset) / scale)) for batch in rows.batches)
 
 
-def predictions(run: "Run", rows: Unlabelled, client: int | None) -> pd.DataFrame:
-    model = run.model if client is None else run.client_model(client)
+def predictions(run: StoredRun, model: nn.Module, rows: Unlabelled, client: int | None) -> pd.DataFrame:
     classes = run.data["classes"]
     with seeded(0), torch.no_grad(), blamed_on_model(tuple(run.data["shape"]), len(classes)):
         logits = torch.cat([model(batch) for batch in scaled(run, rows)])
@@ -48,7 +46,7 @@ def predictions(run: "Run", rows: Unlabelled, client: int | None) -> pd.DataFram
     return frame
 
 
-def _whose(run: "Run", client: int | None) -> list[str]:
+def _whose(run: StoredRun, client: int | None) -> list[str]:
     summary = run.summary
     sites = run.sites
     if not summary["personal"]:

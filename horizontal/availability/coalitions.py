@@ -1,24 +1,31 @@
-"""A round as a game, whose players are the clients that trained."""
+"""A round as a cooperative game, whose players are the clients that trained. `--shapley` shares out its gain."""
 
 from collections.abc import Callable
 
 from ...shared.arrays import Weights, nbytes, weighted_mean
 from ...shared.stats.shapley import Coalition, Game
-from ..federation import Reply
 
-_MOST_BYTES = 2**27  # Of models that are scored together.
+# The size of the coalitions' models that are scored together.
+_MOST_BYTES = 2**27
 
 
-def round_game(before: Weights, updates: list[Reply], score: Callable[[list[Weights]], list[float]]) -> Game:
-    """A coalition's model is its members' mean by rows. The empty one has the model that the round began with."""
+def round_game(
+    before: Weights, client_weights: list[Weights], sizes: list[int], score: Callable[[list[Weights]], list[float]]
+) -> Game:
+    """Return the game in which a coalition is worth the score of its members' mean weights.
+
+    The empty coalition has the weights `before`, with which the round began.
+    """
 
     def model(coalition: Coalition) -> Weights:
-        members = [updates[place] for place in sorted(coalition)]
-        return weighted_mean([m.weights for m in members], [m.size for m in members]) if members else before
+        members = sorted(coalition)
+        if not members:
+            return before
+        return weighted_mean([client_weights[member] for member in members], [sizes[member] for member in members])
 
     def worths(coalitions: list[Coalition]) -> list[float]:
-        size = 1 + _MOST_BYTES // nbytes(before)
-        parts = (coalitions[at : at + size] for at in range(0, len(coalitions), size))
-        return [worth for part in parts for worth in score(list(map(model, part)))]
+        batch_size = 1 + _MOST_BYTES // nbytes(before)
+        batches = (coalitions[start : start + batch_size] for start in range(0, len(coalitions), batch_size))
+        return [worth for batch in batches for worth in score([model(coalition) for coalition in batch])]
 
     return worths

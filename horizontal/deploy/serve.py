@@ -17,15 +17,16 @@ from ...shared.progress import ProgressDisplay
 from ...shared.storage.run_folder import MANIFEST, SUMMARY, Json, RunFolder, folder_name
 from ...shared.tls.credentials import Credentials
 from ...shared.tls.names import SERVER, Address
-from ..checkpoints import restore_checkpoint
+from ..availability.observer import Observer
 from ..engines import Work
 from ..engines.flower_settings import without_telemetry
 from ..engines.grid import Post, server_app
 from ..engines.messages import Payload
-from ..engines.observer import Observer
 from ..models import loading as models
 from ..models.architectures import BY_DATA
-from ..result import MODEL, Run
+from ..records.checkpoints import restore_checkpoint
+from ..records.stored_run import MODEL
+from ..result import Run
 from ..runner import run_experiment
 from .gate import listening
 from .link import Link, LinkGrid
@@ -72,7 +73,7 @@ class _Server:
                 self.folder.remove(_DELIVERED)
             served = Served.of(self.spec.model_copy(update={"out": out}), agreement)
             sites.setups = served.setups()
-            link.most_bytes = 2 * nbytes(served.shared_weights) + 8 * len(served.data.classes) ** 2 + 2**20
+            link.most_bytes = 2 * nbytes(served.initial_weights) + 16 * len(served.data.classes) ** 2 + 2**20
             run_experiment(served, "", engine=lambda experiment, plan, work: self._train(served, sites, work))
         except FlkitError as error:
             # Where an earlier run's folder is refused, its sites can wait for the right command.
@@ -125,7 +126,7 @@ class _Server:
 
     def _train(self, served: Served, sites: Sites, work: Work) -> None:
         everyone = range(len(sites.names))
-        fewest = served.spec.fewest_updates
+        fewest = served.attendance.quorum
         self.folder.remove(_DELIVERED)
 
         def present(round_: int) -> list[int]:
@@ -135,7 +136,9 @@ class _Server:
 
         # After a restart they all need a moment, and none should miss a round for that.
         sites.gather(everyone, fewest, self.spec.deadline)
-        federation = Checked(served.clients, present, sites, np.array(served.agreement["counts"]))
+        federation = Checked(
+            served.clients, present, sites, len(served.data.classes), np.array(served.agreement["counts"]), served
+        )
         work(federation, Observer(federation, len(everyone), lambda: sites.gather(everyone, 1)), None)
 
     def _deliver(self, served: Served, sites: Sites) -> None:
@@ -147,12 +150,12 @@ class _Server:
         if not owed:
             self.display.say(f"{self.folder.path} had finished, and no site was asked. New data needs another --out.")
         restore_checkpoint(self.folder, served.clients)
-        weights = {name: w for name, w in self.folder.read_arrays(MODEL).items() if name in served.shared_weights}
+        weights = {name: w for name, w in self.folder.read_arrays(MODEL).items() if name in served.initial_weights}
         history = [{key: v for key, v in row.items() if key not in _NOT_FOR_SITES} for row in summary["history"]]
         parcels = {
             client: Payload(
                 {"ask": "finish", "summary": summary | {"history": history, "clients": [summary["clients"][client]]}},
-                {"weights": weights, "memory": served.clients[client].memory},
+                {"weights": weights, "state": served.clients[client].state},
             )
             for client in sites.gather(owed, 0, self.spec.deadline * again)
         }

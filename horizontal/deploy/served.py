@@ -1,6 +1,6 @@
 """The experiment at a server that has no data, only what the sites agreed on."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ...shared.training.jobs import Samples
 from ...shared.training.plan import ExecutionPlan
 from ..experiment import Experiment, Network, with_model
 from ..models import loading as models
+from ..strategies.base import Strategy
+from ..strategies.registry import BUILT_IN, DEFAULT
 from .spec import READING, ServeSpec
 
 
@@ -37,7 +39,7 @@ class Served(Experiment):
         whole = Experiment.assemble(spec, data, samples, counts, network, [{} for _ in counts], Cache())
         return cls(**vars(whole), agreement=agreement)
 
-    def census(self) -> Array:
+    def validation_class_counts(self) -> Array:
         return np.asarray(np.sum(self.agreement["counts"], axis=0)[SPLITS.index("validation")])
 
     def identity(self) -> Json:
@@ -54,7 +56,17 @@ class Served(Experiment):
         """Each site is told its own counts, and no other's."""
         details = {key: value for key, value in self.details().items() if key in ("spec", "data", "layers")}
         common = {"token": self.agreement["token"], "reading": self.agreement["reading"], "model": self.network.name}
+        common |= {"config": asdict(self.train_config), "strategy": self._client_half()}
         return [
             common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}
             for fingerprint, counts in zip(self.agreement["fingerprints"], self.counts.tolist(), strict=True)
         ]
+
+    def _client_half(self) -> Json:
+        """Name what sites run: a built-in strategy, or else a user's, of which each site must bring its own copy."""
+        strategy = self.strategy.client_half
+        if type(strategy) is Strategy:
+            return {"built_in": DEFAULT, "param": {}}
+        if type(strategy) in BUILT_IN.values():
+            return {"built_in": strategy.name, "param": strategy.model_dump()}
+        return {"built_in": None, "param": self.spec.param, "digest": self.strategy_digest}

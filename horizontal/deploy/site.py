@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 from torch import nn
 
 from ...datasets.sites.site_data import Holding
@@ -14,15 +15,19 @@ from ...shared.cache import Cache
 from ...shared.errors import FlkitError, InputError, describe, printable
 from ...shared.storage.run_folder import MANIFEST, Json, RunFolder, claim, record_name
 from ...shared.training import modules
-from ...shared.training.jobs import Samples
-from ...shared.training.loop import Trainer
+from ...shared.training.jobs import Samples, TrainConfig
 from ...shared.training.planning import choose_plan
 from ...shared.user_code import anchored
-from ..client import Client
 from ..engines.client_app import answer
 from ..engines.messages import Payload
+from ..federation import Evaluate, Failure, Reply, Request
 from ..models import loading as models
-from ..result import MODEL, Run
+from ..models.probing import layers_in_order
+from ..participants import ClientRunner, Participant
+from ..records.stored_run import MODEL
+from ..result import Run
+from ..strategies.registry import STRATEGIES
+from ..transforms import UpdatePipeline
 from .spec import READING, JoinSpec
 from .state_store import ClientStateStore
 
@@ -31,7 +36,7 @@ from .state_store import ClientStateStore
 class _Workshop:
     holding: Holding
     model: nn.Module
-    trainer: Trainer
+    respond: Callable[[Request, Participant], Reply | Failure]
     folder: RunFolder
 
 
@@ -71,17 +76,17 @@ class Site:
             return Payload({"site": self.holding(parcel.head["reading"]).describe().model_dump(mode="json")})
         shop = self._cache(("run", setup["token"]), lambda: self._set_up(setup))
         vault = ClientStateStore(shop.folder)
-        tickets = parcel.arrays.get("memory", {})
-        client = Client(shop.holding.data.rows, vault.open(tickets))
+        tickets = parcel.arrays.get("state", {})
+        client = Participant(shop.holding.data.rows, vault.open(tickets))
         if ask == "finish":
             self._save(shop, client, parcel)
             return Payload({})
-        reply = answer(client, shop.trainer, parcel)
+        reply = answer(shop.respond, client, parcel)
         if failure := reply.failure(0):
             self.say(f"A task failed. {failure.reason}")
         elif ask == "train":
             self.say(f"Trained in round {parcel.head['round']}.")
-            reply.arrays["memory"] = vault.seal(client.memory, tickets)
+            reply.arrays["state"] = vault.seal(client.state, tickets)
         return reply
 
     def _set_up(self, setup: Json) -> _Workshop:
@@ -104,7 +109,15 @@ class Site:
         details = details | {"spec": spec | {"model": name}, "plan": asdict(plan)}
         identity = {"site": self.spec.name, "server's run": setup["token"], "model": setup["model"]}
         claimed = claim(self.spec.out, kind=Run.kind, label=self.spec.name, identity=identity, details=details)
-        return _Workshop(holding, model, Trainer(model, samples, plan), self._claims.enter_context(claimed))
+        if not setup["strategy"]["built_in"]:
+            raise InputError("The server trains with a strategy of its own.")
+        strategy = STRATEGIES[setup["strategy"]["built_in"]].build(setup["strategy"]["param"])
+        config = TypeAdapter(TrainConfig).validate_python(setup["config"])
+        layers = layers_in_order(model, tuple(data["shape"]))
+        runner = ClientRunner.create(
+            strategy, model, layers, samples, plan, config, seed=spec["seed"], pipeline=UpdatePipeline()
+        )
+        return _Workshop(holding, model, runner.in_this_process(), self._claims.enter_context(claimed))
 
     def _model(self, setup: Json) -> tuple[nn.Module, str]:
         """A site never runs code that the server names."""
@@ -120,10 +133,15 @@ class Site:
             raise InputError(f"--model is not the server's model, {printable(setup['model'])}. Pass the same code.")
         return model, anchored(name or spec["model"])
 
-    def _save(self, shop: _Workshop, client: Client, parcel: Payload) -> None:
+    def _save(self, shop: _Workshop, client: Participant, parcel: Payload) -> None:
         folder = shop.folder
         summary = parcel.head["summary"]
-        saved = modules.state_dict(shop.model, parcel.arrays["weights"] | client.memory.get("kept", {}))
+        weights = parcel.arrays["weights"]
+        number = summary["clients"][0]["client"]
+        tested = shop.respond(Evaluate(number, summary["best_round"], weights, "test", selected=True), client)
+        if isinstance(tested, Failure):
+            raise tested.error()
+        saved = modules.state_dict(shop.model, weights | tested.personal)
         manifest = folder.manifest()
         manifest["spec"]["rounds"] = summary["spec"]["rounds"]
         folder.write_json(MANIFEST, manifest)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...datasets.dataset import SPLITS
-from ...shared.arrays import Array, Weights
+from ...shared.arrays import Array, Weights, flatten
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.metrics import CONFIDENCE_BINS
+from ...shared.tasks.metrics import CONFIDENCE_BINS, MetricSums
 from ..engines.grid import GridFederation, Post
 from ..engines.messages import Payload
-from ..federation import Evaluate, Reply, Train
+from ..experiment import Experiment
+from ..federation import Evaluate, Reply, Request, Train
+from ..participants import SELECTED
 from .link import Link
 from .state_store import TICKET
 
@@ -45,7 +47,7 @@ class Sites:
 
     def __call__(self, parcels: Mapping[int, Payload]) -> dict[int, Payload]:
         for client, parcel in parcels.items():
-            parcel.head.update({"setup": self.setups[client], "round": self.round} if self.setups else {})
+            parcel.head.update({"setup": self.setups[client]} if self.setups else {})
         return self.post(parcels) if parcels else {}
 
 
@@ -54,28 +56,43 @@ class Checked(GridFederation):
     """`counts` is what the sites said that they hold: sites × splits × classes."""
 
     counts: Array
+    experiment: Experiment
 
-    def check(self, task: Train | Evaluate, reply: Reply, answer: Payload) -> None:
-        tally = reply.tally
-        trained = isinstance(task, Train)
-        held = self.counts[task.client, SPLITS.index("train" if isinstance(task, Train) else task.split)]
-        likes = {"confusion": np.zeros((len(held),) * 2, np.int64), "confidence": np.zeros((2, 2, CONFIDENCE_BINS))}
-        _require_like({"confusion": tally.confusion, "confidence": tally.confidence}, likes)
-        scored = tally.confusion.sum(axis=1)
-        if tally.confusion.min() < 0 or tally.confusion.max() > held.max() or tally.confidence.min() < 0:
-            raise ValueError("its counts are out of range")
-        if not tally.rows or (scored > held if trained else scored != held).any():
-            raise ValueError("it scored other rows than the site has")
-        if not tally.sound or tally.total_loss < 0:
-            raise ValueError("its loss is out of range")
-        if isinstance(task, Train):
-            _require_like(reply.weights, task.weights)
-            _require_like(reply.control, task.control)
-            if reply.size != held.sum() or not 0 < reply.steps <= reply.samples <= task.recipe.epochs * reply.size:
-                raise ValueError("its rows or steps are out of range")
-            for slot, part in answer.arrays.get("memory", {}).items():
-                if slot not in ("personal", "kept", "control") or list(part) != [TICKET] or part[TICKET].nbytes != 32:
-                    raise ValueError("it has no ticket for its state")
+    def check(self, request: Request, reply: Reply, answer: Payload) -> None:
+        held = self.counts[request.client, SPLITS.index("train" if isinstance(request, Train) else request.split)]
+        _check_sums(reply.sums, held, whole=isinstance(request, Evaluate))
+        if isinstance(request, Evaluate):
+            return
+        update = self.experiment.pipeline.decode(reply.update, request.weights)
+        _require_like(update["weights"], request.weights)
+        if not all(np.isfinite(array).all() for array in flatten(update.get("extras", {})).values()):
+            raise ValueError("what it sent beside its weights is not finite")
+        # A strategy with a training of its own may go through the rows any number of times.
+        own_training = self.experiment.strategy.client_half.overrides("train")
+        most_samples = 2**53 if own_training else self.experiment.train_config.max_samples(int(held.sum()))
+        if reply.n_rows != held.sum() or not 0 < reply.steps <= reply.samples <= most_samples:
+            raise ValueError("its rows or steps are out of range")
+        own_weight = self.experiment.strategy.client_half.overrides("before_training", "train", "after_training")
+        if not (0 < reply.update_weight < np.inf if own_weight else reply.update_weight == reply.n_rows):
+            raise ValueError("its weight in the mean is out of range")
+        for slot, part in answer.arrays.get("state", {}).items():
+            if slot not in (*SELECTED, *SELECTED.values()) or list(part) != [TICKET] or part[TICKET].nbytes != 32:
+                raise ValueError("it has no ticket for its state")
+
+
+def _check_sums(sums: MetricSums, held: Array, *, whole: bool) -> None:
+    """Raise unless these can be the sums of the rows that a site holds of each class, or of some of them."""
+    cells = np.zeros(len(sums.cells), np.int64)
+    likes = {"cells": cells, "counts": cells, "confidence": np.zeros((2, 2, CONFIDENCE_BINS))}
+    _require_like({name: getattr(sums, name) for name in likes}, likes)
+    cells_fit = (sums.cells >= 0) & (sums.cells < len(held) ** 2)
+    counts_fit = (sums.counts >= 0) & (sums.counts <= held.max())
+    if not cells_fit.all() or not counts_fit.all() or sums.confidence.min() < 0:
+        raise ValueError("its counts are out of range")
+    if not sums.rows or (sums.actual != held if whole else sums.actual > held).any():
+        raise ValueError("it scored other rows than the site has")
+    if sums.diverged or sums.totals["loss"] < 0 or not np.isfinite(list(sums.scores().values())).all():
+        raise ValueError("its loss is out of range")
 
 
 def _require_like(arrays: Weights, likes: Weights) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...shared.arrays import Weights, sha256
+from ...shared.arrays import Weights, flatten, sha256
 from ...shared.storage.run_folder import RunFolder
 
 TICKET = "#ticket"
@@ -26,7 +26,11 @@ class ClientStateStore:
 
     def seal(self, memory: Memory, before: Memory) -> Memory:
         """Training starts from a checkpoint, so the server can come back to `before` and to nothing older."""
-        tickets = {slot: {TICKET: np.frombuffer(bytes.fromhex(sha256(p)), np.uint8)} for slot, p in memory.items() if p}
+        tickets = {
+            slot: {TICKET: np.frombuffer(bytes.fromhex(sha256(flatten(p))), np.uint8)}
+            for slot, p in memory.items()
+            if p
+        }
         for slot, ticket in tickets.items():
             if not self.folder.has(_file(ticket)):
                 self.folder.write_arrays(_file(ticket), memory[slot])

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from ...shared.training.jobs import Execute
-from ..client import Client
-from ..federation import Failure
+from ..federation import Failure, Reply, Request
+from ..participants import Participant
 from . import messages
 from .messages import Payload
 
@@ -22,11 +21,8 @@ def client_app(respond: Callable[[Payload], Payload]) -> ClientApp:
     return app
 
 
-def answer(client: Client, execute: Execute, parcel: Payload) -> Payload:
-    task = messages.to_task(parcel)
-    reply = client.reply(task, execute([client.job(task)])[0])
-    return (
-        Payload.refusal(reply.reason, blew_up=reply.blew_up)
-        if isinstance(reply, Failure)
-        else messages.from_reply(reply)
-    )
+def answer(
+    respond: Callable[[Request, Participant], Reply | Failure], client: Participant, payload: Payload
+) -> Payload:
+    """Answer the request in a payload, with a function from `ClientRunner.in_this_process`."""
+    return messages.from_answer(respond(messages.to_request(payload), client))

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flwr.app import Message, MessageType
@@ -11,9 +11,9 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid, ServerApp
 
 from ...shared.errors import describe, printable
-from ..federation import Evaluate, Failure, Reply, Train
-from . import messages as wire
-from .local import Roster
+from ..federation import Failure, Reply, Request, Train
+from . import messages
+from .local import BaseFederation
 from .messages import Payload
 
 _PAUSE = 0.05
@@ -37,14 +37,14 @@ class Post:
 
     def __call__(self, parcels: Mapping[int, Payload]) -> dict[int, Payload]:
         kinds = {"train": MessageType.TRAIN, "evaluate": MessageType.EVALUATE}
-        messages = {
+        outgoing = {
             client: Message(
                 parcel.pack(), self.nodes[client], kinds.get(parcel.head["ask"], MessageType.QUERY), ttl=_YEAR
             )
             for client, parcel in parcels.items()
         }
-        self.grid.push_messages(list(messages.values()))
-        waiting = {message.metadata.message_id: client for client, message in messages.items()}
+        self.grid.push_messages(list(outgoing.values()))
+        waiting = {message.metadata.message_id: client for client, message in outgoing.items()}
         answers = {}
         end = time.monotonic() + self.deadline
         while waiting and time.monotonic() < end:
@@ -57,30 +57,33 @@ class Post:
 
 
 @dataclass(frozen=True)
-class GridFederation(Roster):
-    """Each client's `memory` goes out with its task and comes back with its update, so a checkpoint can hold it."""
+class GridFederation(BaseFederation):
+    """Each client's state goes out with its request and comes back with its update, so a checkpoint can hold it."""
 
     post: Callable[[Mapping[int, Payload]], dict[int, Payload]]
+    n_classes: int
 
-    def answer(self, tasks: list[Train | Evaluate]) -> list[Reply | Failure]:
-        work = {task.client: task for task in tasks}
-        parcels = {client: wire.from_task(task) for client, task in work.items()}
-        for client, parcel in parcels.items():
-            parcel.arrays["memory"] = self.clients[client].memory
-        return [self._read(work[client], answer) for client, answer in self.post(parcels).items()]
+    def exchange(self, requests: Sequence[Request]) -> Iterator[Reply | Failure]:
+        payloads = {request.client: messages.from_request(request) for request in requests}
+        for client, payload in payloads.items():
+            payload.arrays["state"] = self.clients[client].state
+        answers = self.post(payloads)
+        for request in requests:
+            yield self._read(request, answers.pop(request.client))
 
-    def check(self, task: Train | Evaluate, reply: Reply, answer: Payload) -> None:
-        """Raise if the reply cannot be the task's. A simulation's always is."""
+    def check(self, request: Request, reply: Reply, answer: Payload) -> None:
+        """Raise if the reply cannot be the request's. A simulation's always is."""
 
-    def _read(self, task: Train | Evaluate, answer: Payload) -> Reply | Failure:
-        if failure := answer.failure(task.client):
+    def _read(self, request: Request, answer: Payload) -> Reply | Failure:
+        if failure := answer.failure(request.client):
             return failure
         try:
-            self.check(task, reply := wire.to_reply(answer, task), answer)
+            reply = messages.to_reply(answer, request, self.n_classes)
+            self.check(request, reply, answer)
         except Exception as error:  # It is another party's data, and may be anything.
-            return Failure(task.client, _malformed(error))
-        if isinstance(task, Train):
-            self.clients[task.client].memory = answer.arrays.get("memory", {})
+            return Failure(request.client, _malformed(error))
+        if isinstance(request, Train):
+            self.clients[request.client].state = answer.arrays.get("state", {})
         return reply
 
 

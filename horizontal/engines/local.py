@@ -1,38 +1,34 @@
-"""A federation simulated on this machine."""
+"""A federation that is simulated on this machine."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...shared.training.jobs import Execute
-from ..client import Client
-from ..federation import Evaluate, Failure, Keep, Reply, Task, Train
+from ...shared.training.parallel import Stream
+from ..federation import Failure, Reply, Request
+from ..participants import ClientRunner, Participant
 
 
 @dataclass(frozen=True)
-class Roster(ABC):
-    """A federation whose clients' memory is at hand, so that `Keep` reaches the absent too."""
+class BaseFederation:
+    """A federation whose server holds the clients' state, or IDs for it, so that `select` reaches the absent too."""
 
-    clients: list[Client]
+    clients: list[Participant]
     attendance: Callable[[int], list[int]]
 
     def present(self, round_: int) -> list[int]:
         return self.attendance(round_)
 
-    def exchange(self, tasks: Sequence[Task]) -> list[Reply | Failure]:
-        for task in tasks:
-            if isinstance(task, Keep):
-                self.clients[task.client].keep()
-        return self.answer([task for task in tasks if not isinstance(task, Keep)])
-
-    @abstractmethod
-    def answer(self, tasks: list[Train | Evaluate]) -> list[Reply | Failure]: ...
+    def select(self, clients: Iterable[int]) -> None:
+        for client in clients:
+            self.clients[client].select()
 
 
 @dataclass(frozen=True)
-class LocalFederation(Roster):
-    execute: Execute
+class LocalFederation(BaseFederation):
+    """Answers requests in this machine's workers."""
 
-    def answer(self, tasks: list[Train | Evaluate]) -> list[Reply | Failure]:
-        outcomes = self.execute([self.clients[task.client].job(task) for task in tasks])
-        return [self.clients[task.client].reply(task, outcome) for task, outcome in zip(tasks, outcomes, strict=True)]
+    runner: ClientRunner
+    stream: Stream
+
+    def exchange(self, requests: Sequence[Request]) -> Iterator[Reply | Failure]:
+        return self.runner.answer(((request, self.clients[request.client]) for request in requests), self.stream)

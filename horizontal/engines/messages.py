@@ -1,85 +1,97 @@
-"""Tasks and replies as the content of Flower's messages: JSON and plain arrays, with nothing to unpickle."""
+"""Requests and replies as messages: JSON and plain arrays, with nothing to unpickle."""
 
-import json
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
-import numpy as np
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, RecordDict
-from pydantic import TypeAdapter
 
-from ...shared.arrays import flatten, unflatten
+from ...shared.arrays import ArrayTree, flatten, unflatten
 from ...shared.errors import printable
+from ...shared.storage.formats import array_to_json, json_to_array
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import MetricSums
-from ...shared.training.jobs import TrainConfig
-from ..federation import Evaluate, Failure, Reply, Train
-
-_RECIPE = TypeAdapter(TrainConfig)
+from ..federation import Evaluate, Failure, Reply, Request, Train
 
 
 @dataclass(frozen=True)
 class Payload:
-    """`arrays` is a tree of dictionaries. It travels as one block, since Flower spends two requests on each array."""
+    """The content of one message: a `head` of JSON, and arrays.
+
+    It travels as one block, since Flower spends two requests on each array.
+    """
 
     head: Json
-    arrays: dict[str, Any] = field(default_factory=dict)
+    arrays: ArrayTree = field(default_factory=dict)
 
     def pack(self) -> RecordDict:
-        head = np.frombuffer(json.dumps(self.head).encode(), np.uint8)
-        block = safetensors.numpy.save(flatten(self.arrays | {"head": head}))
+        block = safetensors.numpy.save(flatten(self.arrays | {"head": json_to_array(self.head)}))
         return RecordDict({"parcel": ArrayRecord({"block": Array("uint8", (len(block),), "safetensors", block)})})
 
     @classmethod
     def unpack(cls, content: RecordDict) -> "Payload":
         arrays = unflatten(safetensors.numpy.load(content.array_records["parcel"]["block"].data))
-        return cls(dict(json.loads(arrays.pop("head").tobytes())), arrays)
+        return cls(dict(array_to_json(arrays.pop("head"))), arrays)
 
     @classmethod
-    def refusal(cls, reason: str, *, blew_up: bool = False, silent: bool = False) -> "Payload":
-        return cls({"failure": reason, "blew_up": blew_up, "silent": silent})
+    def refusal(cls, reason: str, *, diverged: bool = False, silent: bool = False) -> "Payload":
+        return cls({"failure": reason, "diverged": diverged, "silent": silent})
 
     def failure(self, client: int) -> Failure | None:
+        """Return the failure that this payload reports, if it reports one."""
         if "failure" not in self.head:
             return None
-        return Failure(
-            client, printable(self.head["failure"]), *(bool(self.head.get(k)) for k in ("blew_up", "silent"))
-        )
+        reason = printable(self.head["failure"])
+        return Failure(client, reason, bool(self.head.get("diverged")), bool(self.head.get("silent")))
 
 
-def from_task(task: Train | Evaluate) -> Payload:
-    if isinstance(task, Evaluate):
-        head = {"ask": "evaluate", "client": task.client, "split": task.split, "kept": task.kept}
-        return Payload(head, {"weights": task.weights})
-    head = {"ask": "train", "client": task.client, "recipe": asdict(task.recipe), "seed": task.seed}
-    offsets = {} if task.offsets is None else {"offsets": task.offsets}
-    return Payload(head, {"weights": task.weights, "control": task.control} | offsets)
+def from_request(request: Request) -> Payload:
+    head: Json = {"client": request.client, "round": request.round}
+    if isinstance(request, Evaluate):
+        head |= {"ask": "evaluate", "split": request.split, "selected": request.selected}
+        return Payload(head, {"weights": request.weights})
+    offsets = {} if request.logit_offsets is None else {"offsets": request.logit_offsets}
+    return Payload(head | {"ask": "train"}, {"weights": request.weights, "extras": request.extras} | offsets)
 
 
-def to_task(parcel: Payload) -> Train | Evaluate:
-    head = parcel.head
-    arrays = parcel.arrays
+def to_request(payload: Payload) -> Request:
+    head = payload.head
+    weights = payload.arrays.get("weights", {})
     if head["ask"] == "evaluate":
-        return Evaluate(head["client"], arrays.get("weights", {}), head["split"], head["kept"])
-    recipe = _RECIPE.validate_python(head["recipe"])
-    control = arrays.get("control", {})
-    return Train(head["client"], arrays.get("weights", {}), recipe, head["seed"], control, arrays.get("offsets"))
+        return Evaluate(head["client"], head["round"], weights, head["split"], head["selected"])
+    return Train(
+        head["client"], head["round"], weights, payload.arrays.get("extras", {}), payload.arrays.get("offsets")
+    )
 
 
-def from_reply(reply: Reply) -> Payload:
-    tally = {"confusion": reply.tally.confusion, "confidence": reply.tally.confidence}
-    head = {"loss": reply.tally.total_loss, "size": reply.size, "steps": reply.steps, "samples": reply.samples}
-    return Payload(head, {"weights": reply.weights, "control": reply.control} | tally)
+def from_answer(answer: Reply | Failure) -> Payload:
+    """Return the payload of a client's answer. Its personal weights are not in it."""
+    if isinstance(answer, Failure):
+        return Payload.refusal(answer.reason, diverged=answer.diverged)
+    sums = answer.sums
+    head = {
+        "totals": sums.totals,
+        "n_rows": answer.n_rows,
+        "update_weight": answer.update_weight,
+        "steps": answer.steps,
+        "samples": answer.samples,
+    }
+    arrays = {"update": answer.update, "cells": sums.cells, "counts": sums.counts, "confidence": sums.confidence}
+    return Payload(head, arrays)
 
 
-def to_reply(parcel: Payload, task: Train | Evaluate) -> Reply:
-    """In the order of the task's weights, which a user's rule may count on."""
-    head = parcel.head
-    arrays = parcel.arrays
-    tally = MetricSums(arrays["confusion"], float(head["loss"]), arrays["confidence"])
-    if isinstance(task, Evaluate):
-        return Reply(task.client, tally)
-    weights = {name: arrays["weights"][name] for name in task.weights}
-    control = {name: arrays["control"][name] for name in task.control}
-    return Reply(task.client, tally, weights, int(head["size"]), int(head["steps"]), int(head["samples"]), control)
+def to_reply(payload: Payload, request: Request, n_classes: int) -> Reply:
+    head = payload.head
+    arrays = payload.arrays
+    totals = {str(name): float(total) for name, total in head["totals"].items()}
+    sums = MetricSums(n_classes, arrays["cells"], arrays["counts"], totals, arrays["confidence"])
+    if isinstance(request, Evaluate):
+        return Reply(request.client, sums)
+    return Reply(
+        request.client,
+        sums,
+        arrays.get("update", {}),
+        n_rows=int(head["n_rows"]),
+        update_weight=float(head["update_weight"]),
+        steps=int(head["steps"]),
+        samples=int(head["samples"]),
+    )

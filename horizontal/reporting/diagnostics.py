@@ -1,7 +1,6 @@
 """How one model learnt and where it errs: the sections that a run's report and a study's have in common."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,16 +11,14 @@ from ...shared.errors import InputError, suggest
 from ...shared.reporting import figures
 from ...shared.reporting.report import Chart, Section
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.metrics import SCORES
-
-if TYPE_CHECKING:
-    from ..result import Run
+from ...shared.tasks.metrics import METRICS
+from ..records.stored_run import StoredRun
 
 _SPLITS = {"validation": "validation", "train": "training"}
 _LEVEL = 1.02  # A loss within this factor of its lowest has not risen.
 
 
-def model_section(run: "Run") -> Section:
+def model_section(run: StoredRun) -> Section:
     layers = pd.DataFrame(run.manifest.get("layers", []), columns=["layer", "type", "output", "parameters"])
     layers["output"] = [" × ".join(map(str, shape)) for shape in layers["output"]]
     text = (
@@ -34,7 +31,7 @@ def model_section(run: "Run") -> Section:
     return Section("Model", text, table=layers if len(layers) else None)
 
 
-def charts(run: "Run", prefix: str = "") -> list[Chart]:
+def charts(run: StoredRun, prefix: str = "") -> list[Chart]:
     """Under the local baseline, those of the best client."""
     confusion = partial(figures.confusion_matrix, np.array(run.summary["confusion"]), run.data["classes"])
     drawn = [Chart(f"{prefix}history", partial(history, run))]
@@ -43,7 +40,7 @@ def charts(run: "Run", prefix: str = "") -> list[Chart]:
     return [*drawn, Chart(f"{prefix}confusion", confusion, (5.6, 5.2))]
 
 
-def comments(run: "Run") -> str:
+def comments(run: StoredRun) -> str:
     summary = run.summary
     whole = [not row.get("missing") for row in summary["history"]]  # Those present see too good a loss.
     sentences = [
@@ -55,15 +52,15 @@ def comments(run: "Run") -> str:
     return "\n\n".join(sentences)
 
 
-def learning_curves(run: "Run", metric: str, ax: Axes) -> Axes:
-    if metric not in SCORES:
-        raise InputError(f'There is no metric "{metric}". {suggest(metric, SCORES)}')
+def learning_curves(run: StoredRun, metric: str, ax: Axes) -> Axes:
+    if metric not in METRICS:
+        raise InputError(f'There is no metric "{metric}". {suggest(metric, METRICS)}')
     table = _rounds(run)[[f"validation_{metric}", f"train_{metric}"]]
     ax.axvline(run.summary["best_round"], color="grey", linestyle=":", label="reported round")
     return figures.curves(table.set_axis(["validation", "training"], axis=1), ax, ylabel=metric.replace("_", " "))
 
 
-def history(run: "Run", ax: Axes) -> Axes:
+def history(run: StoredRun, ax: Axes) -> Axes:
     """Accuracy and loss on one graph, from round 1, since the untrained model would flatten both."""
     rounds = _rounds(run).loc[1:]
     right = ax.twinx()
@@ -90,7 +87,7 @@ def confidence_histogram(confidence: Json, ax: Axes) -> Axes:
     return figures.tidy(ax, "probability of the predicted class", "share of those predictions")
 
 
-def _rounds(run: "Run") -> pd.DataFrame:
+def _rounds(run: StoredRun) -> pd.DataFrame:
     rounds = run.history
     if best := run.summary.get("best_client"):
         rounds = run.client_history.query(f"client == {best['client']} and (round == 0 or train_loss.notna())")
@@ -118,7 +115,7 @@ def _fit(rounds: pd.DataFrame) -> str:
     return f"Validation loss was lowest in round {lowest}, with no clear sign of overfitting after it. {ending}"
 
 
-def _agreement(run: "Run") -> str:
+def _agreement(run: StoredRun) -> str:
     scored = run.summary.get("best_client", run.summary)
     validation, test = (scored[split]["accuracy"] for split in ("validation", "test"))
     variance = sum(p * (1 - p) / run.data["rows"][split] for p, split in ((validation, "validation"), (test, "test")))

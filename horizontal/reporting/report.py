@@ -1,7 +1,6 @@
 """The report of a horizontal run."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,13 +8,11 @@ from matplotlib.axes import Axes
 from ...shared.reporting import figures
 from ...shared.reporting.report import Chart, Section, settings, write_report
 from ...shared.storage.run_folder import RunFolder
+from ..records.stored_run import StoredRun
 from . import diagnostics
 
-if TYPE_CHECKING:
-    from ..result import Run
 
-
-def write(run: "Run", folder: RunFolder) -> None:
+def write(run: StoredRun, folder: RunFolder) -> None:
     summary = run.summary
     clients = pd.DataFrame(run.summary["clients"])
     by_round = run.client_history
@@ -42,7 +39,7 @@ def write(run: "Run", folder: RunFolder) -> None:
     write_report(folder, run.overview(), sections, tables)
 
 
-def _own_curves(run: "Run", by_round: pd.DataFrame) -> list[Chart]:
+def _own_curves(run: StoredRun, by_round: pd.DataFrame) -> list[Chart]:
     """Clients need not peak in one round, which the pooled curve hides."""
     if "validation_accuracy" not in by_round:
         return []
@@ -54,7 +51,7 @@ def _own_curves(run: "Run", by_round: pd.DataFrame) -> list[Chart]:
     return [Chart("clients", partial(figures.curves, shown, ylabel=f"own validation accuracy{which}"), (8, 3.6))]
 
 
-def _absence(run: "Run") -> list[Section]:
+def _absence(run: StoredRun) -> list[Section]:
     if not any(row.get("missing") for row in run.summary["history"]):
         return []
     text = (
@@ -69,7 +66,7 @@ def _absence(run: "Run") -> list[Section]:
     return [Section("Absent clients", text, charts, table)]
 
 
-def _three_views(run: "Run", metric: str, ax: Axes) -> Axes:
+def _three_views(run: StoredRun, metric: str, ax: Axes) -> Axes:
     history = run.history.set_index("round").loc[1:]
     views = {f"validation_{metric}": "estimate", f"{metric}_present": "those present", f"{metric}_all": "all, observed"}
     for round_, missing in enumerate(history["missing"], start=1):
@@ -79,7 +76,7 @@ def _three_views(run: "Run", metric: str, ax: Axes) -> Axes:
     )
 
 
-def _shapley(run: "Run") -> list[Section]:
+def _shapley(run: StoredRun) -> list[Section]:
     rows = [row for row in run.summary["history"] if "shapley" in row]
     if not rows:
         return []

@@ -19,8 +19,8 @@ from ...shared.storage.run_folder import SUMMARY, Json
 from ...shared.study.comparisons import METHOD
 from ...shared.study.report import tuning_section
 from ...shared.study.rows import by_seed, finished, spread_text
-from ..params import STRATEGIES
 from ..reporting import diagnostics
+from ..strategies.registry import STRATEGIES
 from . import EXPLORATION, baselines
 from .answer import Answer
 from .figures import colour_of, curves_section
@@ -137,7 +137,7 @@ def _strategies(study: "Study", grid: Grid) -> Section:
         used = [spec["param"] or {key: spec[key] for key in ("local_epochs", "fraction")} for spec in specs]
         about = STRATEGIES.get(specs[0]["strategy"] if specs else name)
         values = "; ".join(dict.fromkeys(", ".join(f"{key}={v}" for key, v in one.items()) for one in used))
-        rows.append((name, about.paper if about else "", about.what_matters if about else "", values))
+        rows.append((name, about.paper if about else "", about.key_settings if about else "", values))
     table = pd.DataFrame(rows, columns=["strategy", "paper", "what matters most", "values used"])
     return Section("Strategies", "", table=table)
 

@@ -11,19 +11,16 @@ from ...shared.reporting.report import Chart, Section
 from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.rows import finished
-from ..params import STRATEGIES
+from ..strategies.registry import traits
 
 if TYPE_CHECKING:
     from .result import Study
 
-# Three more from the same two schemes, so that no two strategies share one.
-_COLOURS = dict(zip(STRATEGIES, (*figures.PALETTE, "#CC6677", "#E69F00", "#225555"), strict=True))
-_BASELINES = {"centralized": "black", "local": "grey"}
 _MOST_CHARTS = 12
 
 
 def colour_of(strategy: str) -> str:
-    return (_COLOURS | _BASELINES).get(strategy, "#661100")
+    return traits(strategy).colour or "#661100"
 
 
 def curves_section(study: "Study", part: str | None = None) -> Section:

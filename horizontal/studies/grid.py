@@ -8,8 +8,8 @@ import pandas as pd
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
 from ...shared.study.rows import by_seed
-from ..params import BASELINES
 from ..spec import Spec
+from ..strategies.registry import BASELINES
 
 if TYPE_CHECKING:
     from .result import Study

@@ -19,9 +19,9 @@ from ...shared.training.jobs import Job
 from ...shared.training.loop import Trainer
 from ...shared.training.stopping import StoppingRule
 from ...shared.user_code import anchored
-from ..checkpoints import CHECKPOINT, CannotResumeError
 from ..experiment import Experiment
-from ..prefixes import Prefixes, Scenario
+from ..records.checkpoints import CHECKPOINT, CannotResumeError
+from ..records.prefixes import Prefixes, Scenario
 from ..runner import run_experiment
 from ..spec import Spec
 from . import EXPLORATION
@@ -61,7 +61,7 @@ class HorizontalRuns:
         scenario = Scenario.of(experiment)
         self._families.setdefault(scenario.family, {})[scenario] = None
         alpha = f"-alpha-{identity['alpha']:g}" if "alpha" in identity else ""
-        return f"{experiment.strategy_name}{alpha}-seed-{spec.seed}", identity
+        return f"{spec.strategy_name}{alpha}-seed-{spec.seed}", identity
 
     def check(self, analysis: str, cells: list[tuple[str, Json, Spec]]) -> None:
         if analysis == "course":
@@ -79,17 +79,17 @@ class HorizontalRuns:
 
     def effort(self, spec: Spec) -> Effort:
         experiment = Experiment.prepare(spec, self._cache)
-        recipe = experiment.strategy.recipe
+        config = experiment.train_config
         rows = experiment.data.rows
         key = ("pace", experiment.data.shape, experiment.network.name, experiment.network.plan, spec.batch_size)
         training, scoring = self._cache(key, lambda: _seconds_a_row(experiment))
-        cohort = spec.cohort_size(len(experiment.clients))
+        cohort = experiment.attendance.cohort_size(len(experiment.clients))
         rounds = min(spec.rounds, _TYPICAL_ROUNDS) if spec.stopping.can_stop else spec.rounds
-        costs = [Job({}, client.rows["train"], recipe).cost for client in experiment.clients]
+        costs = [Job({}, client.rows["train"], config).cost for client in experiment.clients]
         sampled = range(1, rounds + 1, 1 + rounds // _TYPICAL_ROUNDS)
         trained = cohort / len(costs) * fmean(sum(costs[c] for c in experiment.attendance(r)) for r in sampled)
         passes = spec.shapley * min(2**cohort, spec.coalitions * cohort)
-        handling = cohort * (_SECONDS_A_CLIENT + _SECONDS_A_BYTE * nbytes(experiment.shared_weights))
+        handling = cohort * (_SECONDS_A_CLIENT + _SECONDS_A_BYTE * nbytes(experiment.initial_weights))
         held = sum(len(client.rows["validation"]) for client in experiment.clients)
         scored = held + passes * (len(rows["test"]) if spec.shapley_rows == "test" else held)
         a_round = trained * training + scored * scoring + handling
@@ -97,7 +97,7 @@ class HorizontalRuns:
         earlier = takewhile(lambda other: other != scenario, self._families[scenario.family])
         own = max(rounds - max(map(scenario.common, earlier), default=0), 0)
         testing = (1 + cohort * (spec.strategy == "local")) * len(rows["test"]) * scoring
-        guessed = spec.stopping.can_stop or recipe.stopping.can_stop
+        guessed = spec.stopping.can_stop or config.stopping.can_stop
         seconds = (own * a_round + testing) / (rounds + 1)
         return Effort(rounds + 1, seconds, guessed, scenario.family, experiment.network.plan.across_runs)
 
@@ -125,15 +125,15 @@ class HorizontalRuns:
 def _seconds_a_row(experiment: Experiment) -> tuple[float, float]:
     """In training and in scoring. The first of each pair of timings warms the kernels up."""
     trainer = Trainer(experiment.model, experiment.samples, experiment.network.plan)
-    recipe = replace(experiment.strategy.recipe, epochs=1, most_steps=None, stopping=StoppingRule())
+    config = replace(experiment.train_config, epochs=1, max_steps=None, stopping=StoppingRule())
     weights = modules.to_arrays(modules.tensors(experiment.model))
     rows = experiment.data.rows["train"]
-    rows = rows[: max(_TIMED_ROWS, recipe.batch_size)]
+    rows = rows[: max(_TIMED_ROWS, config.batch_size)]
 
     def timed(job: Job) -> float:
         began = time.perf_counter()
         trainer([job])
         return (time.perf_counter() - began) / len(rows)
 
-    training, scoring = (min(timed(job) for _ in range(2)) for job in (Job(weights, rows, recipe), Job(weights, rows)))
+    training, scoring = (min(timed(job) for _ in range(2)) for job in (Job(weights, rows, config), Job(weights, rows)))
     return training, scoring

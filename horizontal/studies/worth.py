@@ -10,7 +10,7 @@ from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import METHOD, Comparison, as_table, family
 from ...shared.study.rows import by_seed, finished
-from ..params import BASELINES
+from ..strategies.registry import BASELINES
 
 if TYPE_CHECKING:
     from .result import Study

@@ -25,7 +25,7 @@ def groups(jobs: Sequence[Job], plan: ExecutionPlan, *, rowwise: bool) -> list[l
             found += in_even_parts(alike, plan.stack)
         else:
             loose += alike
-    for alike in grouped(sorted(loose), lambda i: id(jobs[i].weights) if rowwise and not jobs[i].recipe else -i):
+    for alike in grouped(sorted(loose), lambda i: id(jobs[i].weights) if rowwise and not jobs[i].config else -i):
         found += _filled(alike, [len(jobs[index].rows) for index in alike], _MOST_ROWS[plan.device])
     return found
 
@@ -35,7 +35,10 @@ def share_weights(jobs: Sequence[Job]) -> bool:
 
 
 def _stack_key(job: Job) -> Hashable:
-    return (job.recipe.batch_size, bool(job.correction)) if job.recipe else id(job.rows)
+    """Return what the jobs of one stack must have in common."""
+    if job.custom or job.anchor:
+        return id(job)
+    return (job.config.batch_size, bool(job.correction), job.frozen) if job.config else id(job.rows)
 
 
 def _filled(indices: list[int], sizes: list[int], most: int) -> Iterator[list[int]]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..arrays import Array, Rows, Weights
+from ..tasks.classification import Classification
 from ..tasks.metrics import MetricSums
-from .optimizer import OptimizerConfig
+from .optimizer import Optimizer, OptimizerConfig
 from .stopping import StoppingRule
 
 
@@ -23,55 +24,90 @@ class Samples:
     offset: Array
     scale: Array
 
+    @property
+    def task(self) -> Classification:
+        return Classification(tuple(map(str, range(self.n_classes))))
+
     def inputs(self, rows: Rows) -> Tensor:
         return torch.from_numpy((self.x[rows] - self.offset) / self.scale)
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    descent: OptimizerConfig
+    """How to train. Training ends after `epochs` or after `max_steps`, whichever of those given comes first.
+
+    The `stopping` rule is checked on the validation rows after each epoch, and then the best epoch is returned.
+    """
+
+    optimizer: OptimizerConfig
     batch_size: int
-    epochs: int
+    epochs: int | None
     keep_optimizer: bool = False
-    most_steps: int | None = None
-    stopping: StoppingRule = field(
-        default_factory=StoppingRule
-    )  # Checked after each epoch, and the best one is returned.
+    max_steps: int | None = None
+    stopping: StoppingRule = field(default_factory=StoppingRule)
+
+    def max_samples(self, rows: int) -> int:
+        """Return the most rows that training on a set of this size goes through."""
+        limits = [self.epochs * rows] if self.epochs else []
+        if self.max_steps:
+            limits.append(self.max_steps * min(self.batch_size + 1, rows))  # A last batch may take in a single row.
+        return min(limits)
+
+
+@dataclass(frozen=True)
+class CustomStep:
+    """A training step that replaces the built-in one.
+
+    Attributes:
+        model: The module that is trained, in place.
+        step: Takes the optimizer, a batch's inputs and its targets. It updates the model, and returns the logits.
+    """
+
+    model: nn.Module
+    step: Callable[[Optimizer, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Job:
-    """Train from `weights` on `rows`, or only score them if there is no recipe.
+    """A request to train from `weights` on `rows`, or only to score those rows if there is no `config`.
 
-    In training, every gradient gains `correction`, and the logits gain `offsets`.
+    Attributes:
+        correction: Added to the gradients in every step, by parameter name.
+        offsets: Added to the logits before the loss is taken.
+        anchor: The weights that the optimizer's proximal term pulls towards, where they are not the starting ones.
+        frozen: The names of parameters that are not trained.
     """
 
     weights: Weights
     rows: Rows
-    recipe: TrainConfig | None = None
+    config: TrainConfig | None = None
     seed: int = 0
     optimizer_state: Weights = field(default_factory=dict)
     validation: Rows = field(default_factory=lambda: np.empty(0, np.int64))
     correction: Weights = field(default_factory=dict)
     offsets: Array | None = None
+    anchor: Weights = field(default_factory=dict)
+    frozen: frozenset[str] = frozenset()
+    custom: CustomStep | None = None
 
     @property
     def cost(self) -> int:
         """About the most rows that it can go through."""
-        recipe = self.recipe
-        rows = len(self.rows) * (recipe.epochs if recipe else 1)
-        return min(rows, recipe.most_steps * recipe.batch_size if recipe and recipe.most_steps else rows) + 1
+        return 1 + (self.config.max_samples(len(self.rows)) if self.config else len(self.rows))
 
 
 @dataclass(frozen=True)
 class JobResult:
-    """After training, the tally is of the returned epoch's batches, each as it was trained on.
+    """What a job gave.
 
-    Its loss is NaN if a weight is not finite, which is how a server learns that of weights it never sees.
-    `steps` led to the weights, while `samples` counts all rows trained on, also in epochs that were thrown away.
+    Attributes:
+        sums: The metric sums of the rows scored, or of the returned epoch's batches, each as it was trained on. The
+            loss is NaN if a weight is not finite, which is how a server learns that of weights that it never sees.
+        steps: The steps that led to `weights`.
+        samples: All rows trained on, also in epochs that early stopping threw away.
     """
 
-    tally: MetricSums
+    sums: MetricSums
     weights: Weights = field(default_factory=dict)
     optimizer_state: Weights = field(default_factory=dict)
     steps: int = 0

@@ -1,56 +1,158 @@
-"""A trainer's jobs on several cores."""
+"""Running a stream of jobs on several cores, with results in the order of the jobs."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from itertools import chain
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain, islice
+from typing import Any
 
 from torch import nn
 
 from ..parallel.workers import available_cores, worker_pool
-from .jobs import Execute, Job, JobFailure, JobResult, Samples
+from . import modules
+from .jobs import Execute, Job, Samples
 from .lockstep import Member
 from .loop import Trainer
 from .plan import ExecutionPlan
 
+# Jobs are taken from the stream a window at a time, so that memory does not grow with their number.
+_WINDOW_BYTES = {"cpu": 2**26, "cuda": 2**30}
+_SMALLEST_WINDOW = 2
+
+
+@dataclass(frozen=True)
+class Call:
+    """Work that may need several jobs, one after another. A worker passes `argument` to the pool's handler.
+
+    `cost` is about the number of rows that it goes through.
+    """
+
+    argument: Any
+    cost: int
+
+
+# Given a way to run jobs and a call's argument, it returns the call's result.
+Handler = Callable[[Execute, Any], Any]
+# Gives a `JobResult` or a `JobFailure` for each job, and the handler's result for each call, in their order.
+Stream = Callable[[Iterable[Job | Call]], Iterator[Any]]
+# The work of one message to a worker: calls, and groups of jobs that run as one.
+_Bundle = list[Call | list[Job]]
+
 
 @contextmanager
 def spread(
-    model: nn.Module, samples: Samples, plan: ExecutionPlan, *, workers: int | None, most_jobs: int, name: str = ""
-) -> Iterator[Execute]:
-    """The outcomes are those that one trainer gives by itself. Runs in lockstep share one, by their model's `name`."""
+    model: nn.Module,
+    samples: Samples,
+    plan: ExecutionPlan,
+    *,
+    workers: int | None,
+    most_jobs: int,
+    name: str = "",
+    handler: Handler | None = None,
+) -> Iterator[Stream]:
+    """Start workers, and yield a function that streams work through them. Results do not depend on `workers`.
+
+    Runs in lockstep that give the same `name` for their model share one trainer.
+    """
+    weight_bytes = sum(tensor.nbytes for tensor in modules.tensors(model).values())
+    window = max(_WINDOW_BYTES[plan.device] // weight_bytes, _SMALLEST_WINDOW)
+    make_trainer = partial(Trainer, model, samples, plan)
     if isinstance(member := threading.current_thread(), Member):
-        yield member.share((name, id(samples.x), plan), lambda: Trainer(model, samples, plan))
+        shared_trainer = member.share((name, id(samples.x), plan), make_trainer)
+        yield partial(_stream_in_lockstep, shared_trainer, cache(make_trainer), handler, window)
         return
-    trainer = Trainer(model, samples, plan)
+    trainer = make_trainer()
     workers = 1 if plan.device == "cuda" else workers or available_cores()
-    with worker_pool(partial(_work, trainer), workers=workers, most_tasks=most_jobs) as run:
-
-        def execute(jobs: Sequence[Job]) -> list[JobResult | JobFailure]:
-            groups = trainer.groups(jobs)
-            costs = [sum(jobs[index].cost for index in group) for group in groups]
-            bundles = [[groups[place] for place in bundle] for bundle in _bundle(costs, workers)]
-            done = run([[jobs[index] for index in group] for group in bundle] for bundle in bundles)
-            outcomes = dict(zip(chain(*chain(*bundles)), chain(*done), strict=True))
-            return [outcomes[index] for index in range(len(jobs))]
-
-        yield execute
+    function = partial(_run_bundle, trainer, handler)
+    with worker_pool(function, workers=workers, most_tasks=most_jobs, most_waiting=max(window, workers)) as run:
+        yield partial(_stream, trainer, run, workers, window)
 
 
-def _work(trainer: Trainer, groups: list[list[Job]]) -> list[JobResult | JobFailure]:
-    return [outcome for group in groups for outcome in trainer.together(group)]
+def in_process(trainer: Trainer, handler: Handler) -> Stream:
+    """Return a stream that does all its work in this process, one item at a time."""
+    return partial(_stream, trainer, partial(map, partial(_run_bundle, trainer, handler)), 1, 1)
 
 
-def _bundle(costs: list[int], workers: int) -> list[list[int]]:
-    """Groups by number, largest first so that workers finish together. Small ones share a message, and its weights."""
-    bundles: list[list[int]] = []
+def _stream(
+    trainer: Trainer,
+    run: Callable[[Iterable[_Bundle]], Iterator[list[Any]]],
+    workers: int,
+    window: int,
+    work: Iterable[Job | Call],
+) -> Iterator[Any]:
+    sent_positions: deque[list[int]] = deque()
+
+    def bundles() -> Iterator[_Bundle]:
+        for number, items in enumerate(_windows(work, window)):
+            for groups in _bundle(_groups(trainer, items), [item.cost for item in items], workers):
+                sent_positions.append([number * window + index for index in chain(*groups)])
+                yield [_as_work([items[index] for index in group]) for group in groups]
+
+    finished: dict[int, Any] = {}
+    due = 0
+    for results in run(bundles()):
+        finished.update(zip(sent_positions.popleft(), results, strict=True))
+        while due in finished:
+            yield finished.pop(due)
+            due += 1
+
+
+def _stream_in_lockstep(
+    shared_trainer: Execute,
+    own_trainer: Callable[[], Trainer],
+    handler: Handler | None,
+    window: int,
+    work: Iterable[Job | Call],
+) -> Iterator[Any]:
+    """A call has a trainer of its own, since it must not hand over to another run while its generators are seeded."""
+    for items in _windows(work, window):
+        jobs = [item for item in items if isinstance(item, Job)]
+        results = iter(shared_trainer(jobs) if jobs else [])
+        for item in items:
+            yield next(results) if isinstance(item, Job) else _run_bundle(own_trainer(), handler, [item])[0]
+
+
+def _run_bundle(trainer: Trainer, handler: Handler | None, bundle: _Bundle) -> list[Any]:
+    results: list[Any] = []
+    for work in bundle:
+        if isinstance(work, Call):
+            assert handler is not None
+            results.append(handler(trainer, work.argument))
+        else:
+            results += trainer.together(work)
+    return results
+
+
+def _windows(work: Iterable[Job | Call], size: int) -> Iterator[list[Job | Call]]:
+    remaining = iter(work)
+    while items := list(islice(remaining, size)):
+        yield items
+
+
+def _groups(trainer: Trainer, items: Sequence[Job | Call]) -> list[list[int]]:
+    """Return the positions of the items that run as one. A call is always alone."""
+    jobs = {index: item for index, item in enumerate(items) if isinstance(item, Job)}
+    positions = list(jobs)
+    job_groups = [[positions[place] for place in group] for group in trainer.groups(list(jobs.values()))]
+    return job_groups + [[index] for index in range(len(items)) if index not in jobs]
+
+
+def _as_work(group: list[Job | Call]) -> Call | list[Job]:
+    return group[0] if isinstance(group[0], Call) else [job for job in group if isinstance(job, Job)]
+
+
+def _bundle(groups: list[list[int]], costs: list[int], workers: int) -> list[list[list[int]]]:
+    """Order the groups largest first, so that workers finish together. Small ones share a message, and its weights."""
+    bundles: list[list[list[int]]] = []
     enough = sum(costs) / (16 * workers)
     room = 0.0
-    for index in sorted(range(len(costs)), key=lambda i: -costs[i]):
+    for group in sorted(groups, key=lambda group: -sum(costs[index] for index in group)):
         if room <= 0:
             bundles.append([])
             room = enough
-        bundles[-1].append(index)
-        room -= costs[index]
+        bundles[-1].append(group)
+        room -= sum(costs[index] for index in group)
     return bundles

@@ -40,7 +40,14 @@ def test_a_step_budget_ends_early_where_the_data_run_out_and_weights_stay_by_row
     result = run(counts="c.csv", clients=3, local_steps=5, local_epochs=2, batch_size=20, rounds=1)
     assert result.client_history.query("round == 1")["samples"].tolist() == [40, 100, 100]
     assert result.summary["samples"] == 240
-    assert run(local_steps=1000).summary["weights_sha256"] == run().summary["weights_sha256"]
+    assert run(local_steps=1000, local_epochs=1).summary["weights_sha256"] == run().summary["weights_sha256"]
+
+
+def test_local_steps_go_on_past_the_end_of_an_epoch(run):
+    options = {"clients": 2, "partition": "iid", "batch_size": 2000, "rounds": 1}
+    by_steps = run(local_steps=50, **options).summary
+    assert by_steps["samples"] == 50 * 1078
+    assert by_steps["weights_sha256"] == run(local_epochs=50, **options).summary["weights_sha256"]
 
 
 def test_an_update_counts_by_the_client_s_rows_whatever_its_steps(run):

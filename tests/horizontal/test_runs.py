@@ -161,7 +161,7 @@ def test_each_round_has_its_own_cohort_and_each_training_its_own_seed(run, monke
     monkeypatch.setattr(Trainer, "together", lambda self, some: jobs.extend(some) or execute(self, some))
     trained = run(clients=4, fraction=0.5, rounds=8).client_history.dropna(subset="train_loss")
     assert set(trained["client"]) == {0, 1, 2, 3}
-    assert len({job.seed for job in jobs if job.recipe}) == 16
+    assert len({job.seed for job in jobs if job.config}) == 16
 
 
 def test_a_shorter_run_survives_its_extension(run):

@@ -12,10 +12,14 @@ from flkit.shared.tasks.metrics import MetricSums, pooled
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=2, max_size=40), st.integers(0, 40))
 def test_pooled_tallies_score_as_scikit_learn_scores_all_the_rows(pairs, cut):
     labels, guesses = np.array(pairs).T
-    tally = pooled(MetricSums.count(labels[part], guesses[part], 6, 1.0) for part in (slice(cut), slice(cut, None)))
-    assert tally.accuracy == pytest.approx(accuracy_score(labels, guesses))
-    assert tally.macro_f1 == pytest.approx(f1_score(labels, guesses, average="macro"))
-    assert tally.loss == 2 / len(pairs)
+    parts = [
+        MetricSums.from_predictions(labels[p], guesses[p], 6, {"loss": 1.0}) for p in (slice(cut), slice(cut, None))
+    ]
+    scores = pooled(parts, 6).scores()
+    assert scores["accuracy"] == pytest.approx(accuracy_score(labels, guesses))
+    assert scores["macro_f1"] == pytest.approx(f1_score(labels, guesses, average="macro"))
+    assert scores["loss"] == 2 / len(pairs)
+    np.testing.assert_array_equal(pooled(parts, 6).without(parts[0]).confusion, parts[1].confusion)
 
 
 def test_the_corrected_interval_by_hand():

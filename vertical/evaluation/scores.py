@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...shared.arrays import Array
-from ...shared.tasks.metrics import MetricSums
+from ...shared.tasks.metrics import MetricSums, accuracy, macro_f1
 from ..target import Target, guesses
 
 Scores = dict[str, float | None]
@@ -15,11 +15,11 @@ def score(target: Target, truth: Array, predictions: Array) -> Scores:
         rmse = float(np.sqrt(np.mean(errors**2)))
         mae = float(np.abs(errors).mean())
         return {"r2": headline(target, truth, predictions), "rmse": rmse, "mae": mae}
-    tally = MetricSums.count(truth, guesses(predictions), len(target.classes), 0.0)
+    tally = MetricSums.from_predictions(truth, guesses(predictions), len(target.classes), {})
     counts = tally.confusion
     binary = target.task == "binary"
-    f1 = float(2 * counts[1, 1] / max(counts[1].sum() + counts[:, 1].sum(), 1)) if binary else tally.macro_f1
-    return {"accuracy": tally.accuracy, "auc": headline(target, truth, predictions), "f1": f1}
+    f1 = float(2 * counts[1, 1] / max(counts[1].sum() + counts[:, 1].sum(), 1)) if binary else macro_f1(tally)
+    return {"accuracy": accuracy(tally), "auc": headline(target, truth, predictions), "f1": f1}
 
 
 def headline(target: Target, truth: Array, predictions: Array) -> float | None:

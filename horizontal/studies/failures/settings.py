@@ -13,7 +13,7 @@ from ....shared.options import flag
 from ....shared.storage.run_folder import Json
 from ....shared.study.cells import cell_name
 from ....shared.study.rows import finished
-from ...availability.windows import spelled_out
+from ...availability.windows import normalize_windows
 from ...spec import Spec
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Setting:
     def scenario(self, window: str = "", client: int = 0, *, size: int = 0, remedy: bool = False) -> Trials:
         """Where `client` is there only in `window`; without one, where nobody fails."""
         rounds = max(trial.spec["rounds"] for trial in self.trials)
-        windows = spelled_out([f"{client}:{window}"] if window else [], rounds)
+        windows = normalize_windows([f"{client}:{window}"] if window else [], rounds)
         usual = next((trial.spec["remedy"] for trial in self.trials if not trial.spec["available"]), None)
         wanted = (rounds, windows, remedy)
         return self._where(size, lambda spec: (spec["rounds"], spec["available"], spec["remedy"] != usual) == wanted)

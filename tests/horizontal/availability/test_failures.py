@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from flkit.horizontal import DivergedError, FlkitError, InputError, Spec
-from flkit.horizontal.availability.attendance import estimate
+from flkit.horizontal.availability.estimate import estimate_for_all
 from flkit.shared.tasks.metrics import MetricSums
 
 HEADER = "0,1,2,3,4,5,6,7,8,9\n"
@@ -37,7 +37,7 @@ def test_windows_are_spelled_out(given, spelled):
         ({"available": "3:1-2"}, "clients run from 0 to 2"),
         ({"available": "0:5-", "quorum": 3}, "No round would have"),
         ({"shapley": True, "strategy": "local"}, "Leave out --shapley"),
-        ({"shapley": True, "clients": 101, "partition": "iid"}, "100 clients a round at most"),
+        ({"shapley": True, "clients": 101, "partition": "iid"}, "at most 100 clients per round"),
     ],
 )
 def test_a_schedule_that_cannot_work_is_refused(run, options, message):
@@ -110,9 +110,9 @@ def test_the_trimmed_mean_trims_among_those_who_came(run):
 
 
 def test_the_estimate_reweights_each_class_and_counts_an_unseen_one_as_wrong():
-    seen = MetricSums(np.array([[9, 1, 0], [1, 1, 0], [0, 0, 0]]), 6.0)
-    found = estimate(seen, np.array([10, 70, 20]))
-    assert (found.rows, found.loss, found.accuracy) == (100, 0.5, pytest.approx(0.09 + 0.35))
+    seen = MetricSums.from_confusion(np.array([[9, 1, 0], [1, 1, 0], [0, 0, 0]]), {"loss": 6.0})
+    found = estimate_for_all(seen, np.array([10, 70, 20]))
+    assert (found.rows, found.scores()["loss"], found.scores()["accuracy"]) == (100, 0.5, pytest.approx(0.09 + 0.35))
 
 
 @pytest.mark.parametrize("strategy", ["fedavgm", "scaffold", "fedper"])
@@ -151,7 +151,7 @@ def troubled(how):
     return {"counts": "c.csv", "model": lambda _, n: Troubled(64, n), "select": "last"}
 
 
-@pytest.mark.parametrize(("how", "reason"), [("raise", "OSError: disk gone"), ("nan", "Its loss or its weights blew")])
+@pytest.mark.parametrize(("how", "reason"), [("raise", "OSError: disk gone"), ("nan", "Its loss or its weights div")])
 def test_a_client_that_fails_is_an_absence_and_is_named(run, how, reason, capsys):
     failed = run(progress=True, **troubled(how))
     assert f"Client 1 failed in round 2. {reason}" in capsys.readouterr().err

@@ -162,15 +162,15 @@ def test_a_site_that_is_killed_or_hangs_is_a_recorded_failure_and_rejoins(federa
 
 
 def _transposed(parcel):
-    parcel.arrays["weights"]["linear1.weight"] = parcel.arrays["weights"]["linear1.weight"].T
+    parcel.arrays["update"]["weights"]["linear1.weight"] = parcel.arrays["update"]["weights"]["linear1.weight"].T
 
 
 def _poisoned(parcel):
-    parcel.arrays["weights"]["linear1.bias"][0] = np.nan
+    parcel.arrays["update"]["weights"]["linear1.bias"][0] = np.nan
 
 
 def _boastful(parcel):
-    parcel.head["size"] *= 1000
+    parcel.head["n_rows"] *= 1000
 
 
 def _oversized(parcel):
@@ -179,16 +179,16 @@ def _oversized(parcel):
 
 def test_a_malformed_or_oversized_update_harms_no_one_else(federation, run, monkeypatch):
     flaws = iter([_transposed, _poisoned, _boastful, _oversized])
-    sound = wire.from_reply
+    sound = wire.from_answer
 
     def flawed(reply):
         parcel = sound(reply)
-        if reply.weights:
+        if getattr(reply, "update", None):
             next(flaws)(parcel)
         return parcel
 
     with monkeypatch.context() as patch:
-        patch.setattr(wire, "from_reply", flawed)
+        patch.setattr(wire, "from_answer", flawed)
         federation.join("c")
     for name in "ab":
         federation.join(name)

@@ -5,20 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from flkit.horizontal.availability.forgetting import logit_offsets
-from flkit.horizontal.corrections import Scaffold
+from flkit.horizontal.availability.remedies import logit_offsets
 from flkit.horizontal.reporting import diagnostics
 from flkit.horizontal.studies import traffic
 from flkit.horizontal.studies.failures import effects
-
-
-def test_scaffold_s_server_takes_eta_times_the_mean_update():
-    replies = [
-        SimpleNamespace(size=size, weights={"w": np.array([moved])}, control={"w": np.array([change])})
-        for size, moved, change in ((1, 5.0, 8.0), (3, 1.0, 0.0))
-    ]
-    weights, moments = Scaffold(eta=0.5, all_rows=8)({"w": np.array([1.0])}, {}, replies, 1)
-    assert (weights["w"].item(), moments["control"]["w"].item()) == (1.5, 1.0)
 
 
 def test_a_logit_offset_is_the_log_of_the_client_s_share_of_that_class():

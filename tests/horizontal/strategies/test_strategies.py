@@ -1,29 +1,48 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from flkit.datasets import loading as images
-from flkit.horizontal import InputError, Spec
-from flkit.horizontal.federation import Reply
-from flkit.horizontal.strategies import make_strategy
+from flkit.horizontal import InputError
+from flkit.horizontal.strategies.registry import STRATEGIES
+from flkit.horizontal.strategies.server import Server, Updates, WeightLayout
 from flkit.shared.tasks.metrics import MetricSums
+from flkit.shared.training.optimizer import OptimizerConfig
 from flkit.shared.training.stopping import EarlyStopping, StoppingRule
 
 
-def aggregate_three_rounds(strategy, param):
-    rule = make_strategy(Spec(strategy=strategy, param=param), nn.Linear(2, 1, bias=False), (2,), 4)
+def aggregate(strategy, weights, state, sent, *, number=1, n_rows=4):
+    """One aggregation of `sent`, which has each client's weights, extras, rows and weight in the mean."""
+    layout = WeightLayout(["weight"], [name for name in weights if name != "weight"])
+    server = Server(layout, weights, state, round_=number, aggregation=number, n_clients=len(sent), n_rows=n_rows)
+    updates = Updates(layout, keep_each=strategy.needs_each_update)
+    for client, update in enumerate(sent):
+        updates.add(client, *update, MetricSums(2))
+    return updates.completed(strategy.aggregate(server, updates), weights), server.state_to_save()
+
+
+def aggregate_three_rounds(name, param):
     weights = {"weight": np.float32([1, 2]), "buffer": np.float32([1, 2])}
-    moments = {}
+    state = {}
     for number in (1, 2, 3):
-        replies = [
-            Reply(
-                0, MetricSums(np.array([[rows]]), 0), {name: w + np.float32(step) for name, w in weights.items()}, rows
-            )
+        sent = [
+            ({key: w + np.float32(step) for key, w in weights.items()}, {}, rows, rows)
             for rows, step in ((1, [0.1, -0.2]), (3, [0.3, 0.2]))
         ]
-        weights, moments = rule.aggregate(weights, moments, replies, number)
+        weights, state = aggregate(STRATEGIES[name](**param), weights, state, sent, number=number)
     return weights
+
+
+def test_scaffold_s_server_takes_eta_times_the_mean_update():
+    sent = [
+        ({"weight": np.array([moved])}, {"weight": np.array([change])}, size, size)
+        for size, moved, change in ((1, 5.0, 8.0), (3, 1.0, 0.0))
+    ]
+    weights, state = aggregate(STRATEGIES["scaffold"](eta=0.5), {"weight": np.array([1.0])}, {}, sent, n_rows=8)
+    assert (weights["weight"].item(), state["control"]["weight"].item()) == (1.5, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -151,13 +170,11 @@ def test_weight_decay_shrinks_the_step_s_starting_point(run):
     ],
 )
 def test_robust_rules_ignore_an_outlier_and_carry_the_buffers(strategy, param, weight, buffer):
-    rule = make_strategy(Spec(strategy=strategy, param=param, clients=5), nn.Linear(1, 1, bias=False), (1,), 5)
     sent = [
         {"weight": np.float32([w]), "count": np.array(b), "mask": np.float32([-np.inf])}
         for w, b in ((1, 10), (2, 9000), (3, 20), (5, 30), (99, 0))
     ]
-    replies = [Reply(client, MetricSums(np.eye(1), 0), weights, 1) for client, weights in enumerate(sent)]
-    merged, _ = rule.aggregate(sent[0], {}, replies, 1)
+    merged, _ = aggregate(STRATEGIES[strategy](**param), sent[0], {}, [(weights, {}, 1, 1) for weights in sent])
     assert (merged["weight"].item(), merged["count"].item()) == (pytest.approx(weight), buffer)
     assert (merged["weight"].dtype, merged["count"].dtype) == (np.float32, np.int64)
 
@@ -189,13 +206,16 @@ def test_with_one_full_step_each_a_correction_changes_nothing(run, strategy):
 
 @pytest.mark.parametrize(("momentum", "lengths"), [(0, (1, 3)), (0.5, (1, 1 + 1.5 + 1.75))])
 def test_fednova_weights_a_client_by_its_rows_and_not_its_steps(momentum, lengths):
-    spec = Spec(strategy="fednova", optimizer="sgd", momentum=momentum)
-    rule = make_strategy(spec, nn.Linear(2, 1, bias=False), (2,), 4)
-    replies = [
-        Reply(client, MetricSums(np.eye(1), 0), {"weight": np.float32(np.eye(2)[client] * length)}, size, steps)
-        for client, (length, size, steps) in enumerate(zip(lengths, (1, 3), (1, 3), strict=True))
-    ]
-    merged, _ = rule.aggregate({"weight": np.float32([0, 0])}, {}, replies, 1)
+    strategy = STRATEGIES["fednova"]()
+    sent = []
+    for axis, (length, size) in enumerate(zip(lengths, (1, 3), strict=True)):
+        client = SimpleNamespace(
+            optimizer_config=OptimizerConfig("sgd", 0.01, momentum), steps=size, n_rows=size, extras={}
+        )
+        strategy.after_training(client)
+        extras = {name: np.array(value) for name, value in client.extras.items()}
+        sent.append(({"weight": np.float32(np.eye(2)[axis] * length)}, extras, size, client.update_weight))
+    merged, _ = aggregate(strategy, {"weight": np.float32([0, 0])}, {}, sent)
     assert merged["weight"] == pytest.approx(np.array([0.25, 0.75]) * np.average(lengths, weights=(1, 3)))
 
 

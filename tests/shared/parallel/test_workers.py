@@ -10,7 +10,7 @@ from flkit.shared.parallel.workers import worker_pool
 HALF_A_REPLY = """
 import os
 from multiprocessing.connection import Connection
-from flkit.shared.workers import worker_pool
+from flkit.shared.parallel.workers import worker_pool
 
 def work(_):
     def cut_short(self, message):

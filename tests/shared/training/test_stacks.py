@@ -54,24 +54,24 @@ def unlike_jobs(model):
         TrainConfig(SGD, 8, 2),
         TrainConfig(replace(SGD, lr=0.01, mu=1.0, weight_decay=0.1), 8, 3),
         TrainConfig(ADAM, 8, 2, keep_optimizer=True),
-        TrainConfig(ADAM, 8, 9, most_steps=7),
+        TrainConfig(ADAM, 8, 9, max_steps=7),
         TrainConfig(SGD, 8, 30, stopping=StoppingRule(patience=1)),
         TrainConfig(replace(ADAM, lr=0.1), 8, 30, stopping=StoppingRule(patience=2)),
     ]
     jobs = []
-    for seed, (recipe, rows) in enumerate(zip(recipes, (40, 17, 61, 29, 5, 37), strict=True)):
+    for seed, (config, rows) in enumerate(zip(recipes, (40, 17, 61, 29, 5, 37), strict=True)):
         noise = {n: rng.normal(0, 0.1, start[n].shape).astype(np.float32) for n in modules.trainable(model)}
         weights = start | {n: start[n] + noise[n] for n in noise}
         offsets = rng.random(3, np.float32)
-        jobs.append(Job(weights, np.arange(rows), recipe, seed, {}, validation, noise, offsets if seed % 2 else None))
+        jobs.append(Job(weights, np.arange(rows), config, seed, {}, validation, noise, offsets if seed % 2 else None))
     return jobs
 
 
 def assert_alike(found, due):
     for one, other in zip(found, due, strict=True):
         assert (one.steps, one.samples) == (other.steps, other.samples)
-        assert one.tally.total_loss == pytest.approx(other.tally.total_loss, rel=1e-4)
-        np.testing.assert_array_equal(one.tally.confusion, other.tally.confusion)
+        assert one.sums.totals["loss"] == pytest.approx(other.sums.totals["loss"], rel=1e-4)
+        np.testing.assert_array_equal(one.sums.confusion, other.sums.confusion)
         for name, array in other.weights.items():
             np.testing.assert_allclose(one.weights[name], array, atol=2e-4)
 
@@ -104,7 +104,9 @@ def test_a_gpu_s_plan_trains_a_convolutional_stack_without_looking_at_a_value():
     plan = ExecutionPlan(precision="bf16", channels_last=True, replay=True, stack=8)
     together = Trainer(model, samples((2, 6, 6)), plan).attempt(jobs)
     alone = Trainer(model, samples((2, 6, 6)), ExecutionPlan())(jobs)
-    assert [one.tally.loss for one in together] == pytest.approx([one.tally.loss for one in alone], rel=0.02)
+    assert [one.sums.mean("loss") for one in together] == pytest.approx(
+        [one.sums.mean("loss") for one in alone], rel=0.02
+    )
     with pytest.raises(ValueError, match="depends on the data"):
         record(lambda batch: batch * batch.sum().item(), torch.ones(2))
 
@@ -126,10 +128,10 @@ def test_one_copy_s_crash_or_blow_up_leaves_the_others_of_its_stack_unharmed():
     jobs = unlike_jobs(model)
     trainer = Trainer(model, samples(), ExecutionPlan(stack=8))
     lone_row = replace(jobs[0], rows=np.arange(1))
-    wild = replace(jobs[0], recipe=TrainConfig(OptimizerConfig("sgd", 1e30), 8, 2))
+    wild = replace(jobs[0], config=TrainConfig(OptimizerConfig("sgd", 1e30), 8, 2))
     crash, blown, *others = trainer.together([lone_row, wild, *jobs])
     assert isinstance(crash, JobFailure)
-    assert not blown.tally.sound
+    assert blown.sums.diverged
     assert_alike(others, Trainer(model, samples(), ExecutionPlan())(jobs))
 
 
@@ -276,7 +278,7 @@ def test_a_study_s_runs_can_share_stacks_and_score_as_they_do_apart(tmp_path, mo
     settings = []
     monkeypatch.setattr(ExecutionPlan, "across_runs", True)
     monkeypatch.setattr(
-        Trainer, "attempt", lambda self, jobs: settings.append({job.recipe for job in jobs}) or attempt(self, jobs)
+        Trainer, "attempt", lambda self, jobs: settings.append({job.config for job in jobs}) or attempt(self, jobs)
     )
     together = horizontal.study(study, out=tmp_path / "together", report=False, progress=False)
     assert max(map(len, settings)) == 4
@@ -291,7 +293,7 @@ def test_runs_in_lockstep_unwind_when_it_ends_early():
     def endless():
         try:
             with spread(model, data, ExecutionPlan(), workers=1, most_jobs=1) as execute:
-                while execute(unlike_jobs(model)[:1]):
+                while list(execute(unlike_jobs(model)[:1])):
                     pass
         finally:
             left.append(1)

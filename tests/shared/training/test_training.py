@@ -41,8 +41,8 @@ def trainer(model, shape=(1, 28, 28), plan=TUNED):
     return Trainer(model, samples(shape), plan)
 
 
-def job(model, recipe, rows=40, seed=0):
-    return Job(modules.to_arrays(modules.tensors(model)), np.arange(rows), recipe, seed)
+def job(model, config, rows=40, seed=0):
+    return Job(modules.to_arrays(modules.tensors(model)), np.arange(rows), config, seed)
 
 
 def plain_loop(model, data, steps, mu=0.0):

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..shared.storage.run_folder import RunFolder, folder_name, record_name
-from .availability.attendance import Attendance
+from ...shared.storage.run_folder import RunFolder, folder_name, record_name
+from ..availability.attendance import Attendance
+from ..experiment import Experiment
 from .checkpoints import CHECKPOINT
-from .experiment import Experiment
 
 _MOST_ROUNDS = 1000  # A run that stops early may ask for any number.
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from flwr.common import Parameters, ndarrays_to_parameters, parameters_to_ndarrays
 
-from ..shared.arrays import Weights
+from ...shared.arrays import ArrayTree, Weights
 from .digests import digest
-from .flower_rules import Moments
+from .server import UNSAVED
 
-_UNSAVED = "unsaved"
 _OUTSIDE = "state outside its attributes"
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "dict": dict}
 
@@ -22,7 +21,7 @@ def marks(rule: object) -> dict[str, object]:
     return own | {_OUTSIDE: digest(type(rule))}
 
 
-def changes(rule: object, fresh: dict[str, object]) -> Moments:
+def changes(rule: object, fresh: dict[str, object]) -> ArrayTree:
     """The attributes that have changed, packed together since two may be one object."""
     packer = _Packer()
     layouts = {}
@@ -33,14 +32,14 @@ def changes(rule: object, fresh: dict[str, object]) -> Moments:
         except (KeyError, TypeError, RecursionError):
             lost[name] = np.zeros(1)
     layout = np.frombuffer(json.dumps(layouts).encode(), np.uint8)
-    return {_UNSAVED: lost} if lost else {"attributes": {"layout": layout} | packer.arrays}
+    return {UNSAVED: lost} if lost else {"attributes": {"layout": layout} | packer.arrays}
 
 
-def unsaved(moments: Moments) -> list[str]:
-    return list(moments.get(_UNSAVED, {}))
+def unsaved(moments: ArrayTree) -> list[str]:
+    return list(moments.get(UNSAVED, {}))
 
 
-def restore(rule: object, moments: Moments) -> None:
+def restore(rule: object, moments: ArrayTree) -> None:
     saved = moments["attributes"]
     made = dict[str, Any]()
     for name, layout in json.loads(saved["layout"].tobytes()).items():

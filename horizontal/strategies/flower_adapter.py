@@ -1,50 +1,83 @@
-"""A user's own Flower strategy as the server rule."""
+"""One of Flower's strategies as the server half of a flkit strategy."""
 
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, Self, cast
 
+from flwr.common import Code, FitRes, Status, parameters_to_ndarrays
 from flwr.server import strategy as flower
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
+from pydantic import PrivateAttr
+from torch import nn
 
-from ..shared import seeds
-from ..shared.arrays import Weights
-from ..shared.errors import FlkitError, InputError, describe
-from ..shared.training.isolation import seeded
-from . import rule_state
-from .digests import digest
-from .federation import Reply
-from .flower_rules import Moments, as_parameters, merge, proxy
+from ...shared import seeds
+from ...shared.errors import FlkitError, InputError, describe
+from ...shared.training import modules
+from ...shared.training.isolation import seeded
+from . import flower_state
+from .base import Strategy
+from .drift.fedprox import FedProx
+from .flower_rules import as_parameters, client_proxy, named_like, one_blas_thread
+from .server import Server, Updates
+from .tensors import Tensors, to_tensors
+
+
+class FlowerAdapter(Strategy):
+    """Aggregates with a Flower strategy."""
+
+    needs_each_update = True
+    _rule: "UserRule" = PrivateAttr()
+
+    @classmethod
+    def wrap(
+        cls, factory: Callable[..., Any], param: dict[str, Any], model: nn.Module, *, seed: int, cohort: int
+    ) -> Self:
+        adapter = cls()
+        start = {name: tensor.detach().clone() for name, tensor in modules.trainable(model).items()}
+        adapter._rule = UserRule(factory, param, start, seed)
+        adapter._rule.check(cohort)
+        return adapter
+
+    def client_half(self) -> Strategy:
+        return FedProx(mu=self._rule.mu) if self._rule.mu else Strategy()
+
+    def aggregate(self, server: Server, updates: Updates) -> Tensors:
+        return self._rule(server, updates)
 
 
 class UserRule:
     """One object lives through the run, since its state may be more than a checkpoint can hold."""
 
-    def __init__(self, factory: Callable[..., Any], param: dict[str, Any], start: Weights, seed: int) -> None:
+    def __init__(self, factory: Callable[..., Any], param: dict[str, Any], start: Tensors, seed: int) -> None:
         self._factory = factory
         self._param = param
         self._start = start
         self._seed = seed
         self.mu = 0.0
-        self.fingerprint = digest(factory)
         with self._blamed(InputError), seeded(seeds.derive(seed, "server rule")):
             self._rule = self._build()
-        self._fresh = rule_state.marks(self._rule)
+        self._fresh = flower_state.marks(self._rule)
         self._number = 0
 
-    def __call__(
-        self, weights: Weights, moments: Moments, replies: list[Reply], number: int
-    ) -> tuple[Weights, Moments]:
+    def __call__(self, server: Server, updates: Updates) -> Tensors:
+        number = server.aggregation
         if number != self._number + 1:
-            rule_state.restore(self._rule, moments)
+            flower_state.restore(self._rule, server.state_to_save())
         self._number = number
-        with self._blamed(FlkitError), seeded(seeds.derive(self._seed, "server rule", number)):
-            if self._configure(weights, [reply.client for reply in replies], number) != self.mu:
+        results = [
+            (client_proxy(u.client), FitRes(Status(Code.OK, ""), as_parameters(u.weights), u.n_rows, {**u.scores}))
+            for u in updates.each
+        ]
+        with self._blamed(FlkitError), one_blas_thread():
+            if self._configure(server.weights, [update.client for update in updates.each], number) != self.mu:
                 raise InputError("The strategy changes proximal_mu as it goes, and flkit's clients take one value.")
-            merged = merge(self._rule, weights, replies, number)
-        return merged, rule_state.changes(self._rule, self._fresh)
+            merged, _ = self._rule.aggregate_fit(number, results, [])
+            weights = server.weights if merged is None else named_like(server.weights, parameters_to_ndarrays(merged))
+        server.state.clear()
+        server.state.update(to_tensors(flower_state.changes(self._rule, self._fresh), {}))
+        return weights
 
     def check(self, clients: int) -> None:
         """Ask a twin what it wants of clients, and learn its mu. Aggregating might write the user's files."""
@@ -67,7 +100,7 @@ class UserRule:
             )
         return rule
 
-    def _configure(self, weights: Weights, clients: list[int], number: int) -> float:
+    def _configure(self, weights: Tensors, clients: list[int], number: int) -> float:
         """The proximal mu that the strategy sends. Whatever else it asks of clients would be silently lost."""
         cohort = _Cohort(clients)
         parameters = as_parameters(weights)
@@ -98,7 +131,7 @@ class _Cohort:
     """What `configure_fit` needs of a client manager. Flower's own would wait for ever for its minimum of clients."""
 
     def __init__(self, clients: list[int]) -> None:
-        self._clients = [proxy(client) for client in clients]
+        self._clients = [client_proxy(client) for client in clients]
 
     def num_available(self) -> int:
         return len(self._clients)

@@ -1,0 +1,176 @@
+"""The end of a run: the only look at the test rows, the saved model and the summary."""
+
+from statistics import fmean
+
+from ...datasets.partitioning import skew
+from ...datasets.reporting.notes import site_names
+from ...shared import arrays
+from ...shared.arrays import Weights
+from ...shared.errors import FlkitError
+from ...shared.storage.run_folder import Json, RunFolder, record_name
+from ...shared.tasks.metrics import MetricSums, Scores, pooled
+from ...shared.training import modules
+from ..availability.observer import Observer
+from ..experiment import Experiment
+from ..federation import CentralScorer, Reply
+from ..participants import LOCAL_WEIGHTS
+from ..rounds import ServerState
+from ..spec import Spec
+from .stored_run import MODEL, PERSONAL
+
+
+def write_result(
+    experiment: Experiment,
+    state: ServerState,
+    observer: Observer,
+    score_centrally: CentralScorer | None,
+    folder: RunFolder,
+) -> None:
+    """Score the selected round on the test rows, and store its weights and the run's summary."""
+    spec = experiment.spec
+    manifest = folder.manifest()
+    history, seconds = _read_history(folder, state.round)
+    _require_a_model(experiment, state, history)
+
+    selected_round = state.stopping[0].selected(spec.select)
+    tested = observer.score_selected(selected_round, state.selected_weights, "test")
+    own_test = pooled((reply.sums for reply in tested), len(experiment.data.classes))
+    clients = _client_rows(experiment, manifest, history, tested)
+    if spec.trains_alone:
+        scores = _scores_of_lone_clients(spec, observer, state, own_test, clients)
+        weights = tested[scores["best_client"]["client"]].personal
+    else:
+        # Real sites keep their local weights to themselves.
+        weights = state.selected_weights | ({} if observer.reachable else _mean_local_weights(experiment))
+        for row in folder.read_json(record_name(selected_round))["clients"]:
+            clients[row["client"]] |= {key: v for key, v in row.items() if key.startswith(("validation_", "others_"))}
+        scores = _scores_of_one_model(experiment, score_centrally, history[selected_round], weights, own_test)
+
+    model = modules.state_dict(experiment.model, weights)
+    personal = {reply.client: reply.personal for reply in tested} if len(tested) > 1 else {}
+    reasons = [reason for scores in state.stopping if (reason := scores.reason(spec.stopping))]
+    summary = {
+        "status": "finished",
+        "spec": manifest["spec"],
+        "plan": manifest["plan"],
+        "parameters": sum(parameter.numel() for parameter in modules.trainable(experiment.model).values()),
+        "personal": _personal_names(experiment),
+        "rounds_run": state.round,
+        "stopped_by": reasons[0] if reasons else None,
+        **scores,
+        "samples": sum(row["samples"] for row in history),
+        "bytes": {way: sum(row[f"bytes_{way}"] for row in history) for way in ("up", "down")},
+        "weights_sha256": arrays.sha256(model | arrays.flatten(personal)),
+        "seconds": seconds,
+        "skew": skew.overall(experiment.counts),
+        "history": history,
+        "clients": clients,
+    }
+    if observer.reachable:
+        summary["untested"] = [client["site"] for client in clients if not client["test_rows"]]
+    has_personal = summary["personal"] and personal and not observer.reachable
+    folder.publish(summary, {MODEL: model} | ({PERSONAL: personal} if has_personal else {}))
+
+
+def _read_history(folder: RunFolder, rounds: int) -> tuple[list[Json], float]:
+    """Return each round's row and the time of all. Records are read one at a time, as many clients' rows are large."""
+    history = []
+    seconds = 0.0
+    for round_ in range(rounds + 1):
+        record = folder.read_json(record_name(round_))
+        history.append(record["round"])
+        seconds += record["seconds"]
+    return history, seconds
+
+
+def _require_a_model(experiment: Experiment, state: ServerState, history: list[Json]) -> None:
+    if state.aggregations:
+        return
+    failures = [failure for row in history for failure in row.get("failures", [])]
+    why = f" Client {failures[0]['client']} failed. {failures[0]['reason']}" if failures else ""
+    quorum = experiment.attendance.quorum
+    raise FlkitError(f"None of the {state.round} rounds had its quorum of {quorum}, so there is no model.{why}")
+
+
+def _client_rows(experiment: Experiment, manifest: Json, history: list[Json], tested: list[Reply]) -> list[Json]:
+    sizes = experiment.counts.sum(axis=1).tolist()
+    clients: list[Json] = [
+        {"client": reply.client, "train_rows": size, "test_rows": reply.sums.rows, **reply.sums.scores("test_")}
+        for size, reply in zip(sizes, tested, strict=True)
+    ]
+    sites = [] if experiment.spec.pools_data else site_names(manifest["data"].get("table"), manifest["spec"])
+    for client, site in zip(clients, sites, strict=False):
+        client["site"] = site
+    if experiment.spec.shapley:
+        for client in clients:
+            client["shapley"] = sum(row["shapley"][client["client"]] for row in history if "shapley" in row)
+    return clients
+
+
+def _personal_names(experiment: Experiment) -> list[str]:
+    """Return the names of the tensors in which the clients' own models may differ."""
+    if experiment.spec.pools_data:
+        return []
+    if experiment.strategy.client_half.overrides("personalize"):
+        return sorted(modules.tensors(experiment.model))
+    return sorted(experiment.strategy.local_weights)
+
+
+def _mean_local_weights(experiment: Experiment) -> Weights:
+    local_weights = (client.part(LOCAL_WEIGHTS, selected=True) for client in experiment.clients)
+    return arrays.weighted_mean(local_weights, experiment.counts.sum(axis=1).tolist())
+
+
+def _scores_of_one_model(
+    experiment: Experiment, score_centrally: CentralScorer | None, row: Json, weights: Weights, own_test: MetricSums
+) -> Json:
+    """Return the scores of a federation, or of pooled data. A personalized one is scored on each client's own rows."""
+    personalized = experiment.strategy.personalizes and not experiment.spec.is_baseline
+    # The clients' test rows add up to the whole split, unless a table of counts left some out.
+    covers_the_split = own_test.rows == len(experiment.data.rows["test"])
+    whole_test = own_test
+    if score_centrally and (personalized or not covers_the_split):
+        whole_test = score_centrally([weights], "test")[0]
+    test = own_test if personalized else whole_test
+    scores = {
+        "best_round": row["round"],
+        "validation": {name: row[f"validation_{name}"] for name in test.scores() if f"validation_{name}" in row},
+        "test": test.scores(),
+    }
+    if personalized and score_centrally:
+        scores["global_test"] = whole_test.scores()
+    return scores | _diagnostics(test)
+
+
+def _scores_of_lone_clients(
+    spec: Spec, observer: Observer, state: ServerState, own_test: MetricSums, clients: list[Json]
+) -> Json:
+    """Score each client's model on everyone's rows, and add those scores to `clients`.
+
+    On its own rows, a client that has only one class would be perfect.
+    """
+    sums: dict[str, list[MetricSums]] = {}
+    for split in ("validation", "common validation", "common test"):
+        sums[split] = [reply.sums for reply in observer.score_selected(state.round, state.selected_weights, split)]
+        for row, own in zip(clients, sums[split], strict=True):
+            if own.rows:
+                row[f"{split.replace(' ', '_')}_accuracy"] = own.scores()["accuracy"]
+    validation = [own.scores() for own in sums["common validation"]]
+    test = [own.scores() for own in sums["common test"]]
+    best = max(range(len(validation)), key=lambda client: validation[client]["accuracy"])
+    return {
+        "best_round": state.stopping[best].selected(spec.select),
+        "validation": _mean_scores(validation),
+        "test": _mean_scores(test),
+        "own_test": own_test.scores(),
+        "best_client": {"client": best, "validation": validation[best], "test": test[best]},
+        **_diagnostics(sums["common test"][best]),
+    }
+
+
+def _diagnostics(test: MetricSums) -> Json:
+    return {"confusion": test.confusion.tolist(), "confidence": test.confidence_summary()}
+
+
+def _mean_scores(all_scores: list[Scores]) -> Scores:
+    return {name: fmean(scores[name] for scores in all_scores) for name in all_scores[0]}

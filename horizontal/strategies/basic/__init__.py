@@ -1,0 +1,1 @@
+"""Federated averaging, and the two baselines that every federation is compared with."""

@@ -1,0 +1,1 @@
+"""Aggregation rules that withstand some faulty or malicious clients."""
