@@ -9,12 +9,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from flkit.horizontal.models.architectures import ARCHITECTURES
 from flkit.shared.parallel.process import keep_freed_memory
+from flkit.shared.tasks.classification import Classification
 from flkit.shared.training import modules
 from flkit.shared.training.accel.kernels import product
-from flkit.shared.training.jobs import Job, Samples, TrainConfig
+from flkit.shared.training.jobs import Job, TrainConfig
 from flkit.shared.training.loop import Trainer
 from flkit.shared.training.optimizer import OptimizerConfig
 from flkit.shared.training.planning import choose_plan
+from flkit.shared.training.sources import Samples
 
 MODELS = {"course-cnn": ((1, 28, 28), 100), "cifar10-cnn": ((3, 32, 32), 50), "cifar100-cnn": ((3, 32, 32), 8)}
 BATCH = 32
@@ -41,7 +43,9 @@ for name, (shape, steps) in MODELS.items():
     rows = np.arange(steps * BATCH)
     model = ARCHITECTURES[name](shape, 10)
     images = rng.integers(0, 256, (len(rows), *shape), np.uint8)
-    samples = Samples(images, rows % 10, 10, np.zeros((), np.float32), np.array(255, np.float32))
+    samples = Samples(
+        images, rows % 10, Classification(tuple("0123456789")), np.zeros((), np.float32), np.array(255, np.float32)
+    )
     job = Job(modules.to_arrays(modules.tensors(model)), rows, TrainConfig(OptimizerConfig("adam", 1e-3), BATCH, 1))
     with FlopCounterMode(display=False) as counter:
         model(samples.inputs(rows[:BATCH])).sum().backward()

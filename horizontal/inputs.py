@@ -4,13 +4,14 @@ from torch import nn
 
 from ..datasets.dataset import Dataset
 from ..shared.storage.run_folder import Json
-from ..shared.training.jobs import Samples
+from ..shared.tasks.classification import Classification
+from ..shared.training.sources import Samples
 from .spec import Spec
 
 
 def make_samples(spec: Spec, data: Dataset, model: nn.Module) -> Samples:
     """Return the data with the scaling under which this model sees it."""
-    return Samples(data.x, data.y, len(data.classes), *data.scaling)
+    return Samples(data.x, data.y, Classification(data.classes), *data.scaling)
 
 
 def describe_data(data: Dataset, samples: Samples) -> Json:

@@ -8,8 +8,9 @@ from ...datasets.dataset import SPLITS, Dataset
 from ...shared.arrays import Array
 from ...shared.cache import Cache
 from ...shared.storage.run_folder import Json
-from ...shared.training.jobs import Samples
+from ...shared.tasks.classification import Classification
 from ...shared.training.plan import ExecutionPlan
+from ...shared.training.sources import Samples
 from ..experiment import Experiment, Network, with_model
 from ..models import loading as models
 from ..strategies.base import Strategy
@@ -35,7 +36,9 @@ class Served(Experiment):
         network = Network(
             models.identified(spec.model_dump()["model"], model, data.shape), model, ExecutionPlan("the sites")
         )
-        samples = Samples(data.x, data.y, len(data.classes), np.array(about["offset"]), np.array(about["scale"]))
+        samples = Samples(
+            data.x, data.y, Classification(data.classes), np.array(about["offset"]), np.array(about["scale"])
+        )
         whole = Experiment.assemble(spec, data, samples, counts, network, [{} for _ in counts], Cache())
         return cls(**vars(whole), agreement=agreement)
 

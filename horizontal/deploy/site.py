@@ -14,9 +14,10 @@ from ...shared.arrays import sha256
 from ...shared.cache import Cache
 from ...shared.errors import FlkitError, InputError, describe, printable
 from ...shared.storage.run_folder import MANIFEST, Json, RunFolder, claim, record_name
+from ...shared.tasks.classification import Classification
 from ...shared.training import modules
-from ...shared.training.jobs import Samples, TrainConfig
 from ...shared.training.planning import choose_plan
+from ...shared.training.sources import Samples, TrainConfig
 from ...shared.user_code import anchored
 from ..engines.client_app import answer
 from ..engines.messages import Payload
@@ -101,7 +102,7 @@ class Site:
             )
         model, name = self._model(setup)
         scaling = (np.array(data[key], np.float32) for key in ("offset", "scale"))
-        samples = Samples(*holding.agreed(data), len(data["classes"]), *scaling)
+        samples = Samples(*holding.agreed(data), Classification(tuple(data["classes"])), *scaling)
         batch = samples.inputs(holding.data.rows["train"][: min(spec["batch_size"], 4)])
         plan = choose_plan(
             model, batch, device=self.spec.device, precision=spec["precision"], batch_size=spec["batch_size"]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...shared import seeds
 from ...shared.errors import FlkitError, InputError, describe, suggest
+from ...shared.parallel.devices import InsufficientMemoryError, is_out_of_memory
 from ...shared.training import modules
 from ...shared.training.isolation import seeded
 from ...shared.training.outputs import logit_candidates
@@ -51,6 +52,8 @@ def blamed_on_model(shape: Shape, n_classes: int) -> Iterator[None]:
     except FlkitError:
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise InsufficientMemoryError.caused_by(error) from error
         raise InputError(
             f"The model does not work on inputs of shape {shape}. {describe(error)}\n"
             f"Choose another --model, such as mlp. Your own is called as NAME({shape}, {n_classes})."

@@ -12,9 +12,11 @@ from ...shared import seeds
 from ...shared.arrays import Array, ArrayTree, Rows, Weights
 from ...shared.errors import FlkitError
 from ...shared.training import modules
-from ...shared.training.jobs import CustomStep, Execute, Job, JobFailure, JobResult, Samples, TrainConfig
+from ...shared.training.jobs import CustomStep, Execute, Job, JobFailure, JobResult, TrainConfig
 from ...shared.training.optimizer import Optimizer, OptimizerConfig
+from ...shared.training.outputs import AUXILIARY_WEIGHT, LogitReader, pick_logits
 from ...shared.training.plan import ExecutionPlan
+from ...shared.training.sources import DataSource
 from .tensors import Tensors, TensorTree, to_arrays, to_tensors
 
 Loss = Callable[["Client", Tensor, Tensor], Tensor]
@@ -41,7 +43,7 @@ class ClientSetup:
 
     model: nn.Module
     layers: list[str]
-    samples: Samples
+    samples: DataSource
     plan: ExecutionPlan
     config: TrainConfig
     seed: int
@@ -54,6 +56,10 @@ class ClientSetup:
     @cached_property
     def trainable(self) -> list[str]:
         return list(modules.trainable(self.model))
+
+    @cached_property
+    def logit_reader(self) -> LogitReader:
+        return LogitReader(self.model, self.samples)
 
 
 @dataclass(frozen=True)
@@ -172,10 +178,13 @@ class Client:
         """Return another module, in eval mode, that has these weights and otherwise the client's."""
         return modules.in_mode(self._module_with(self._weights_with(weights)), train=False)
 
-    def task_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Return the task's mean loss for the model's outputs on a batch."""
-        outputs = outputs if self._offsets is None else outputs + self._offsets
-        return self._setup.samples.task.losses(outputs, targets).mean()
+    def task_loss(self, outputs: object, targets: Tensor) -> Tensor:
+        """Return the task's mean loss for the model's outputs on a batch, with that of any auxiliary heads."""
+        losses = [
+            self._setup.samples.task.losses(self._with_offsets(logits), targets).mean()
+            for logits in self._setup.logit_reader.training_logits(outputs)
+        ]
+        return sum((AUXILIARY_WEIGHT * auxiliary for auxiliary in losses[1:]), start=losses[0])
 
     def fit(self, *, epochs: int | None = None, loss: Loss | None = None) -> None:
         """Train the client's weights on its training rows, with a new optimizer.
@@ -304,25 +313,28 @@ class Client:
         """Take a strategy's step, and return the batch's logits, from which the training metrics are computed."""
         self._optimizer = optimizer
         optimizer.zero_grad()
-        calls: list[Tensor] = []
+        calls: list[object] = []
 
-        def record(module: nn.Module, arguments: tuple[Tensor, ...], outputs: Tensor) -> None:
+        def record(module: nn.Module, arguments: tuple[Tensor, ...], outputs: object) -> None:
             if module is self.model and arguments and arguments[0] is inputs:
                 calls.append(outputs)
 
         with self.model.register_forward_hook(record):
             step(self, inputs, targets)
-        logits = calls[0].detach() if calls else self._logits_in_eval_mode(inputs)
-        return logits if self._offsets is None else logits + self._offsets
+        outputs = calls[0] if calls else self._outputs_in_eval_mode(inputs)
+        return self._with_offsets(pick_logits(outputs, self._setup.samples.task.n_outputs).detach())
+
+    def _with_offsets(self, logits: Tensor) -> Tensor:
+        return logits.float() if self._offsets is None else logits.float() + self._offsets
 
     @torch.no_grad()
-    def _logits_in_eval_mode(self, inputs: Tensor) -> Tensor:
+    def _outputs_in_eval_mode(self, inputs: Tensor) -> object:
         """Score a batch that a step did not pass through the whole model, as mixup does not."""
         modes = {module: module.training for module in self.model.modules()}
-        logits: Tensor = modules.in_mode(self.model, train=False)(inputs)
+        outputs = modules.in_mode(self.model, train=False)(inputs)
         for module, training in modes.items():
             module.training = training
-        return logits
+        return outputs
 
 
 def _gradient_step(loss: Loss, client: Client, inputs: Tensor, targets: Tensor) -> None:

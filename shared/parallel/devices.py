@@ -2,11 +2,22 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from ..errors import InputError, describe
+from ..errors import FlkitError, InputError, describe
+
+
+class InsufficientMemoryError(FlkitError):
+    """The memory ran out. That ends the run, since no client is to blame for it."""
+
+    @classmethod
+    def caused_by(cls, error: BaseException) -> Self:
+        return cls(
+            f"The memory ran out. {describe(error)}\n"
+            "Use a smaller --batch-size or model, or fewer --workers, or free the GPU of other work."
+        )
 
 
 def pick_device(requested: str) -> tuple[str, str | None]:

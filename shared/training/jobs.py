@@ -4,32 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ..arrays import Array, Rows, Weights
-from ..tasks.classification import Classification
 from ..tasks.metrics import MetricSums
 from .optimizer import Optimizer, OptimizerConfig
+from .sources import Samples as Samples
 from .stopping import StoppingRule
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Rows as they are stored, so that images stay bytes. A model sees `(x - offset) / scale`."""
-
-    x: Array
-    y: Array
-    n_classes: int
-    offset: Array
-    scale: Array
-
-    @property
-    def task(self) -> Classification:
-        return Classification(tuple(map(str, range(self.n_classes))))
-
-    def inputs(self, rows: Rows) -> Tensor:
-        return torch.from_numpy((self.x[rows] - self.offset) / self.scale)
 
 
 @dataclass(frozen=True)
@@ -72,10 +53,14 @@ class Job:
     """A request to train from `weights` on `rows`, or only to score those rows if there is no `config`.
 
     Attributes:
+        seed: Fixes the order of the rows and whatever the model draws.
+        optimizer_state: What an earlier job's optimizer left, to go on from.
+        validation: The rows for early stopping.
         correction: Added to the gradients in every step, by parameter name.
         offsets: Added to the logits before the loss is taken.
         anchor: The weights that the optimizer's proximal term pulls towards, where they are not the starting ones.
         frozen: The names of parameters that are not trained.
+        custom: A step to take in place of the built-in one.
     """
 
     weights: Weights
@@ -116,7 +101,10 @@ class JobResult:
 
 @dataclass(frozen=True)
 class JobFailure:
+    """A job that raised an error, which `reason` describes."""
+
     reason: str
 
 
+# Runs jobs, and returns their results in the same order.
 Execute = Callable[[Sequence[Job]], list[JobResult | JobFailure]]

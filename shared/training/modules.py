@@ -88,7 +88,7 @@ def copy_model(model: Model) -> Model:
     for parameter, own in zip(model.parameters(), copied.parameters(), strict=True):
         vars(own).update(copy.deepcopy(vars(parameter), copies))
         for register, hook in _tensor_hooks(parameter):
-            getattr(own, register)(_rebound(hook, copies))
+            _register_hook(own, register, _rebound(hook, copies))
     hooked = [parameter for parameter in copied.parameters() if any(_tensor_hooks(parameter))]
     if hooked:
         vars(copied)[_HOOK_CARRIER] = _ParameterHookCarrier(hooked)
@@ -116,7 +116,7 @@ class _ParameterHookCarrier:
         self._parameters = [parameter for parameter, _ in state["hooks"]]
         for parameter, hooks in state["hooks"]:
             for register, hook in hooks:
-                getattr(parameter, register)(hook)
+                _register_hook(parameter, register, hook)
 
 
 def _tensor_hooks(tensor: Tensor) -> Iterator[tuple[str, Callable[..., Any]]]:
@@ -124,6 +124,13 @@ def _tensor_hooks(tensor: Tensor) -> Iterator[tuple[str, Callable[..., Any]]]:
     for attribute, register in _TENSOR_HOOKS.items():
         for hook in (getattr(tensor, attribute, None) or {}).values():
             yield register, hook
+
+
+def _register_hook(parameter: Tensor, register: str, hook: Callable[..., Any]) -> None:
+    """Register a hook, also on a parameter that was frozen after it got the hook, where torch would refuse."""
+    requires_grad = parameter.requires_grad
+    getattr(parameter.requires_grad_(), register)(hook)
+    parameter.requires_grad_(requires_grad)
 
 
 def _rebound(value: Any, copies: dict[int, Any], enclosing: tuple[Any, ...] = ()) -> Any:

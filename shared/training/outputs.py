@@ -1,9 +1,16 @@
 """Finding the logits in what a model returns: a tensor, a tuple, a dict, or an object with `logits`."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 
-from torch import Tensor
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from . import modules
+from .isolation import seeded
+from .sources import DataSource
 
 # Where a tensor lies in a model's output: the keys, field names or positions that lead to it.
 OutputPath = tuple[object, ...]
@@ -28,14 +35,30 @@ def pick_logits(output: object, n_outputs: int) -> Tensor:
     return next(iter(candidates.values()))
 
 
-def auxiliary_logits(output: object, n_outputs: int, in_eval_mode: Collection[OutputPath]) -> list[Tensor]:
-    """Return the further logits that a model gives only in training, as GoogLeNet's auxiliary heads do.
+class LogitReader:
+    """Finds the logits that a model is trained on, among them those of auxiliary heads such as GoogLeNet's."""
 
-    `in_eval_mode` holds the paths of its `logit_candidates` in eval mode. A tensor that it returns there too, such as
-    a row's features, is not an auxiliary head's.
-    """
-    others = list(logit_candidates(output, n_outputs).items())[1:]
-    return [tensor for path, tensor in others if path not in in_eval_mode]
+    def __init__(self, model: nn.Module, source: DataSource) -> None:
+        self._model = model
+        self._source = source
+        self._n_outputs = source.task.n_outputs
+
+    def training_logits(self, output: object) -> list[Tensor]:
+        """Return the main logits in the model's output, and then any that it gives only in train mode.
+
+        A tensor that it returns in eval mode too, such as a row's features, is not an auxiliary head's.
+        """
+        if isinstance(output, Tensor):
+            return [output]
+        main = pick_logits(output, self._n_outputs)
+        candidates = logit_candidates(output, self._n_outputs).items()
+        return [main, *(one for path, one in candidates if one is not main and path not in self._paths_in_eval_mode)]
+
+    @cached_property
+    def _paths_in_eval_mode(self) -> set[OutputPath]:
+        model = modules.in_mode(modules.copy_model(self._model), train=False)
+        with seeded(0), torch.no_grad():
+            return set(logit_candidates(model(self._source.inputs(np.zeros(2, np.int64))), self._n_outputs))
 
 
 def logit_candidates(output: object, n_outputs: int) -> dict[OutputPath, Tensor]:

@@ -13,10 +13,11 @@ from torch import nn
 
 from ..parallel.workers import available_cores, worker_pool
 from . import modules
-from .jobs import Execute, Job, Samples
-from .lockstep import Member
+from .jobs import Execute, Job
+from .lockstep import LockstepThread
 from .loop import Trainer
 from .plan import ExecutionPlan
+from .sources import DataSource
 
 # Jobs are taken from the stream a window at a time, so that memory does not grow with their number.
 _WINDOW_BYTES = {"cpu": 2**26, "cuda": 2**30}
@@ -45,7 +46,7 @@ _Bundle = list[Call | list[Job]]
 @contextmanager
 def spread(
     model: nn.Module,
-    samples: Samples,
+    source: DataSource,
     plan: ExecutionPlan,
     *,
     workers: int | None,
@@ -59,12 +60,14 @@ def spread(
     """
     weight_bytes = sum(tensor.nbytes for tensor in modules.tensors(model).values())
     window = max(_WINDOW_BYTES[plan.device] // weight_bytes, _SMALLEST_WINDOW)
-    make_trainer = partial(Trainer, model, samples, plan)
-    if isinstance(member := threading.current_thread(), Member):
-        shared_trainer = member.share((name, id(samples.x), plan), make_trainer)
+    make_trainer = partial(Trainer, model, source, plan)
+    thread = threading.current_thread()
+    if isinstance(thread, LockstepThread):
+        shared_trainer = thread.shared_trainer((name, source.sharing_key(), plan), make_trainer)
         yield partial(_stream_in_lockstep, shared_trainer, cache(make_trainer), handler, window)
         return
     trainer = make_trainer()
+    # Each process on a GPU would hold a CUDA context and the data of its own.
     workers = 1 if plan.device == "cuda" else workers or available_cores()
     function = partial(_run_bundle, trainer, handler)
     with worker_pool(function, workers=workers, most_tasks=most_jobs, most_waiting=max(window, workers)) as run:
@@ -83,6 +86,7 @@ def _stream(
     window: int,
     work: Iterable[Job | Call],
 ) -> Iterator[Any]:
+    """Send the work to `run` in bundles, one window at a time, and yield the results in the work's own order."""
     sent_positions: deque[list[int]] = deque()
 
     def bundles() -> Iterator[_Bundle]:
@@ -107,7 +111,7 @@ def _stream_in_lockstep(
     window: int,
     work: Iterable[Job | Call],
 ) -> Iterator[Any]:
-    """A call has a trainer of its own, since it must not hand over to another run while its generators are seeded."""
+    """Yield the results of one run in lockstep. A call's jobs come one at a time, so they use the run's own trainer."""
     for items in _windows(work, window):
         jobs = [item for item in items if isinstance(item, Job)]
         results = iter(shared_trainer(jobs) if jobs else [])
@@ -116,6 +120,7 @@ def _stream_in_lockstep(
 
 
 def _run_bundle(trainer: Trainer, handler: Handler | None, bundle: _Bundle) -> list[Any]:
+    """Do one message's work, in a worker or in this process."""
     results: list[Any] = []
     for work in bundle:
         if isinstance(work, Call):

@@ -28,7 +28,7 @@ class FedNova(Strategy):
     needs_sgd = True
 
     def after_training(self, client: Client) -> None:
-        step_length = client.optimizer_config.reach(client.steps)
+        step_length = client.optimizer_config.step_length(client.steps)
         client.update_weight = client.n_rows / step_length
         client.extras["step_length"] = step_length
 

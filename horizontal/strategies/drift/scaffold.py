@@ -37,7 +37,7 @@ class Scaffold(Strategy):
 
     def after_training(self, client: Client) -> None:
         # This is the paper's option II, which tells the mean gradient from how far the weights moved.
-        step_length = client.optimizer_config.reach(client.steps)
+        step_length = client.optimizer_config.step_length(client.steps)
         trained = client.weights
         for name, c in client.received.items():
             change = (client.global_weights[name] - trained[name]) / step_length - c

@@ -5,6 +5,8 @@ Nothing depends on them: the environment variable FLKIT_ACCELERATE=0 switches th
 
 import os
 
+SWITCHED_OFF = "FLKIT_ACCELERATE is 0."
+
 
 def enabled() -> bool:
     """Return whether the speed-ups may be used."""

@@ -10,7 +10,7 @@ from torch.func import functional_call, vmap
 from ...sequences import grouped as grouped
 from ...sequences import in_even_parts as in_even_parts
 from .. import modules
-from ..optimizer import Optimizer, OptimizerConfig
+from ..optimizer import Optimizer, OptimizerConfig, foreach
 
 # The numbers of some of a stack's copies, in rising order.
 Copies = tuple[int, ...]
@@ -81,7 +81,7 @@ class Stack:
             self._last_call = which, weights
             if not _are_adjacent(which):  # `picked` then copied the buffers, and BatchNorm updated those copies.
                 for name, updated in untrained.items():
-                    torch._foreach_copy_([self._untrained[name][number] for number in which], updated.unbind())
+                    foreach("copy_", [self._untrained[name][number] for number in which], updated.unbind())
         return outputs
 
     def assign_gradients(self) -> None:

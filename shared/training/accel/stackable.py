@@ -11,7 +11,7 @@ from ...errors import describe
 from .. import modules
 from ..isolation import seeded
 from ..trial import is_stateless, perturbed, without_dropout
-from . import enabled
+from . import SWITCHED_OFF, enabled
 from .stack import Stack
 
 _TOLERANCE = 1e-2
@@ -27,7 +27,7 @@ def stacks(model: nn.Module, *inputs: Tensor) -> bool:
 def stacking_obstacle(model: nn.Module, *inputs: Tensor) -> str | None:
     """Return why the model cannot be stacked, or None if it can."""
     if not enabled():
-        return "FLKIT_ACCELERATE is 0."
+        return SWITCHED_OFF
     try:
         if _uses_gradient_hooks(model, inputs):
             return "The model has gradient hooks, which a stack would not call."

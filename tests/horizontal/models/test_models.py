@@ -78,10 +78,10 @@ def test_a_client_that_raises_is_named(run):
     class Fragile(nn.Linear):
         def forward(self, x):
             if self.training and len(x) == 32:
-                raise MemoryError("too much")
+                raise KeyError("no such thing")
             return super().forward(x.flatten(1))
 
-    with pytest.raises(FlkitError, match=r"Client 0 failed\. MemoryError: too much"):
+    with pytest.raises(FlkitError, match=r"Client 0 failed\. KeyError: 'no such thing'"):
         run(model=lambda _, n: Fragile(64, n), workers=2)
 
 
@@ -97,3 +97,41 @@ def test_a_lazy_layer_and_a_counter_outside_the_weights_are_repeatable(run):
             return self.out(x.flatten(1)) * min(1, self.calls / 100)
 
     assert len({run(model=WarmsUp, workers=n).summary["weights_sha256"] for n in (1, 2)}) == 1
+
+
+class Auxiliary(nn.Module):
+    """Like GoogLeNet, it returns a second set of logits while it trains."""
+
+    def __init__(self, shape, n_classes):
+        super().__init__()
+        self.body = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.ReLU())
+        self.main = nn.Linear(16, n_classes)
+        self.side = nn.Linear(16, n_classes)
+
+    def forward(self, x):
+        hidden = self.body(x)
+        return (self.main(hidden), self.side(hidden)) if self.training else self.main(hidden)
+
+
+def test_a_strategy_s_own_loss_trains_auxiliary_heads_as_the_built_in_step_does(run):
+    class SameLoss(horizontal.Strategy):
+        def loss(self, client, inputs, targets):
+            return super().loss(client, inputs, targets)
+
+    built_in, own = (run(model=Auxiliary, strategy=strategy, optimizer="sgd") for strategy in ("fedavg", SameLoss))
+    torch.testing.assert_close(own.model.state_dict(), built_in.model.state_dict())
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "ditto"])
+def test_a_hook_that_zeroes_every_gradient_keeps_the_weights_where_they_are(run, strategy):
+    def silence(weight):
+        weight.grad.zero_()
+
+    def hooked(shape, n_classes):
+        model = nn.Sequential(nn.Flatten(), nn.Linear(64, n_classes))
+        for weight in model.parameters():
+            nn.init.constant_(weight, 0.5)
+            weight.register_post_accumulate_grad_hook(silence)
+        return model
+
+    torch.testing.assert_close(run(model=hooked, strategy=strategy).model[1].weight, torch.full((10, 64), 0.5))

@@ -8,14 +8,16 @@ from torch import nn
 
 from flkit.horizontal.models.architectures import ARCHITECTURES
 from flkit.shared.parallel import workers
+from flkit.shared.tasks.classification import Classification
 from flkit.shared.training import modules
 from flkit.shared.training.isolation import seeded
-from flkit.shared.training.jobs import Job, JobFailure, Samples, TrainConfig
+from flkit.shared.training.jobs import Job, JobFailure, TrainConfig
 from flkit.shared.training.loop import Trainer, batches
 from flkit.shared.training.optimizer import Optimizer, OptimizerConfig
 from flkit.shared.training.parallel import spread
 from flkit.shared.training.plan import ExecutionPlan
 from flkit.shared.training.planning import choose_plan
+from flkit.shared.training.sources import Samples
 
 TUNED = ExecutionPlan(quick_layers=True, channels_last=True, replay=True)
 SGD = OptimizerConfig("sgd", 0.05, momentum=0.9)
@@ -34,7 +36,7 @@ def samples(shape=(1, 28, 28)):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 256, (40, *shape), dtype=np.uint8)
     y = rng.integers(0, 10, 40)
-    return Samples(x, y, 10, np.zeros((), np.float32), np.array(255, np.float32))
+    return Samples(x, y, Classification(tuple("0123456789")), np.zeros((), np.float32), np.array(255, np.float32))
 
 
 def trainer(model, shape=(1, 28, 28), plan=TUNED):
@@ -45,14 +47,17 @@ def job(model, config, rows=40, seed=0):
     return Job(modules.to_arrays(modules.tensors(model)), np.arange(rows), config, seed)
 
 
-def plain_loop(model, data, steps, mu=0.0):
+def plain_loop(model, shape, steps, mu=0.0):
     """In float64, since one ReLU that rounding tips over changes a deep network's gradient visibly."""
-    model, start = copy.deepcopy(model).double(), [p.detach().clone() for p in model.parameters()]
+    start = [p.detach().clone() for p in model.parameters()]
+    model = copy.deepcopy(model).double()
+    x = torch.from_numpy(samples(shape).x).double() / 255
+    y = torch.from_numpy(samples(shape).y)
     optimizer = torch.optim.SGD(model.parameters(), SGD.lr, SGD.momentum)
     for _ in range(steps):
         optimizer.zero_grad()
         distance = sum((p - p0).square().sum() for p, p0 in zip(model.parameters(), start, strict=True))
-        (nn.functional.cross_entropy(model(data.feed.x.double() / 255), data.feed.y) + mu / 2 * distance).backward()
+        (nn.functional.cross_entropy(model(x), y) + mu / 2 * distance).backward()
         optimizer.step()
     return model.state_dict()
 
@@ -81,7 +86,7 @@ def test_the_tuned_step_agrees_with_the_plain_one_in_fp32(name, shape):
     tuned = trainer(model, shape)
     task = job(model, TrainConfig(SGD, 40, 1))
     start = {name: task.weights[name] for name in modules.trainable(model)}
-    assert update_error(tuned([task])[0], start, plain_loop(model, tuned, 1)) < 5e-3
+    assert update_error(tuned([task])[0], start, plain_loop(model, shape, 1)) < 5e-3
 
 
 @pytest.mark.parametrize("size", [1, 3, 5, 7, 9])
@@ -119,10 +124,11 @@ def test_quick_max_pooling_is_exact_and_gives_a_tie_to_one_pixel(shape, dtype):
 
 def test_a_bf16_step_is_near_the_plain_one():
     model = network()
-    plan = choose_plan(model, torch.rand(4, 1, 28, 28), device="cpu", precision="auto")
+    plan = choose_plan(model, torch.rand(4, 1, 28, 28), device="cpu", precision="bf16")
+    assert plan.precision == "bf16"
     tuned = trainer(model, plan=plan)
     task = job(model, TrainConfig(SGD, 40, 1))
-    assert update_error(tuned([task])[0], task.weights, plain_loop(model, tuned, 1)) < 0.1
+    assert update_error(tuned([task])[0], task.weights, plain_loop(model, (1, 28, 28), 1)) < 0.1
 
 
 def test_the_proximal_term_is_half_mu_times_the_squared_distance():
@@ -130,8 +136,8 @@ def test_the_proximal_term_is_half_mu_times_the_squared_distance():
     tuned = trainer(model)
     task = job(model, TrainConfig(replace(SGD, mu=5.0), 40, 3))
     outcome = tuned([task])[0]
-    assert update_error(outcome, task.weights, plain_loop(model, tuned, 3, mu=5.0)) < 1e-3
-    assert update_error(outcome, task.weights, plain_loop(model, tuned, 3)) > 0.05
+    assert update_error(outcome, task.weights, plain_loop(model, (1, 28, 28), 3, mu=5.0)) < 1e-3
+    assert update_error(outcome, task.weights, plain_loop(model, (1, 28, 28), 3)) > 0.05
 
 
 @pytest.mark.parametrize(
@@ -195,9 +201,14 @@ def test_the_trial_step_drops_only_what_a_model_does_not_tolerate():
         batch = torch.randn(16, 3, 8, 8)
         views = Views()
         reads = ReadsInside()
-    assert choose_plan(views, batch, device="cpu", precision="fp32") == ExecutionPlan(quick_layers=True)
+    plan = choose_plan(views, batch, device="cpu", precision="fp32")
+    assert plan == ExecutionPlan(quick_layers=True)
+    assert set(plan.dropped) == {"channels_last", "stack", "replay"}
+    assert "RuntimeError: view size is not compatible" in plan.dropped["channels_last"]
     assert choose_plan(network(dropout=True), torch.rand(4, 1, 28, 28), device="cpu", precision="fp32") == TUNED
-    assert choose_plan(reads, batch, device="cpu", precision="fp32") == ExecutionPlan(channels_last=True)
+    plan = choose_plan(reads, batch, device="cpu", precision="fp32")
+    assert plan == ExecutionPlan(channels_last=True)
+    assert plan.dropped["quick_layers"] == "It changed the model's train outputs in a trial step."
 
 
 @pytest.mark.parametrize(("rows", "size", "lengths"), [(9, 4, [4, 5]), (10, 4, [4, 4, 2]), (1, 4, [1]), (2, 1, [1, 1])])
@@ -221,6 +232,7 @@ def test_forked_and_spawned_workers_give_this_process_s_outcomes(accelerator, mo
 
     monkeypatch.setattr(workers.torch.accelerator, "is_available", lambda: accelerator)
     model = FromACell(network(dropout=True))
+    model[0].linear3.bias.register_hook(lambda gradient: -gradient)
     tuned = trainer(model)
     jobs = [job(model, TrainConfig(SGD, 8, 1), rows, seed=rows) for rows in (10, 40, 3, 25)]
     with spread(model, samples(), TUNED, workers=2, most_jobs=4) as execute:

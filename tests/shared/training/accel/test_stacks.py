@@ -8,16 +8,18 @@ from torch import nn
 
 from flkit import horizontal
 from flkit.horizontal.models.architectures import ARCHITECTURES
+from flkit.shared.tasks.classification import Classification
 from flkit.shared.training import modules, steppers
 from flkit.shared.training.accel.replay import record
 from flkit.shared.training.isolation import seeded
-from flkit.shared.training.jobs import Job, JobFailure, Samples, TrainConfig
+from flkit.shared.training.jobs import Job, JobFailure, TrainConfig
 from flkit.shared.training.lockstep import Lockstep
 from flkit.shared.training.loop import Trainer
 from flkit.shared.training.optimizer import OptimizerConfig
 from flkit.shared.training.parallel import spread
 from flkit.shared.training.plan import ExecutionPlan
 from flkit.shared.training.planning import choose_plan
+from flkit.shared.training.sources import Samples
 from flkit.shared.training.stopping import StoppingRule
 
 SGD = OptimizerConfig("sgd", 0.05, momentum=0.9)
@@ -26,7 +28,13 @@ ADAM = OptimizerConfig("adam", 0.01, eps=1e-3)
 
 def samples(shape=(6,)):
     x = np.random.default_rng(0).standard_normal((200, *shape), np.float32)
-    return Samples(x, x.reshape(200, -1)[:, :3].argmax(1), 3, np.zeros((), np.float32), np.ones((), np.float32))
+    return Samples(
+        x,
+        x.reshape(200, -1)[:, :3].argmax(1),
+        Classification(tuple("abc")),
+        np.zeros((), np.float32),
+        np.ones((), np.float32),
+    )
 
 
 @seeded(0)
@@ -50,7 +58,7 @@ def unlike_jobs(model):
     start = modules.to_arrays(modules.tensors(model))
     rng = np.random.default_rng(1)
     validation = np.arange(150, 200)
-    recipes = [
+    configs = [
         TrainConfig(SGD, 8, 2),
         TrainConfig(replace(SGD, lr=0.01, mu=1.0, weight_decay=0.1), 8, 3),
         TrainConfig(ADAM, 8, 2, keep_optimizer=True),
@@ -59,7 +67,7 @@ def unlike_jobs(model):
         TrainConfig(replace(ADAM, lr=0.1), 8, 30, stopping=StoppingRule(patience=2)),
     ]
     jobs = []
-    for seed, (config, rows) in enumerate(zip(recipes, (40, 17, 61, 29, 5, 37), strict=True)):
+    for seed, (config, rows) in enumerate(zip(configs, (40, 17, 61, 29, 5, 37), strict=True)):
         noise = {n: rng.normal(0, 0.1, start[n].shape).astype(np.float32) for n in modules.trainable(model)}
         weights = start | {n: start[n] + noise[n] for n in noise}
         offsets = rng.random(3, np.float32)
@@ -111,7 +119,7 @@ def test_a_gpu_s_plan_trains_a_convolutional_stack_without_looking_at_a_value():
         record(lambda batch: batch * batch.sum().item(), torch.ones(2))
 
 
-def test_scoring_together_gives_each_job_its_own_tally():
+def test_scoring_together_gives_each_job_its_own_sums():
     model = dense()
     rows = np.arange(200)
     stacked = Trainer(model, samples(), ExecutionPlan(stack=32))
@@ -123,22 +131,22 @@ def test_scoring_together_gives_each_job_its_own_tally():
         assert_alike(stacked.attempt(jobs), [plain([job])[0] for job in jobs])
 
 
-def test_one_copy_s_crash_or_blow_up_leaves_the_others_of_its_stack_unharmed():
+def test_one_copy_s_crash_or_divergence_leaves_the_others_of_its_stack_unharmed():
     model = dense()
     jobs = unlike_jobs(model)
     trainer = Trainer(model, samples(), ExecutionPlan(stack=8))
     lone_row = replace(jobs[0], rows=np.arange(1))
     wild = replace(jobs[0], config=TrainConfig(OptimizerConfig("sgd", 1e30), 8, 2))
-    crash, blown, *others = trainer.together([lone_row, wild, *jobs])
+    crash, diverged, *others = trainer.together([lone_row, wild, *jobs])
     assert isinstance(crash, JobFailure)
-    assert blown.sums.diverged
+    assert diverged.sums.diverged
     assert_alike(others, Trainer(model, samples(), ExecutionPlan())(jobs))
 
 
 def test_a_stack_that_does_not_fit_the_memory_is_halved(monkeypatch):
     model = dense()
     sizes = []
-    forward = steppers.Stacked._forward
+    forward = steppers.StackStepper._forward
 
     def short_of_memory(self, which, inputs):
         if len(self.models) > 3:
@@ -146,7 +154,7 @@ def test_a_stack_that_does_not_fit_the_memory_is_halved(monkeypatch):
         sizes.append(len(self.models))
         return forward(self, which, inputs)
 
-    monkeypatch.setattr(steppers.Stacked, "_forward", short_of_memory)
+    monkeypatch.setattr(steppers.StackStepper, "_forward", short_of_memory)
     jobs = unlike_jobs(model)
     assert_alike(
         Trainer(model, samples(), ExecutionPlan(stack=8)).together(jobs),
@@ -298,9 +306,9 @@ def test_runs_in_lockstep_unwind_when_it_ends_early():
         finally:
             left.append(1)
 
-    with Lockstep() as crew:
-        crew.start("a", endless)
-        crew.start("b", endless)
-        assert crew.wait(0.01) == []
-        crew.start("not begun", endless)
+    with Lockstep() as lockstep:
+        lockstep.start("a", endless)
+        lockstep.start("b", endless)
+        assert lockstep.wait(0.01) == []
+        lockstep.start("not begun", endless)
     assert left == [1, 1]
