@@ -28,8 +28,8 @@ from torch import Tensor, nn
 from flkit.shared.parallel.process import keep_freed_memory
 from flkit.vertical import Spec
 from flkit.vertical.data.folds import Fold
-from flkit.vertical.evaluation.comparison import Contest, Inputs, pooled
-from flkit.vertical.setups import on_pima
+from flkit.vertical.evaluation.comparison import CrossValidation, PartyInputs, pool_inputs
+from flkit.vertical.setups import setup_pima
 
 SEEDS = (0, 1, 2)
 Scores = dict[str, list[float]]
@@ -76,9 +76,11 @@ def whitened(embedding: Tensor, rows: Tensor) -> Tensor:
     return scores @ (directions / (variances + 0.03).sqrt())
 
 
-def plain(contest: Contest, folds: list[Fold], inputs: list[Inputs], *, fused: bool) -> tuple[float, Scores]:
-    spec = contest.spec
-    labels = torch.tensor(contest.cohort.labels).float()
+def plain(
+    comparison: CrossValidation, folds: list[Fold], inputs: list[PartyInputs], *, fused: bool
+) -> tuple[float, Scores]:
+    spec = comparison.spec
+    labels = torch.tensor(comparison.cohort.labels).float()
     fitted = []
     fit = partial(train, spec, fused)
     torch.manual_seed(spec.seed)
@@ -104,23 +106,25 @@ def plain(contest: Contest, folds: list[Fold], inputs: list[Inputs], *, fused: b
     return seconds, scores
 
 
-def stacked(contest: Contest, folds: list[Fold], inputs: list[Inputs]) -> tuple[float, Scores]:
+def stacked(comparison: CrossValidation, folds: list[Fold], inputs: list[PartyInputs]) -> tuple[float, Scores]:
     began = time.perf_counter()
     outcomes = []
-    for names in contest.lineups(contest.models, len(folds)):
-        outcomes += contest.train(names, folds, list(map(pooled, inputs)) if names == ["centralized"] else inputs)
+    for names in comparison.model_groups(comparison.models, len(folds)):
+        outcomes += comparison.train(
+            names, folds, list(map(pool_inputs, inputs)) if names == ["centralized"] else inputs
+        )
     seconds = time.perf_counter() - began
     scores = defaultdict(list)
     for name, _, fit in outcomes:
-        test = fit.training.fold.test
-        scores[name].append(roc_auc_score(contest.cohort.labels[test], fit.predict(test)))
+        test = fit.job.fold.test
+        scores[name].append(roc_auc_score(comparison.cohort.labels[test], fit.predict(test)))
     return seconds, scores
 
 
-def work(**options: int) -> tuple[Contest, list[Fold], list[Inputs]]:
-    contest = on_pima(Spec.build(options)).contest
-    folds = contest.folds()
-    return contest, folds, list(contest.preparing(folds).ready.values())
+def work(**options: int) -> tuple[CrossValidation, list[Fold], list[PartyInputs]]:
+    comparison = setup_pima(Spec.build(options)).cross_validation
+    folds = comparison.folds()
+    return comparison, folds, list(comparison.with_cached_inputs(folds).cached_inputs.values())
 
 
 def main(clients: int, fused: bool) -> None:

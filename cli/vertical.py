@@ -6,7 +6,7 @@ import typer
 
 from .. import vertical
 from ..shared.study.options import StudyOptions
-from ..vertical.deploy.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
+from ..vertical.deploy.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, VerticalJoinSpec, VerticalServeSpec
 from ..vertical.spec import VerticalPredictSpec
 from . import flags
 from .commands import RESUMES, add, example, predicting, show_predictions
@@ -85,7 +85,7 @@ add(
     [
         flags.argument("table", "Your IDs and labels, and any columns of your own, as FILE or NAME=FILE."),
         *flags.of(
-            ServeSpec,
+            VerticalServeSpec,
             _PANELS | {"id": "Table", "private_epochs": "Privacy", "parties": "Federation", "predict": "Prediction"},
             NOT_FOR_SERVE,
         ),
@@ -102,7 +102,7 @@ add(
     vertical.join,
     [
         flags.argument("table", "Your IDs and columns: a CSV, TSV, xlsx or Parquet file."),
-        *flags.of(JoinSpec, {"id": "Table", "name": "Federation", "max_rebuild": "Consent"}, NOT_FOR_JOIN),
+        *flags.of(VerticalJoinSpec, {"id": "Table", "name": "Federation", "max_rebuild": "Consent"}, NOT_FOR_JOIN),
     ],
     about="Be a party of a real federation. Your table stays here, and embeddings of its rows go to the server.",
     examples=["flkit vertical join lab.csv --id patient --name lab --server fl.example.org:9093 --certs lab"],

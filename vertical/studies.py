@@ -15,13 +15,14 @@ from ..shared.study import result
 from ..shared.study.design import Design
 from ..shared.study.subject import Effort
 from ..shared.user_code import anchored
-from .evaluation.schedule import teams
+from .evaluation.comparison import WorkItem
+from .evaluation.gains import headline_metric, metric_names
+from .evaluation.schedule import group_folds
 from .pima_spec import PimaSpec
-from .reporting.findings import metrics
-from .runner import compare
-from .setups import Setup, on_pima, on_tables
+from .runner import run_comparison
+from .setups import ComparisonSetup, setup_pima, setup_tables
 from .spec import CENTRALIZED, SPLIT, TableSpec, Words
-from .splitnn.networks import by_party
+from .splitnn.user_encoders import parse_encoder_option
 
 _TRIAL_EPOCHS = 5
 _TRIAL_ROWS = 20_000
@@ -47,28 +48,29 @@ class Comparisons:
             whole = not equals or (folder / word).exists()
             return str(folder / expanded(word)) if whole else f"{name}={folder / expanded(path)}"
 
-        given = {"tables": options.get("tables"), "encoder": by_party(options.get("encoder"))}
+        given = {"tables": options.get("tables"), "encoder": parse_encoder_option(options.get("encoder"))}
         places: dict[str, Callable[[str], str]] = {"tables": table, "encoder": lambda word: anchored(word, folder)}
         return options | {name: _each(places[name], value) for name, value in given.items() if value is not None}
 
     def identify(self, spec: PimaSpec | Cell) -> tuple[str, Json]:
-        contest, identity, *_ = self._setup(spec)
-        return f"{contest.cohort.name}-{contest.spec.clients}-seed-{spec.seed}", identity
+        setup = self._setup(spec)
+        contest = setup.cross_validation
+        return f"{contest.cohort.name}-{contest.spec.clients}-seed-{spec.seed}", setup.identity
 
     def check(self, analysis: str, cells: list[tuple[str, Json, PimaSpec | Cell]]) -> None:
         """It has no analysis of its own."""
 
     def effort(self, spec: PimaSpec | Cell) -> Effort:
-        contest = self._setup(spec).contest
+        contest = self._setup(spec).cross_validation
         folds = contest.folds()
         most = contest.spec.epochs or 1
         patience = contest.spec.patience
         epochs = min(most, _TRIAL_EPOCHS, 1 + _TRIAL_ROWS // len(contest.cohort.labels))
         short = contest.spec.model_copy(update={"epochs": epochs, "private": False, "boosting": False})
-        team = teams(contest, folds)[0]
+        team = group_folds(contest, folds)[0]
         trial = replace(contest, spec=short)
         began = time.perf_counter()
-        trial((team, trial.models))
+        trial(WorkItem(team, trial.models))
         seconds = (time.perf_counter() - began) / epochs / len(team)
         return Effort(len(folds), seconds * min(most, _PATIENCES * (patience or most)), guessed=True)
 
@@ -76,10 +78,10 @@ class Comparisons:
         """Its report needs only the runs."""
 
     def execute(self, spec: PimaSpec | Cell) -> None:
-        compare(self._setup(spec))
+        run_comparison(self._setup(spec), announce_stored=False)
 
-    def _setup(self, spec: PimaSpec | Cell) -> Setup:
-        return on_tables(spec.tables, spec, self._cache) if isinstance(spec, Cell) else on_pima(spec)
+    def _setup(self, spec: PimaSpec | Cell) -> ComparisonSetup:
+        return setup_tables(spec.tables, spec, self._cache) if isinstance(spec, Cell) else setup_pima(spec)
 
 
 def subject_of(path: Path, given: Json) -> Comparisons:
@@ -107,7 +109,8 @@ class VerticalStudy(result.Study):
 
     def measures(self, summary: Json) -> Json:
         models = summary["models"]
-        (names, headline) = metrics(summary.get("task"))
+        names = metric_names(summary)
+        headline = headline_metric(summary)
         best = max(summary["gains"], key=lambda party: models[party][headline]["mean"])
         return {
             f"{name}_{metric}": models[model][metric]["mean"]

@@ -92,13 +92,13 @@ def test_a_long_single_split_has_intervals_and_a_short_record(compare):
 def test_a_run_resumes_and_workers_change_nothing(tables, compare, monkeypatch, folds, tasks):
     whole = compare(tables, folds=folds, workers=2)
     calls = []
-    play = runner.CrossValidation.__call__
+    original = runner.CrossValidation.__call__
 
-    def interrupted(contest, task):
+    def interrupted(cross_validation, task):
         calls.append(task)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return play(contest, task)
+        return original(cross_validation, task)
 
     monkeypatch.setattr(runner.CrossValidation, "__call__", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -106,6 +106,13 @@ def test_a_run_resumes_and_workers_change_nothing(tables, compare, monkeypatch, 
     assert compare(tables, folds=folds, out="cut").summary == whole.summary == vertical.load("cut").summary
     assert len(calls) == tasks + 1
     assert vertical.predict("cut", tables).equals(whole.predict(tables))
+
+
+def test_a_stored_result_is_announced(tables, compare, capsys):
+    compare(tables, out="one")
+    assert "stored result" not in capsys.readouterr().err
+    compare(tables, out="one")
+    assert "stored result" in capsys.readouterr().err
 
 
 def test_other_data_is_another_run(tables, compare):

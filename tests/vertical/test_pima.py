@@ -6,7 +6,6 @@ from flkit import vertical
 from flkit.datasets.pima import load_pima
 from flkit.shared.stats.comparisons import holm
 from flkit.vertical import DivergedError, InputError
-from flkit.vertical.reporting.findings import verdict
 
 SMALL = {"folds": 2, "repeats": 1, "epochs": 2, "report": False, "progress": False, "workers": 1}
 
@@ -33,8 +32,8 @@ def test_two_hospitals_gain_by_split_learning():
 @pytest.mark.parametrize("clients", [3, 8])
 def test_every_column_goes_to_one_hospital(clients):
     columns = vertical.pima(clients=clients, **SMALL).summary["spec"]["columns"]
-    dealt = [column for own in columns.values() for column in own]
-    assert (len(columns), len(dealt), len(set(dealt))) == (clients, 8, 8)
+    assigned = [column for own in columns.values() for column in own]
+    assert (len(columns), len(assigned), len(set(assigned))) == (clients, 8, 8)
 
 
 def test_the_blog_s_protocol_is_one_descriptive_split():
@@ -82,15 +81,6 @@ def test_bad_options_are_refused_with_their_cause(options, message):
 def test_divergence_gives_no_result():
     with pytest.raises(DivergedError):
         vertical.pima(lr=1e20, **SMALL)
-
-
-def test_the_verdict_follows_the_corrected_p_values():
-    rows = {"a": (0.1, 0.001, 0.003), "b": (-0.1, 0.01, 0.02), "c": (0.1, 0.04, 0.08)}
-    gains = {name: {"auc": dict(zip(("mean", "p", "p_holm"), row, strict=True))} for name, row in rows.items()}
-    assert verdict(gains) == (
-        "In AUC, split learning beats a alone, and is worse than b alone, "
-        "and shows no detectable difference from c alone, once corrected for 3 comparisons."
-    )
 
 
 def test_the_summary_follows_from_the_held_out_predictions():

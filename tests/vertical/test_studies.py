@@ -31,6 +31,6 @@ def test_a_study_s_runs_have_the_tables_as_they_were_at_its_start(tables, monkey
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
     Path("widths.toml").write_text(STUDY.format(tables='["clinic.csv", "lab.csv"]', label="outcome"))
-    run_experiment = Schedule.run_experiment
-    monkeypatch.setattr(Schedule, "carry_out", lambda self: Path("lab.csv").unlink() or run_experiment(self))
+    run = Schedule.run
+    monkeypatch.setattr(Schedule, "run", lambda self: Path("lab.csv").unlink() or run(self))
     assert vertical.study("widths.toml", progress=False, report=False).summary["counts"]["finished"] == 2

@@ -1,4 +1,4 @@
-"""Which rows train, which stop the training, and which are held out."""
+"""Dividing the rows into training, validation and test rows for cross-validation."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,20 @@ SINGLE_LABEL_MESSAGE = (
     "No fold's held-out rows have two different labels. Change --folds, or add rows of the rare ones."
 )
 _VALIDATION_SHARE = 0.15
-_MOST_VALIDATION_ROWS = 20_000
-_FEWEST_GROUPS = 10
+_MAX_VALIDATION_ROWS = 20_000
+_MIN_GROUPS = 10
 
 
 @dataclass(frozen=True)
 class Fold:
-    """`validation` is taken out of the training rows, and is empty without early stopping."""
+    """One division of the rows.
+
+    Attributes:
+        number: The fold's number, from 1. The final model's fold is 0.
+        train: The rows to train on.
+        validation: The rows that choose the epoch to keep. There are none without early stopping.
+        test: The held-out rows, which choose nothing.
+    """
 
     number: int
     train: Rows
@@ -28,51 +35,59 @@ class Fold:
 
     @classmethod
     def whole(cls, rows: int) -> "Fold":
+        """Return the final model's fold, in which every row trains."""
         return cls(0, np.arange(rows), np.arange(0), np.arange(0))
 
-    def stopping(self, spec: ComparisonSpec) -> "Fold":
-        return self.for_training(spec)
+    @property
+    def has_validation(self) -> bool:
+        return len(self.validation) > 0
 
     def for_training(self, spec: ComparisonSpec) -> "Fold":
-        """For a training that does not stop early, the validation rows train too."""
-        if spec.patience or not len(self.validation):
+        """Return the fold as `spec` uses it: without early stopping, the validation rows train too."""
+        if spec.patience or not self.has_validation:
             return self
         return Fold(self.number, np.union1d(self.train, self.validation), np.arange(0), self.test)
 
 
 def make_folds(spec: ComparisonSpec, labels: Array, groups: Rows | None = None) -> list[Fold]:
-    """With `groups`, which count from 0, those are dealt out, and the rows go with them."""
-    from sklearn.model_selection import RepeatedKFold, train_test_split  # A second, which predicting need not spend.
-
+    """Draw the folds from the seed. Rows with the same number in `groups`, which count from 0, stay together."""
     if groups is not None:
-        if (count := groups.max() + 1) < max(_FEWEST_GROUPS, spec.folds or 1):
-            raise InputError(
-                f"By a column that is named like an ID, the rows belong to only {count} patients, too few to hold some "
-                "out. Add others, or rename the column if it is no ID."
-            )
-        return [
-            Fold(
-                fold.number,
-                *(np.flatnonzero(np.isin(groups, part)) for part in (fold.train, fold.validation, fold.test)),
-            )
-            for fold in make_folds(spec, np.zeros(count))
-        ]
-    rows = np.arange(len(labels))
-    seed = seeds.derive(spec.seed, "folds")
-    # Not stratified, but for the blog's: parties see the folds, and stratified ones would tell them about the labels.
-    if spec.blog:
-        splits = [train_test_split(rows, test_size=0.2, stratify=labels, random_state=42)]
-    elif spec.folds == 1:
-        splits = [train_test_split(rows, test_size=0.2, random_state=seed)]
-    else:
-        splits = list(RepeatedKFold(n_splits=spec.folds, n_repeats=spec.repeats, random_state=seed).split(rows))
+        return _grouped_folds(spec, groups)
     folds = []
-    for number, (train, test) in enumerate(splits, start=1):
-        size = min(round(_VALIDATION_SHARE * len(train)), _MOST_VALIDATION_ROWS) if spec.patience else 0
-        places = seeds.rng(spec.seed, "validation", number).choice(len(train), size, replace=False)
-        folds.append(Fold(number, np.delete(train, places), train[places], test))
+    for number, (train, test) in enumerate(_train_test_splits(spec, labels), start=1):
+        size = min(round(_VALIDATION_SHARE * len(train)), _MAX_VALIDATION_ROWS) if spec.patience else 0
+        set_aside = seeds.rng(spec.seed, "validation", number).choice(len(train), size, replace=False)
+        folds.append(Fold(number, np.delete(train, set_aside), train[set_aside], test))
     return folds
 
 
-# Former names, until their importers have moved.
-ONE_LABEL = SINGLE_LABEL_MESSAGE
+def _train_test_splits(spec: ComparisonSpec, labels: Array) -> list[tuple[Rows, Rows]]:
+    # Importing scikit-learn takes a second, and predicting does not need it.
+    from sklearn.model_selection import RepeatedKFold, train_test_split
+
+    rows = np.arange(len(labels))
+    if spec.blog:
+        return [train_test_split(rows, test_size=0.2, stratify=labels, random_state=42)]
+    # Parties see the folds, so stratified ones would tell them about the labels.
+    seed = seeds.derive(spec.seed, "folds")
+    if spec.folds == 1:
+        return [train_test_split(rows, test_size=0.2, random_state=seed)]
+    return list(RepeatedKFold(n_splits=spec.folds, n_repeats=spec.repeats, random_state=seed).split(rows))
+
+
+def _grouped_folds(spec: ComparisonSpec, groups: Rows) -> list[Fold]:
+    """Draw folds of groups, and put each row where its group is."""
+    n_groups = groups.max() + 1
+    if n_groups < max(_MIN_GROUPS, spec.folds or 1):
+        raise InputError(
+            f"By a column that is named like an ID, the rows belong to only {n_groups} patients, too few to hold some "
+            "out. Add others, or rename the column if it is no ID."
+        )
+
+    def rows_of(chosen_groups: Rows) -> Rows:
+        return np.flatnonzero(np.isin(groups, chosen_groups))
+
+    return [
+        Fold(fold.number, rows_of(fold.train), rows_of(fold.validation), rows_of(fold.test))
+        for fold in make_folds(spec, np.zeros(n_groups))
+    ]

@@ -1,4 +1,4 @@
-"""A party's columns as its encoder's inputs."""
+"""Turning a party's columns into its encoder's inputs."""
 
 import numpy as np
 import pandas as pd
@@ -8,14 +8,12 @@ from ...shared.arrays import Array, Rows
 
 
 def as_inputs(features: Features, columns: pd.DataFrame) -> Array:
-    """A party with no usable column has one input, which says nothing."""
-    return features.transform(columns) if features.width else np.zeros((len(columns), 1), np.float32)
+    """Apply a fitted preprocessing. A party with no usable column gets one input that is always zero."""
+    if not features.width:
+        return np.zeros((len(columns), 1), np.float32)
+    return features.transform(columns)
 
 
 def prepare_inputs(columns: pd.DataFrame, train: Rows) -> Array:
-    """A party's columns as numbers, by a preprocessing that has seen the training rows alone."""
+    """Return the inputs of all rows, from a preprocessing that is fitted on the `train` rows only."""
     return as_inputs(Features.fit(columns.iloc[train]), columns)
-
-
-# Former names, until their importers have moved.
-prepared = prepare_inputs

@@ -1,8 +1,8 @@
-"""From the user's tables and options to a cohort, in an order that the files have no say in."""
+"""Building a cohort from the user's tables and options. The order of rows in the files never changes the result."""
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,10 @@ from ...datasets.tables.reader import Table
 from ...datasets.tables.words import column_key, split_names
 from ...shared.arrays import Rows
 from ...shared.errors import InputError
-from ...shared.storage.run_folder import Json
 from ..spec import ComparisonSpec, TableSpec, check_party_name
-from ..target import Target
-from .alignment import NO_ID_MESSAGE, IdIndex, align
+from ..tasks import make_task
+from .alignment import NO_ID_MESSAGE, Alignment, IdIndex, align
 from .cohort import MIN_ROWS, Cohort
-from .inputs import prepare_inputs
 from .sources import (
     ColumnOption,
     TableSources,
@@ -30,138 +28,189 @@ from .sources import (
     tables_by_party,
 )
 
-_SAME_COLUMNS = "These tables have the same columns. If they hold different patients, use flkit horizontal run."
+
+class _InputTables(NamedTuple):
+    """The user's tables, with the role of each column. Every dictionary is by table name."""
+
+    tables: dict[str, Table]
+    id_columns: dict[str, str]
+    feature_columns: dict[str, list[str]]
+    label_table: str
+    label: str
 
 
-def deal(frame: pd.DataFrame, spec: ComparisonSpec, label: str) -> dict[str, list[str]]:
-    """Columns of IDs count as no one's share. They go with the first party, whose preprocessing leaves them out."""
+class _PartyColumns(NamedTuple):
+    """A party's columns, and the name of the table that they are in."""
+
+    table: str
+    columns: list[str]
+
+
+def load_cohort(sources: TableSources, spec: TableSpec) -> Cohort:
+    """Read the tables, match their rows, and keep those that have a label."""
+    data = _read_tables(sources, spec)
+    parties = _assign_columns(data, spec)
+    alignment = _align_rows(data, spec.min_overlap)
+
+    label_table = data.tables[data.label_table]
+    matched_labels = label_table.frame[[data.label]].take(alignment.rows[data.label_table])
+    labels = read_labels(Table(label_table.name, matched_labels), data.label, spec.task)
+    labelled = labels.known
+    if labelled.sum() < MIN_ROWS:
+        raise InputError(
+            f"Only {labelled.sum()} matched rows have a label, and a comparison needs {MIN_ROWS}. Add rows."
+        )
+    rows = {name: matched[labelled] for name, matched in alignment.rows.items()}
+
+    frames = {}
+    conventions = {}
+    column_counts = {}
+    for party, (name, columns) in parties.items():
+        table = data.tables[name]
+        frames[party] = table.frame[sort_columns(columns)].take(rows[name]).reset_index(drop=True)
+        conventions[party] = table.conventions
+        if not spec.header:
+            column_counts[party] = allowed_column_counts(table, data.label if name == data.label_table else None)
+
+    groups, group_notes = _find_row_groups(data, rows)
+    holder_is_party = len(data.tables) > 1 and data.label_table in parties
+    return Cohort(
+        name=" + ".join(data.tables),
+        frames=frames,
+        label=data.label,
+        task=make_task(labels.task, labels.classes),
+        labels=labels.y[labelled],
+        ids=alignment.ids[labelled].rename(data.id_columns.get(data.label_table, "row")),
+        id_columns=data.id_columns,
+        matching={"matched": len(alignment.ids), "unlabelled": int((~labelled).sum()), "tables": alignment.counts},
+        notes=[*alignment.notes, *group_notes],
+        column_counts=column_counts,
+        label_holder=data.label_table if holder_is_party else None,
+        groups=groups,
+        conventions=conventions,
+    )
+
+
+def partition_columns(frame: pd.DataFrame, spec: ComparisonSpec, label: str) -> dict[str, list[str]]:
+    """Divide a single table's columns among the parties, as --columns says or else evenly."""
     columns = list(frame.columns)
     if spec.columns:
         asked = {party: split_names([",".join(words)], columns) for party, words in spec.columns.items()}
         return deal_as_asked(columns, asked, label=label)
-    ids = [column for column in columns if holds_ids(frame[column])]
-    dealt = deal_evenly([c for c in columns if c not in ids], [f"hospital_{n + 1}" for n in range(spec.clients)])
-    return dealt | {"hospital_1": [*dealt["hospital_1"], *ids]}
+    # Columns of IDs must not count as anyone's share. They go to the first party, whose preprocessing drops them.
+    id_like = [column for column in columns if holds_ids(frame[column])]
+    features = [column for column in columns if column not in id_like]
+    parties = [f"hospital_{number}" for number in range(1, spec.clients + 1)]
+    partition = deal_evenly(features, parties)
+    partition[parties[0]] = [*partition[parties[0]], *id_like]
+    return partition
 
 
-def gather(given: TableSources, spec: TableSpec) -> Cohort:
+def _read_tables(given: TableSources, spec: TableSpec) -> _InputTables:
+    """Read the tables, and find the columns that --id, --label and --drop name."""
     sources = tables_by_party(given)
     if len(sources) > 1 and spec.model_fields_set & {"columns", "clients"}:
         raise InputError(
-            "--columns and --clients deal out a single table. With several, each is a party: leave both out."
+            "--columns and --clients divide a single table. With several, each is a party: leave both out."
         )
-    options = {"--id": spec.id, "--label": [spec.label], "--categorical": spec.categorical, "--drop": spec.drop}
-    id_, label, categorical, drop = (ColumnOption.parse(flag, words, sources) for flag, words in options.items())
+    id_option = ColumnOption.parse("--id", spec.id, sources)
+    label_option = ColumnOption.parse("--label", [spec.label], sources)
+    categorical_option = ColumnOption.parse("--categorical", spec.categorical, sources)
+    drop_option = ColumnOption.parse("--drop", spec.drop, sources)
+    assigned = [",".join(words) for words in spec.columns.values()]
+
     tables = {}
-    for party, source in sources.items():
-        text = [*id_.words(party), *categorical.words(party), *drop.words(party)]
-        only = [*label.words(party), *map(",".join, spec.columns.values())] if spec.columns else None
-        tables[party] = read_party_table(party, source, header=spec.header, text=text, only=only)
-    _require_matchable(tables, spec)
-    id_columns = {party: id_.one(party, table) for party, table in tables.items() if spec.id}
-    for mentions in (label, categorical, drop):
-        mentions.require(tables)
-    holder, label_column = _label(label, tables, id_columns)
-    own = {}
-    for party, table in tables.items():
-        dropped = drop.columns(party, table)
-        wanted = split_names(map(",".join, spec.columns.values()), table.frame)
-        for column in matching_columns(dropped, [*wanted, *[label_column] * (party == holder)]):
-            raise InputError(f'"{column}" is in --drop, and also in --label or --columns. Take it out of one.')
-        # Another file's copy of the label would give it away.
-        unused = {
-            id_columns.get(party),
-            *matching_columns(table.frame.columns, [label_column] * (spec.header or party == holder)),
-            *dropped,
-        }
-        own[party] = [column for column in table.frame.columns if column not in unused]
-    holdings = _holdings(own, tables[holder], holder, spec, label_column)
+    for name, source in sources.items():
+        text = [*id_option.words(name), *categorical_option.words(name), *drop_option.words(name)]
+        only = [*label_option.words(name), *assigned] if assigned else None
+        tables[name] = read_party_table(name, source, header=spec.header, text=text, only=only)
+    _require_id_option(tables, spec)
+    id_columns = {name: id_option.one(name, table) for name, table in tables.items() if spec.id}
+    for option in (label_option, categorical_option, drop_option):
+        option.require(tables)
+    label_table, label = _find_label(label_option, tables, id_columns)
 
-    ids, places, losses, notes = _rows(tables, id_columns, own, label_column, spec.min_overlap)
-    labels = read_labels(
-        Table(tables[holder].name, tables[holder].frame[[label_column]].take(places[holder])), label_column, spec.task
-    )
-    known = labels.known
-    if known.sum() < MIN_ROWS:
-        raise InputError(f"Only {known.sum()} matched rows have a label, and a comparison needs {MIN_ROWS}. Add rows.")
-    frames = {
-        party: tables[source].frame[sort_columns(columns)].take(places[source][known]).reset_index(drop=True)
-        for party, (source, columns) in holdings.items()
-    }
-    matching = {"matched": len(ids), "unlabelled": int((~known).sum()), "tables": losses}
-    name = " + ".join(sources)
-    target = Target(labels.task, labels.classes)
-    ids = ids[known].rename(id_columns.get(holder, "row"))
-    lengths = {
-        party: allowed_column_counts(tables[source], label_column if source == holder else None)
-        for party, (source, _) in holdings.items()
-        if not spec.header
-    }
-    cohort = Cohort(
-        name, frames, label_column, target, labels.y[known], prepare_inputs, ids, id_columns, matching, notes
-    )
-    for party, table in tables.items():
-        found = row_groups(
-            table.frame.drop(columns=matching_columns(table.frame.columns, [label_column, id_columns.get(party, "")]))
-        )
-        if found and (found.column or len(tables) == 1):  # One party's copies may differ at another.
-            notes.append(f"Rows {found.what} are kept in one fold.")
-            cohort = replace(cohort, groups=pd.factorize(found.codes[places[party][known]])[0])
-            break
-    conventions = {party: tables[source].conventions for party, (source, _) in holdings.items()}
-    both = holder if len(tables) > 1 and holder in frames else None
-    return replace(cohort, lengths=lengths, holder=both, conventions=conventions)
+    feature_columns = {}
+    for name, table in tables.items():
+        dropped = drop_option.columns(name, table)
+        needed = split_names(assigned, table.frame)
+        if name == label_table:
+            needed = [*needed, label]
+        conflicts = matching_columns(dropped, needed)
+        if conflicts:
+            raise InputError(f'"{conflicts[0]}" is in --drop, and also in --label or --columns. Take it out of one.')
+        unused = {id_columns.get(name), *dropped}
+        # Another table's copy of the label would give it away. Without a header, equal names mean nothing.
+        if spec.header or name == label_table:
+            unused.update(matching_columns(table.frame.columns, [label]))
+        feature_columns[name] = [column for column in table.frame.columns if column not in unused]
+    return _InputTables(tables, id_columns, feature_columns, label_table, label)
 
 
-def _require_matchable(tables: Mapping[str, Table], spec: TableSpec) -> None:
-    if len(tables) > 1 and not spec.id:
-        same = spec.header and len({frozenset(map(column_key, table.frame.columns)) for table in tables.values()}) == 1
-        raise InputError(f"{NO_ID_MESSAGE} {_SAME_COLUMNS}" if same else NO_ID_MESSAGE)
-
-
-def _label(label: ColumnOption, tables: Mapping[str, Table], id_columns: Mapping[str, str]) -> tuple[str, str]:
-    """The table that has the label, and its column there."""
-    found = [(party, column) for party, table in tables.items() for column in label.columns(party, table)]
-    (holder, column) = found[0]
-    holders = dict(found)
-    if len(holders) > 1:
+def _require_id_option(tables: Mapping[str, Table], spec: TableSpec) -> None:
+    if len(tables) == 1 or spec.id:
+        return
+    headers = {frozenset(map(column_key, table.frame.columns)) for table in tables.values()}
+    if spec.header and len(headers) == 1:
         raise InputError(
-            f'{" and ".join(tables[party].name for party in holders)} each have a column "{column}". Keep the label '
-            f"in one file, or write --label {shlex.quote(f'{holder}={column}')}, which leaves the copies out."
+            f"{NO_ID_MESSAGE} These tables have the same columns. If they hold different patients, use flkit "
+            "horizontal run."
         )
-    if len(found) > 1 or column == id_columns.get(holder):
-        raise InputError(f'--label cannot be "{label.pairs[0][1]}". Give it one column, which is not the ID.')
-    return holder, column
+    raise InputError(NO_ID_MESSAGE)
 
 
-def _holdings(
-    own: dict[str, list[str]], table: Table, holder: str, spec: TableSpec, label: str
-) -> dict[str, tuple[str, list[str]]]:
-    """Each party's table and columns. A table with the label and nothing else is no party."""
-    if len(own) == 1:
-        return {party: (holder, columns) for party, columns in deal(table.frame[own[holder]], spec, label).items()}
-    for party, columns in own.items():
+def _find_label(option: ColumnOption, tables: Mapping[str, Table], id_columns: Mapping[str, str]) -> tuple[str, str]:
+    """Return the name of the table that has the label, and the label's column there."""
+    found = [(name, column) for name, table in tables.items() for column in option.columns(name, table)]
+    label_table, column = found[0]
+    candidates = dict(found)
+    if len(candidates) > 1:
+        raise InputError(
+            f'{" and ".join(tables[name].name for name in candidates)} each have a column "{column}". Keep the label '
+            f"in one file, or write --label {shlex.quote(f'{label_table}={column}')}, which leaves the copies out."
+        )
+    if len(found) > 1 or column == id_columns.get(label_table):
+        _, written = option.entries[0]
+        raise InputError(f'--label cannot be "{written}". Give it one column, which is not the ID.')
+    return label_table, column
+
+
+def _assign_columns(data: _InputTables, spec: TableSpec) -> dict[str, _PartyColumns]:
+    """Return each party's columns. A table that has the label and nothing else is not a party."""
+    if len(data.tables) == 1:
+        name = data.label_table
+        partition = partition_columns(data.tables[name].frame[data.feature_columns[name]], spec, data.label)
+        return {party: _PartyColumns(name, columns) for party, columns in partition.items()}
+    parties = {}
+    for name, columns in data.feature_columns.items():
         if columns:
-            check_party_name(party, "Name its table as NAME=FILE.")
-        elif party != holder:
-            raise InputError(f"{party} has no column to learn from, only IDs. Leave that table out.")
-    return {party: (party, columns) for party, columns in own.items() if columns}
+            check_party_name(name, "Name its table as NAME=FILE.")
+            parties[name] = _PartyColumns(name, columns)
+        elif name != data.label_table:
+            raise InputError(f"{name} has no column to learn from, only IDs. Leave that table out.")
+    return parties
 
 
-def _rows(
-    tables: dict[str, Table], id_columns: dict[str, str], own: dict[str, list[str]], label: str, min_overlap: float
-) -> tuple["pd.Index[str] | pd.Index[int]", dict[str, Rows], Json, list[str]]:
-    """The matched IDs, their rows in each table, what each table lost, and notes."""
-    if id_columns:
-        rosters = {party: IdIndex.of(table, id_columns[party]) for party, table in tables.items()}
-        ids, losses, notes = align(rosters, min_overlap)
-        return ids, {party: roster.find(ids) for party, roster in rosters.items()}, losses, notes
-    ((party, table),) = tables.items()
-    # With no ID to sort by, the content does; the label only orders rows that are otherwise alike.
-    order = np.lexsort([hashes_of(table.frame[[label]]), hashes_of(table.frame[sort_columns(own[party])])])
-    return (
-        pd.Index(table.positions[order] + 1),
-        {party: order},
-        {party: {"rows": len(order), "lost": 0, "no_id": 0}},
-        [],
-    )
+def _align_rows(data: _InputTables, min_overlap: float) -> Alignment:
+    """Match the rows by ID. A single table with no IDs is sorted by its content instead."""
+    if data.id_columns:
+        indexes = {name: IdIndex.of(table, data.id_columns[name]) for name, table in data.tables.items()}
+        return align(indexes, min_overlap)
+    name = data.label_table
+    table = data.tables[name]
+    feature_hashes = hashes_of(table.frame[sort_columns(data.feature_columns[name])])
+    # The label only orders rows whose features are the same.
+    order = np.lexsort([hashes_of(table.frame[[data.label]]), feature_hashes])
+    counts = {name: {"rows": len(order), "lost": 0, "no_id": 0}}
+    return Alignment(pd.Index(table.positions[order] + 1), {name: order}, counts, notes=[])
+
+
+def _find_row_groups(data: _InputTables, rows: Mapping[str, Rows]) -> tuple[Rows | None, list[str]]:
+    """Number the cohort's rows so that those of one patient share a number, and say so in a note."""
+    for name, table in data.tables.items():
+        label_and_id = matching_columns(table.frame.columns, [data.label, data.id_columns.get(name, "")])
+        groups = row_groups(table.frame.drop(columns=label_and_id))
+        # Duplicate rows count only in a single table, since one party's duplicates may differ at another.
+        if groups and (groups.column or len(data.tables) == 1):
+            return pd.factorize(groups.codes[rows[name]])[0], [f"Rows {groups.what} are kept in one fold."]
+    return None, []

@@ -5,83 +5,107 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ...datasets.reporting.notes import GIVES_AWAY, LEAK_CURE
-from ...datasets.tables.features.label_leaks import scores_alone
+from ...datasets.reporting.notes import LEAK_CURE
+from ...datasets.tables.features.label_leaks import giving_away, scores_alone
 from ...shared.arrays import Array, Rows
 from ...shared.storage.run_folder import Json
-from ..evaluation.scores import chance
-from ..reporting.findings import METRIC_TITLES, listed, metrics
-from ..target import Target
+from ...shared.tasks.scored import ScoredTask
+from ..wording import METRIC_TITLES, join_words
 from .cohort import MIN_ROWS, Cohort
 
-_RARE = 10
-# A share of the way from chance to a perfect score, and how many times the next column's share stands out.
-_STRONG = 0.5
-_STANDS_OUT = 1.6
-_FEWEST_COLUMNS = 6
+_RARE_CLASS_ROWS = 10
+_MAX_NAMED = 5
+
+# A column's strength is how far its score lies on the way from chance (0) to a perfect score (1).
+_NEAR_PERFECT_STRENGTH = 0.9
+# A column is suspicious if it is this strong, and this many times as strong as the next of this many columns.
+_OUTLIER_STRENGTH = 0.5
+_OUTLIER_RATIO = 1.6
+_OUTLIER_MIN_COLUMNS = 6
 
 
-def single_column_scores(cohort: Cohort, used: dict[str, list[str]]) -> list[Json]:
-    """The headline score of each column alone, best first. It is only reported, and steers no model."""
-    regression = cohort.target.task == "regression"
-    found: list[Json] = [
-        {"party": party, "column": column, "score": score}
-        for party, columns in used.items()
-        for column, score in scores_alone(cohort.frames[party][columns], cohort.labels, regression=regression).items()
-    ]
-    return sorted(found, key=lambda one: -one["score"])
+def single_column_scores(cohort: Cohort, columns_by_party: dict[str, list[str]]) -> list[Json]:
+    """Return each column's "party", "column", headline "score" alone and whether it "copies_label", best first.
+
+    This is only reported. No model is chosen by it.
+    """
+    regression = not cohort.task.classes
+    scored: list[Json] = []
+    for party, columns in columns_by_party.items():
+        frame = cohort.frames[party][columns]
+        copies = {} if regression else giving_away(frame, cohort.labels, np.arange(len(frame)))
+        for column, score in scores_alone(frame, cohort.labels, regression=regression).items():
+            is_copy = score >= _NEAR_PERFECT_STRENGTH if regression else column in copies
+            scored.append({"party": party, "column": column, "score": score, "copies_label": is_copy})
+    return sorted(scored, key=lambda column: -column["score"])
 
 
-def leaking_columns(columns: list[Json], target: Target) -> list[str]:
-    return [one["column"] for one in columns if _share(one, target) >= GIVES_AWAY]
+def leak_notes(scored: list[Json], task: ScoredTask) -> list[str]:
+    """Return notes on those of the `single_column_scores` that copy the label, or on one that towers over the rest."""
 
+    def describe(column: Json) -> str:
+        return f'Column "{column["column"]}" at {column["party"]} ({_score_text(column, task)} alone)'
 
-def leak_notes(columns: list[Json], target: Target) -> list[str]:
-    shares = [_share(one, target) for one in columns]
-    title = _title(target)
-    named = [f'"{one["column"]}" at {one["party"]} ({title} {one["score"]:.3f} alone)' for one in columns]
-    if given := [name for name, share in zip(named, shares, strict=True) if share >= GIVES_AWAY]:
-        return [f"Column {name} gives the label away. {LEAK_CURE}" for name in given[:5]]
-    if len(shares) >= _FEWEST_COLUMNS and shares[0] >= max(_STRONG, _STANDS_OUT * shares[1]):
-        return [f"Column {named[0]} is far stronger than any other, and may leak the label. {LEAK_CURE}"]
+    copies = [column for column in scored if column["copies_label"]]
+    if copies:
+        return [f"{describe(column)} gives the label away. {LEAK_CURE}" for column in copies[:_MAX_NAMED]]
+    if len(scored) < _OUTLIER_MIN_COLUMNS:
+        return []
+    best, runner_up = scored[:2]
+    if _strength(best, task) >= max(_OUTLIER_STRENGTH, _OUTLIER_RATIO * _strength(runner_up, task)):
+        return [f"{describe(best)} is far stronger than any other, and may leak the label. {LEAK_CURE}"]
     return []
 
 
-def embedding_leak_notes(cohort: Cohort, embeddings: dict[str, pd.DataFrame], rows: Rows) -> list[str]:
-    """Over the network no one holds both a party's columns and the label, so a copy shows only in the embeddings."""
-    if len(rows) < MIN_ROWS:
-        return []
-    seen = replace(
-        cohort, frames={name: one.take(rows) for name, one in embeddings.items()}, labels=cohort.labels[rows]
-    )
-    best = {one["party"]: one for one in reversed(single_column_scores(seen, seen.columns))}
+def leaking_columns(scored: list[Json], task: ScoredTask) -> list[str]:
+    """Return the label holder's columns through which gradients would reveal the true labels, despite their noise.
+
+    Any column that predicts the label almost perfectly does that, whether or not it is an honest predictor.
+    """
     return [
-        f"The embeddings of {party} give the label away ({_title(cohort.target)} {one['score']:.3f} alone), so these "
-        "scores may be too good. If it has a copy of the label, or a column that is filled in after the outcome, have "
-        "it --drop that, and train again with another --out."
-        for party, one in best.items()
-        if _share(one, cohort.target) >= GIVES_AWAY
+        column["column"]
+        for column in scored
+        if column["copies_label"] or _strength(column, task) >= _NEAR_PERFECT_STRENGTH
     ]
 
 
-def _title(target: Target) -> str:
-    return METRIC_TITLES[metrics(target.task)[1]]
+def embedding_leak_notes(cohort: Cohort, embeddings: dict[str, pd.DataFrame], rows: Rows) -> list[str]:
+    """Return a note for each party whose embeddings of these rows give the label away.
 
-
-def _share(column: Json, target: Target) -> float:
-    return float((column["score"] - chance(target)) / (1 - chance(target)))
-
-
-def rare_class_notes(target: Target, labels: Array) -> list[str]:
-    if not target.classes:
+    In a deployment no one has both a party's columns and the label, so a copy of the label shows only in embeddings.
+    """
+    if len(rows) < MIN_ROWS:
         return []
-    counts = np.bincount(labels, minlength=len(target.classes))
-    rare = [f'"{name}" ({count})' for name, count in zip(target.classes, counts, strict=True) if count < _RARE]
-    return [f"Classes with under {_RARE} rows are hard to learn and to score: {listed(rare, 5)}."] if rare else []
+    frames = {party: frame.take(rows) for party, frame in embeddings.items()}
+    received = replace(cohort, frames=frames, labels=cohort.labels[rows])
+    best_copies: dict[str, Json] = {}
+    for column in single_column_scores(received, received.columns):
+        if column["copies_label"]:
+            best_copies.setdefault(column["party"], column)
+    return [
+        f"The embeddings of {party} give the label away ({_score_text(column, cohort.task)} alone), so these "
+        "scores may be too good. If it has a copy of the label, or a column that is filled in after the outcome, have "
+        "it --drop that, and train again with another --out."
+        for party, column in best_copies.items()
+    ]
 
 
-# Former names, until their importers have moved.
-telling_parties = embedding_leak_notes
-giveaways = leaking_columns
-leaks = leak_notes
-single_columns = single_column_scores
+def rare_class_notes(task: ScoredTask, labels: Array) -> list[str]:
+    """Return a note on the classes that have too few rows, if there are any."""
+    if not task.classes:
+        return []
+    counts = np.bincount(labels, minlength=len(task.classes))
+    rare = [f'"{name}" ({rows})' for name, rows in zip(task.classes, counts, strict=True) if rows < _RARE_CLASS_ROWS]
+    if not rare:
+        return []
+    return [
+        f"Classes with under {_RARE_CLASS_ROWS} rows are hard to learn and to score: {join_words(rare, _MAX_NAMED)}."
+    ]
+
+
+def _strength(column: Json, task: ScoredTask) -> float:
+    return float((column["score"] - task.chance) / (1 - task.chance))
+
+
+def _score_text(column: Json, task: ScoredTask) -> str:
+    return f"{METRIC_TITLES[task.headline_metric]} {column['score']:.3f}"

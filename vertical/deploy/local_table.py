@@ -25,7 +25,7 @@ from ..data.sources import (
 )
 from ..inference.recognition import non_categorical_columns, require_columns
 from ..inference.saved import PartyModel
-from ..splitnn.networks import UserEncoder, load_encoders
+from ..splitnn.user_encoders import UserEncoder, load_encoders
 from .messages import MAX_IDS
 from .spec import VerticalJoinSpec, VerticalServeSpec
 
@@ -126,7 +126,14 @@ class LocalTable:
         has_blank_rows = bool(features.blank(frame).any())
         layers = self.encoder.name if self.encoder else hidden_sizes
         return PartyModel(
-            features, encoder, self.id_column, has_blank_rows, column_counts, layers, self.table.conventions
+            features,
+            encoder,
+            self.id_column,
+            has_blank_rows,
+            column_counts,
+            layers,
+            self.table.conventions,
+            self.encoder_digest,
         )
 
     def read_new_rows(self, source: TableSource, model: PartyModel | None) -> NewRows:

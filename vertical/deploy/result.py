@@ -5,7 +5,9 @@ import pandas as pd
 from ...shared.reporting.overview import Overview
 from ...shared.result import Result
 from ...shared.storage.run_folder import Json
-from ..reporting.findings import METRIC_TITLES, label_text, matching_text, metric_names, options_as_text, spread_text
+from ..evaluation.gains import metric_names
+from ..reporting.findings import label_text, matching_text, options_as_text, spread_text
+from ..wording import METRIC_TITLES
 
 
 class LabelHolderResult(Result):
@@ -101,8 +103,3 @@ def privacy_text(privacy: Json | None) -> list[str]:
     if privacy["changed"]:
         sentences.append(f"Labels that have changed since, and keep their first noise: {privacy['changed']:,}.")
     return sentences
-
-
-# Former names, until their importers have moved.
-Deployment = LabelHolderResult
-Share = PartyResult

@@ -103,8 +103,3 @@ class VerticalJoinSpec(RunOptions, ReadingOptions):
     @classmethod
     def _check_given(cls, given: dict[str, Any]) -> dict[str, Any]:
         return _check_option_names(given, NOT_FOR_JOIN, "join")
-
-
-# Former names, until their importers have moved.
-ServeSpec = VerticalServeSpec
-JoinSpec = VerticalJoinSpec

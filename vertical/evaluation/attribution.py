@@ -6,33 +6,41 @@ from numpy.random import Generator
 from ...shared.arrays import Array
 from ...shared.stats.shapley import Coalition, shapley
 from ...shared.storage.run_folder import Json
-from ..splitnn.networks import CHUNK, outputs
+from ..splitnn.networks import CHUNK_ROWS, run_head
 from ..splitnn.trainer import FittedModel
-from .scores import chance, headline
 
-_BUDGET = 40  # Coalitions a party, which is all of them for up to 8 parties.
+# This covers every coalition of up to 8 parties.
+_COALITIONS_PER_PARTY = 40
 
 
-def attribute(fit: FittedModel, truth: Array, rng: Generator) -> Json | None:
-    """A coalition is worth the trained model's held-out score with the others absent, and the empty one chance."""
-    if truth.min() == truth.max():
+def party_contributions(model: FittedModel, test_labels: Array, rng: Generator) -> Json | None:
+    """Return each party's "shapley" value and the score when it is "absent", or None if the score is undefined.
+
+    A coalition is worth the trained model's held-out score with all other parties absent. The empty one is worth
+    chance. Nothing is trained again.
+    """
+    if test_labels.min() == test_labels.max():
         return None
-    embeddings = fit.embed(fit.training.fold.test)
-    rows = len(truth)
+    embeddings = model.embed(model.job.fold.test)
+    n_rows = len(test_labels)
     parties = range(len(embeddings))
-    known = {Coalition(): chance(fit.target)}
+    coalitions_per_call = max(CHUNK_ROWS // n_rows, 1)
+    scores = {Coalition(): model.task.chance}
 
-    def worths(coalitions: list[Coalition]) -> list[float]:
-        new = [one for one in coalitions if one not in known]
-        most = max(CHUNK // rows, 1)
-        for some in (new[start : start + most] for start in range(0, len(new), most)):
-            present = torch.tensor([[float(party in one) for party in parties] for one in some])
-            repeated = [one.expand(len(some), -1, -1).flatten(0, 1) for one in embeddings.values()]
-            predicted = fit.target.decode(outputs(fit.top, repeated, present.repeat_interleave(rows, dim=0)))
-            for place, one in enumerate(some):
-                known[one] = headline(fit.target, truth, predicted[place * rows : (place + 1) * rows]) or 0.0
-        return [known[one] for one in coalitions]
+    def score_in_one_call(coalitions: list[Coalition]) -> None:
+        present = torch.tensor([[float(party in coalition) for party in parties] for coalition in coalitions])
+        repeated = [embedding.expand(len(coalitions), -1, -1).flatten(0, 1) for embedding in embeddings.values()]
+        predictions = model.task.predict(run_head(model.head, repeated, present.repeat_interleave(n_rows, dim=0)))
+        for number, coalition in enumerate(coalitions):
+            own_predictions = predictions[number * n_rows : (number + 1) * n_rows]
+            scores[coalition] = model.task.headline_score(test_labels, own_predictions) or 0.0
 
-    values = shapley(worths, len(parties), _BUDGET, rng).values.tolist()
-    absent = worths([Coalition(parties) - {party} for party in parties])
-    return {name: {"shapley": values[party], "absent": absent[party]} for party, name in enumerate(embeddings)}
+    def coalition_scores(coalitions: list[Coalition]) -> list[float]:
+        new = [coalition for coalition in coalitions if coalition not in scores]
+        for start in range(0, len(new), coalitions_per_call):
+            score_in_one_call(new[start : start + coalitions_per_call])
+        return [scores[coalition] for coalition in coalitions]
+
+    values = shapley(coalition_scores, len(parties), _COALITIONS_PER_PARTY, rng).values.tolist()
+    without = coalition_scores([Coalition(parties) - {party} for party in parties])
+    return {name: {"shapley": values[party], "absent": without[party]} for party, name in enumerate(embeddings)}

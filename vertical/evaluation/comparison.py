@@ -1,4 +1,4 @@
-"""The contest between split learning, each party alone and pooled columns, on the same folds."""
+"""Training and scoring every model of a comparison on the same folds."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -20,182 +20,224 @@ from ..privacy.audit import TrafficRecorder, audit
 from ..privacy.response import randomized_response
 from ..privacy.stages import Refit, embeddings_frame, noised_training_spec
 from ..spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT, ComparisonSpec
-from ..splitnn.networks import UserEncoder
 from ..splitnn.trainer import FittedModel, SplitTrainer, TrainingJob
-from .attribution import attribute
-from .boosting import boost
-from .scores import score
+from ..splitnn.user_encoders import UserEncoder
+from .attribution import party_contributions
+from .boosting import boosting_predictions
 
-PARTS = 10
-_FEWEST_ROWS_A_PART = 1000
-_MOST_RECORDED = 10_000  # Predicted numbers of one model on one fold.
+# The test rows of a long single split are also scored in parts, which stand in for folds in the intervals.
+_TEST_PARTS = 10
+_MIN_ROWS_PER_PART = 1000
+# A record keeps about this many predicted numbers per model, from evenly spaced test rows.
+_MAX_RECORDED_VALUES = 10_000
 
-Task = tuple[list[Fold], list[str]]  # These models, on these folds together.
-Inputs = dict[str, Array]
+PartyInputs = dict[str, Array]
 
 
-class Outcome(NamedTuple):
-    """A model on one fold. `exchanged` is the training that parties took part in, and `fit` what predicts."""
+class WorkItem(NamedTuple):
+    """What a worker does at a time: some of the models, on folds that train side by side."""
+
+    folds: list[Fold]
+    models: list[str]
+
+
+class FoldModel(NamedTuple):
+    """A model that was trained on one fold.
+
+    Attributes:
+        name: The model's name in the results.
+        federated: The training that the parties took part in.
+        final: The model that predicts. For split_private that is the refit, and otherwise the same as `federated`.
+    """
 
     name: str
-    exchanged: FittedModel
-    fit: FittedModel
+    federated: FittedModel
+    final: FittedModel
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """`widths` are the parties' numbers of inputs on all rows. `ready` has inputs that tasks share, by fold."""
+    """Compares split learning with each party alone and with pooled columns. Workers call it with a `WorkItem`.
+
+    Attributes:
+        spec: The options.
+        cohort: The data.
+        widths: Each party's number of inputs when its preprocessing is fitted on all rows.
+        encoders: The user's encoders, by party or for "centralized".
+        cached_inputs: Inputs that several work items share, by fold number.
+    """
 
     spec: ComparisonSpec
     cohort: Cohort
     widths: dict[str, int]
     encoders: Mapping[str, UserEncoder] = field(default_factory=dict)
-    ready: Mapping[int, Inputs] = field(default_factory=dict)
+    cached_inputs: Mapping[int, PartyInputs] = field(default_factory=dict)
 
     @property
     def models(self) -> list[str]:
-        return [
-            *self.cohort.frames,
-            SPLIT,
-            *[PRIVATE] * self.spec.private,
-            CENTRALIZED,
-            *[BOOSTING] * self.spec.boosting,
-        ]
+        """The names of the models, in the order in which they are trained and shown."""
+        models = [*self.cohort.frames, SPLIT]
+        if self.spec.private:
+            models.append(PRIVATE)
+        models.append(CENTRALIZED)
+        if self.spec.boosting:
+            models.append(BOOSTING)
+        return models
 
     @property
     def trainer(self) -> SplitTrainer:
-        return SplitTrainer(self.spec, self.cohort.target, self.cohort.labels, self.encoders)
+        return SplitTrainer(self.spec, self.cohort.task, self.cohort.labels, self.encoders)
 
     def folds(self) -> list[Fold]:
+        """Draw the folds, and refuse if none of them can be scored."""
         folds = make_folds(self.spec, self.cohort.labels, self.cohort.groups)
         if not any(np.ptp(self.cohort.labels[fold.test]) for fold in folds):
             raise InputError(SINGLE_LABEL_MESSAGE)
         return folds
 
-    def lineups(self, models: list[str], folds: int) -> list[list[str]]:
-        """The models that train together. On several folds the parties' own do."""
-        parties = [name for name in models if name in self.cohort.frames and folds > 1]
-        return [parties] * bool(parties) + [[name] for name in models if name not in parties]
+    def model_groups(self, models: list[str], n_folds: int) -> list[list[str]]:
+        """Group the models that train side by side. On several folds the parties' own do, and the rest never."""
+        parties = [name for name in models if name in self.cohort.frames]
+        if n_folds == 1 or not parties:
+            return [[name] for name in models]
+        return [parties, *([name] for name in models if name not in parties)]
 
-    def preparing(self, folds: list[Fold]) -> "CrossValidation":
-        return replace(self, ready={fold.number: self._inputs(fold, self.cohort.frames) for fold in folds})
+    def with_cached_inputs(self, folds: list[Fold]) -> "CrossValidation":
+        """Return a copy that has preprocessed these folds once, for all its work items."""
+        return replace(self, cached_inputs={fold.number: self._inputs(fold, self.cohort.frames) for fold in folds})
 
-    def __call__(self, task: Task) -> list[Json]:
-        """The record of these models on each fold."""
-        (folds, models) = task
+    def __call__(self, work: WorkItem) -> list[Json]:
+        """Train and score some models, and return one record for each fold."""
+        folds, models = work
         cohort = self.cohort
-        inputs = [
-            self._inputs(fold, models if set(models) <= cohort.frames.keys() else cohort.frames) for fold in folds
-        ]
-        records = {fold.number: self._record(fold) for fold in folds}
-        for names in self.lineups(models, len(folds)):
-            if names[0] in (CENTRALIZED, BOOSTING) and CENTRALIZED not in inputs[0]:  # These come last.
-                inputs = [pooled(one) for one in inputs]
+        only_parties = set(models) <= cohort.frames.keys()
+        inputs = [self._inputs(fold, models if only_parties else cohort.frames) for fold in folds]
+        records = {fold.number: self._new_record(fold) for fold in folds}
+        for names in self.model_groups(models, len(folds)):
+            # The pooled models come last, so the parties' separate inputs can be freed.
+            if names[0] in (CENTRALIZED, BOOSTING) and CENTRALIZED not in inputs[0]:
+                inputs = [pool_inputs(fold_inputs) for fold_inputs in inputs]
             release_memory()
             if names == [BOOSTING]:
-                for fold, one in zip(folds, inputs, strict=True):
-                    predictions = boost(one.pop(CENTRALIZED), cohort.target, cohort.labels, fold, self.spec.seed)
-                    records[fold.number]["models"][BOOSTING] = self._result(fold, predictions, {})
+                for fold, fold_inputs in zip(folds, inputs, strict=True):
+                    predictions = boosting_predictions(
+                        fold_inputs.pop(CENTRALIZED), cohort.task, cohort.labels, fold, self.spec.seed
+                    )
+                    records[fold.number]["models"][BOOSTING] = self._model_entry(fold, predictions, {})
             else:
-                self._enter(self.train(names, folds, inputs), records)
+                self._add_to_records(self.train(names, folds, inputs), records)
         return list(records.values())
 
-    def train(self, names: list[str], folds: list[Fold], inputs: list[Inputs]) -> list[Outcome]:
-        """One of the `lineups` of networks."""
-        # Folds with a like last batch lie side by side in a stack, which then need not gather them.
-        pairs = sorted(zip(inputs, folds, strict=True), key=lambda pair: len(pair[1].train))
+    def train(self, names: list[str], folds: list[Fold], inputs: list[PartyInputs]) -> list[FoldModel]:
+        """Train one of the `model_groups` of networks on these folds, each with its own inputs."""
+        jobs = [TrainingJob(fold_inputs, fold) for fold_inputs, fold in zip(inputs, folds, strict=True)]
+        # Folds whose last batches are equally long then lie next to each other in a stack, which saves a copy.
+        jobs.sort(key=lambda job: len(job.fold.train))
         if names == [PRIVATE]:
-            return self._private(pairs)
+            return self._train_private(jobs)
         if names == [SPLIT]:
-            return [Outcome(SPLIT, fit, fit) for fit in self.trainer.fit([self._tapped(*pair) for pair in pairs])]
-        fits = self.trainer.fit([TrainingJob({name: one[name]}, fold) for one, fold in pairs for name in names])
-        return [Outcome(name, fit, fit) for fit in fits for name in fit.encoders]
+            models = self.trainer.fit([self._audited_job(job.inputs, job.fold) for job in jobs])
+            return [FoldModel(SPLIT, model, model) for model in models]
+        models = self.trainer.fit([TrainingJob({name: job.inputs[name]}, job.fold) for job in jobs for name in names])
+        return [FoldModel(name, model, model) for model in models for name in model.encoders]
 
-    def _private(self, pairs: list[tuple[Inputs, Fold]]) -> list[Outcome]:
-        """As in a deployment, but with noise from the seed, and the labels' own range where no bounds are given."""
-        spec = self.spec
+    def _train_private(self, jobs: list[TrainingJob]) -> list[FoldModel]:
+        """Train as a deployment does: the encoders on noised labels, and then the head alone on the true ones."""
         cohort = self.cohort
+        noised_spec = noised_training_spec(self.spec).model_copy(update={"embedding": self.spec.private_embedding})
+        trainer = replace(self.trainer, spec=noised_spec, labels=self._noised_labels(), track_test_loss=False)
+        federated = trainer.fit([self._audited_job(job.inputs, job.fold.for_training(noised_spec)) for job in jobs])
+
+        refit_jobs = []
+        for model, job in zip(federated, jobs, strict=True):
+            inputs = dict(job.inputs)
+            for party, embeddings in model.embed(np.arange(len(cohort.labels))).items():
+                if party != cohort.label_holder:
+                    inputs[party] = prepare_inputs(embeddings_frame(embeddings.numpy()), job.fold.train)
+            refit_jobs.append(TrainingJob(inputs, job.fold))
+        refitted = Refit(self.spec, cohort.task, cohort.labels, self.encoders, cohort.label_holder)(refit_jobs)
+        return [FoldModel(PRIVATE, first, second) for first, second in zip(federated, refitted, strict=True)]
+
+    def _noised_labels(self) -> Array:
+        """Noise the labels. Unlike a deployment, this draws from the seed and can fall back on their own range."""
         labels = self.cohort.labels
-        bounds = getattr(spec, "bounds", None) or (float(labels.min()), float(labels.max()))
-        noised = randomized_response(
-            cohort.target, labels, spec.epsilon, bounds, seeds.rng(spec.seed, "noise").random(len(labels))
-        )
-        narrow = noised_training_spec(spec).model_copy(update={"embedding": spec.private_embedding})
-        trainer = replace(self.trainer, spec=narrow, labels=noised, watches=False)
-        firsts = trainer.fit([self._tapped(one, fold.for_training(narrow)) for one, fold in pairs])
-        seconds = []
-        for fit, (one, fold) in zip(firsts, pairs, strict=True):
-            sent = {party: e for party, e in fit.embed(np.arange(len(labels))).items() if party != cohort.holder}
-            seconds.append(
-                TrainingJob(
-                    one | {p: prepare_inputs(embeddings_frame(sent[p].numpy()), fold.train) for p in sent}, fold
-                )
-            )
-        refits = Refit(spec, cohort.target, labels, self.encoders, cohort.holder)(seconds)
-        return [Outcome(PRIVATE, *both) for both in zip(firsts, refits, strict=True)]
+        bounds = getattr(self.spec, "bounds", None) or (float(labels.min()), float(labels.max()))
+        uniform = seeds.rng(self.spec.seed, "noise").random(len(labels))
+        return randomized_response(self.cohort.task, labels, self.spec.epsilon, bounds, uniform)
 
-    def _tapped(self, inputs: Inputs, fold: Fold) -> TrainingJob:
-        """The first fold is audited, as a deployment has one."""
-        heard = [party for party in inputs if party != self.cohort.holder and self.spec.private and fold.number == 1]
-        return TrainingJob(inputs, fold, {party: TrafficRecorder(fold.train, self.spec.seed) for party in heard})
+    def _audited_job(self, inputs: Mapping[str, Array], fold: Fold) -> TrainingJob:
+        """Return a job that records its traffic if it is on the first fold, since a deployment trains on just one."""
+        if not self.spec.private or fold.number != 1:
+            return TrainingJob(inputs, fold)
+        senders = [party for party in inputs if party != self.cohort.label_holder]
+        return TrainingJob(inputs, fold, {party: TrafficRecorder(fold.train, self.spec.seed) for party in senders})
 
-    def _enter(self, outcomes: list[Outcome], records: dict[int, Json]) -> None:
+    def _add_to_records(self, fold_models: list[FoldModel], records: dict[int, Json]) -> None:
+        """Score trained models, and add the results to their folds' records."""
         cohort = self.cohort
-        for name, exchanged, fit in outcomes:
-            fold = fit.training.fold
+        for name, federated, final in fold_models:
+            fold = final.job.fold
             record = records[fold.number]
-            course = {"epoch": exchanged.epoch}
-            facts: Json = course if name == PRIVATE else course | fit.course.curves
-            if exchanged.training.listeners:
-                facts["audit"] = audit(exchanged, cohort.frames, cohort.target, cohort.labels)
+            details: Json = {"epoch": federated.epoch}
+            if name != PRIVATE:
+                details |= final.progress.curves
+            if federated.job.listeners:
+                details["audit"] = audit(federated, cohort.frames, cohort.task, cohort.labels)
             if name == SPLIT:
                 rng = seeds.rng(self.spec.seed, "shapley", fold.number)
-                record["bytes"] = {"up": fit.course.up, "down": fit.course.down}
+                record["bytes"] = {"up": final.progress.up, "down": final.progress.down}
                 with seeded(0):
-                    record["contributions"] = attribute(fit, cohort.labels[fold.test], rng)
-            record["models"][name] = self._result(fold, fit.predict(fold.test), facts)
+                    record["contributions"] = party_contributions(final, cohort.labels[fold.test], rng)
+            record["models"][name] = self._model_entry(fold, final.predict(fold.test), details)
 
-    def _inputs(self, fold: Fold, parties: Iterable[str]) -> Inputs:
-        ready = self.ready.get(fold.number)
-        cohort = self.cohort
-        return {party: ready[party] if ready else cohort.prepare(cohort.frames[party], fold.train) for party in parties}
+    def _inputs(self, fold: Fold, parties: Iterable[str]) -> PartyInputs:
+        cached = self.cached_inputs.get(fold.number)
+        if cached:
+            return {party: cached[party] for party in parties}
+        return {party: self.cohort.prepare(self.cohort.frames[party], fold.train) for party in parties}
 
-    def _recorded(self, fold: Fold) -> slice:
-        return slice(None, None, math.ceil(len(fold.test) * self.cohort.target.width / _MOST_RECORDED))
+    def _recorded_rows(self, fold: Fold) -> slice:
+        """Return which of the test rows a record keeps."""
+        stride = math.ceil(len(fold.test) * self.cohort.task.n_outputs / _MAX_RECORDED_VALUES)
+        return slice(None, None, stride)
 
-    def _record(self, fold: Fold) -> Json:
-        rows = fold.test[self._recorded(fold)]
-        about = {"fold": fold.number, "held_out": len(fold.test), "test_rows": rows.tolist()}
-        return about | {"labels": self.cohort.labels[rows].tolist(), "models": {}}
+    def _new_record(self, fold: Fold) -> Json:
+        rows = fold.test[self._recorded_rows(fold)]
+        return {
+            "fold": fold.number,
+            "held_out": len(fold.test),
+            "test_rows": rows.tolist(),
+            "labels": self.cohort.labels[rows].tolist(),
+            "models": {},
+        }
 
-    def _result(self, fold: Fold, predictions: Array, facts: Json) -> Json:
-        key = "probabilities" if self.cohort.target.classes else "predictions"
-        kept = {key: predictions[self._recorded(fold)].tolist()}
-        return self._scores(self.cohort.labels[fold.test], predictions) | facts | kept
+    def _model_entry(self, fold: Fold, predictions: Array, details: Json) -> Json:
+        """Return a model's part of a fold's record: its scores, the `details`, and its predictions."""
+        task = self.cohort.task
+        labels = self.cohort.labels[fold.test]
+        entry: Json = task.scores(labels, predictions)
+        if self.spec.folds == 1 and len(labels) >= _TEST_PARTS * _MIN_ROWS_PER_PART:
+            parts = [slice(start, None, _TEST_PARTS) for start in range(_TEST_PARTS)]
+            entry["parts"] = [task.scores(labels[part], predictions[part]) for part in parts]
+        entry |= details
+        entry["probabilities" if task.classes else "predictions"] = predictions[self._recorded_rows(fold)].tolist()
+        return entry
 
-    def _scores(self, truth: Array, predictions: Array) -> Json:
-        """A single split of a long table is also scored in parts, which give its gains their intervals."""
-        target = self.cohort.target
-        scores: Json = score(target, truth, predictions)
-        if self.spec.folds == 1 and len(truth) >= PARTS * _FEWEST_ROWS_A_PART:
-            scores["parts"] = [score(target, truth[part::PARTS], predictions[part::PARTS]) for part in range(PARTS)]
-        return scores
 
-
-def pooled(inputs: Inputs) -> Inputs:
+def pool_inputs(inputs: PartyInputs) -> PartyInputs:
+    """Put all parties' inputs side by side, as those of the centralized model."""
     return {CENTRALIZED: np.hstack(list(inputs.values()))}
 
 
 def strengthen_baseline(models: Json) -> None:
-    """Whoever has all columns can also train split's architecture, whose separate encoders often overfit less.
+    """In a fold's record, let the centralized model take split's results if those have the lower validation loss.
 
-    So `centralized` is the one of the two with the lower validation loss, and keeps its own as `one_encoder`.
+    Whoever has all columns could also train split's architecture, whose separate encoders often overfit less. The
+    centralized model's own results are then kept under "one_encoder".
     """
-    dense = models.get(CENTRALIZED, {})
+    centralized = models.get(CENTRALIZED, {})
     split = models.get(SPLIT, {})
-    if "validation_loss" in dense and split and min(split["validation_loss"]) < min(dense["validation_loss"]):
-        models[CENTRALIZED] = {key: split[key] for key in dense} | {"one_encoder": dense}
-
-
-# Former names, until their importers have moved.
-Contest = CrossValidation
+    if not split or "validation_loss" not in centralized:
+        return
+    if min(split["validation_loss"]) < min(centralized["validation_loss"]):
+        models[CENTRALIZED] = {key: split[key] for key in centralized} | {"one_encoder": centralized}

@@ -1,53 +1,62 @@
-"""Which folds train together, and the tasks that workers share. Neither depends on the workers or on a resume."""
+"""Which folds train side by side, and how the work is divided among workers.
 
-import numpy as np
-import torch
+Folds that train side by side affect each other's rounding. So the groups depend only on the options and the data, and
+never on the number of workers or on an interruption.
+"""
 
-from ...shared.training.accel.stack import in_even_parts
-from ...shared.training.accel.stackable import footprint
+from ...shared.sequences import in_even_parts
 from ..data.folds import Fold
 from ..spec import BOOSTING, CENTRALIZED, PRIVATE, SPLIT
-from ..splitnn.networks import CHUNK
-from ..splitnn.trainer import make_encoder_setup
-from .comparison import CrossValidation, Task
+from ..splitnn.networks import CHUNK_ROWS
+from .comparison import CrossValidation, WorkItem
 
-_BUDGET = 400_000_000  # Bytes, for the folds of one task.
-_FEWEST_TOGETHER = 4  # Where fewer fit, arithmetic outweighs the calls, and folds are better shared among workers.
-_MOST_TOGETHER = 20  # More would save little, and leave an interrupted run with less.
+_MAX_GROUP_BYTES = 400_000_000
+# Where fewer folds fit, arithmetic outweighs the cost of calls, and the folds are better spread over workers.
+_MIN_GROUP_SIZE = 4
+# Larger groups would save little, and lose more work to an interruption.
+_MAX_GROUP_SIZE = 20
 _SLOWEST_FIRST = (BOOSTING, PRIVATE, SPLIT, CENTRALIZED)
 
 
-def teams(contest: CrossValidation, folds: list[Fold]) -> list[list[Fold]]:
-    """As few as fit the budget, of even sizes."""
-    fit = _BUDGET // _bytes(contest, folds[0]) if len(folds) > 1 else 1
-    most = min(fit, _MOST_TOGETHER) if fit >= _FEWEST_TOGETHER else 1
-    return in_even_parts(folds, most)
+def group_folds(comparison: CrossValidation, folds: list[Fold]) -> list[list[Fold]]:
+    """Divide the folds into as few groups of even size as fit in memory."""
+    if len(folds) == 1:
+        return [folds]
+    folds_that_fit = _MAX_GROUP_BYTES // _bytes_per_fold(comparison, folds[0])
+    group_size = min(folds_that_fit, _MAX_GROUP_SIZE) if folds_that_fit >= _MIN_GROUP_SIZE else 1
+    return in_even_parts(folds, group_size)
 
 
-def tasks(contest: CrossValidation, teams: list[list[Fold]]) -> list[Task]:
-    """A task is a team of folds. A single team is shared out by model, and its boosting, last, by fold."""
-    if len(teams) > 1:
-        return [(team, contest.models) for team in teams]
-    (team,) = teams
-    lineups = contest.lineups(contest.models, len(teams[0]))
-    if len(team) == 1:
-        order = [*_SLOWEST_FIRST, *contest.cohort.frames]
-        return [(team, names) for names in sorted(lineups, key=lambda names: order.index(names[0]))]
-    boosted = [([fold], [BOOSTING]) for fold in team if [BOOSTING] in lineups]
-    return [*((team, names) for names in lineups if names != [BOOSTING]), *boosted]
+def work_items(comparison: CrossValidation, fold_groups: list[list[Fold]]) -> list[WorkItem]:
+    """Return one item for each group of folds. A single group is divided by model, so that workers can share it."""
+    if len(fold_groups) > 1:
+        return [WorkItem(folds, comparison.models) for folds in fold_groups]
+    (folds,) = fold_groups
+    model_groups = comparison.model_groups(comparison.models, len(folds))
+    if len(folds) == 1:
+        order = [*_SLOWEST_FIRST, *comparison.cohort.frames]
+        return [WorkItem(folds, names) for names in sorted(model_groups, key=lambda names: order.index(names[0]))]
+    items = [WorkItem(folds, names) for names in model_groups if names != [BOOSTING]]
+    if [BOOSTING] in model_groups:
+        # Boosting gains nothing from a group, and its short items fill the gaps at the end.
+        items += [WorkItem([fold], [BOOSTING]) for fold in folds]
+    return items
 
 
-def _bytes(contest: CrossValidation, fold: Fold) -> int:
-    """What one fold takes: its inputs as they are, pooled and stacked, its embeddings, and its networks in training."""
-    spec = contest.spec
-    rows = len(contest.cohort.labels)
-    widths = contest.widths
-    head = contest.trainer.head(len(widths), [fold]).networks[0]
-    sizes = [footprint(head, torch.zeros(2, len(widths), spec.embedding))] * len(widths)
-    for name, width in (widths | {CENTRALIZED: sum(widths.values())}).items():
-        inputs = np.zeros((2, width), np.float32)
-        encoder = make_encoder_setup(spec, inputs, fold, 0, contest.encoders.get(name)).encoder
-        sizes.append(footprint(encoder, torch.from_numpy(inputs)))
-    batch = max(min(spec.batch_size or rows, rows), min(CHUNK, len(fold.test)) // 3)  # Predicting keeps no graph.
-    numbers = 3 * sum(widths.values()) + len(widths) * (3 * spec.private_embedding + 4)
-    return 4 * rows * numbers + sum(own + batch * each for own, each in sizes)
+def _bytes_per_fold(comparison: CrossValidation, fold: Fold) -> int:
+    """Estimate the memory that one fold takes, for its data and for its networks in training."""
+    spec = comparison.spec
+    n_rows = len(comparison.cohort.labels)
+    n_parties = len(comparison.widths)
+    pooled_width = sum(comparison.widths.values())
+
+    training_batch = min(spec.batch_size or n_rows, n_rows)
+    # Predicting keeps no autograd graph, so a row takes about a third as much.
+    prediction_batch = min(CHUNK_ROWS, len(fold.test)) // 3
+    batch = max(training_batch, prediction_batch)
+    encoder_widths = comparison.widths | {CENTRALIZED: pooled_width}
+    network_bytes = comparison.trainer.network_bytes(encoder_widths, n_parties, fold, batch)
+
+    # Inputs are held three times (by party, pooled and stacked), and so are the embeddings of the refit.
+    floats_per_row = 3 * pooled_width + n_parties * (3 * spec.private_embedding + 4)
+    return 4 * n_rows * floats_per_row + network_bytes

@@ -1,72 +1,50 @@
-"""From the folds' records to a comparison's numbers."""
-
-from dataclasses import asdict
+"""Summarizing the folds' records as the numbers of a comparison."""
 
 import numpy as np
 
-from ...shared.arrays import Array
-from ...shared.stats.comparisons import corrected_difference, holm
 from ...shared.storage.run_folder import Json
-from ..reporting.findings import metrics, verdict
 from ..spec import CENTRALIZED, PRIVATE, SPLIT
 from .comparison import CrossValidation
+from .gains import defined_values
 
 
-def summarize(contest: CrossValidation, records: list[Json]) -> Json:
-    cohort = contest.cohort
-    parties = list(contest.cohort.frames)
-    names, headline = metrics(cohort.target.task)
-    models = {name: [record["models"][name] for record in records] for name in contest.models}
-    held_out = float(np.mean([record.get("held_out", len(record["test_rows"])) for record in records]))
-    paired = {name: folds[0].get("parts", folds) for name, folds in models.items()}
-    test_to_train = held_out / (len(cohort.labels) - held_out) * len(records) / len(paired[SPLIT])
-    gains: Json = {party: {} for party in parties}
-    for metric in names:
-        differences = [_values(paired[SPLIT], metric) - _values(paired[party], metric) for party in parties]
-        for party, gain in zip(parties, _gains(differences, test_to_train), strict=True):
-            gains[party][metric] = gain
-    shares = [record["contributions"] for record in records if record.get("contributions")]
+def summarize(comparison: CrossValidation, records: list[Json]) -> Json:
+    """Return what was compared, and every model's scores over the folds. `with_verdict` adds the gains."""
+    cohort = comparison.cohort
+    task = cohort.task
+    entries = {name: [record["models"][name] for record in records] for name in comparison.models}
+    one_encoder = [entry.get("one_encoder", entry) for entry in entries[CENTRALIZED]]
+    audited = [name for name in (SPLIT, PRIVATE) if name in entries and "audit" in entries[name][0]]
+
+    def metric_spreads(folds: list[Json]) -> Json:
+        return {metric: mean_and_std(folds, metric) for metric in task.metrics}
+
     return {
         "rows": len(cohort.labels),
         "label": cohort.label,
-        "task": cohort.target.task,
-        "classes": list(cohort.target.classes),
-        "class_rows": np.bincount(cohort.labels).tolist() if cohort.target.classes else [],
+        "task": task.kind,
+        "classes": list(task.classes),
+        "class_rows": np.bincount(cohort.labels).tolist() if task.classes else [],
         "columns": cohort.columns,
         "folds_run": len(records),
-        "models": {name: {metric: mean_and_std(folds, metric) for metric in names} for name, folds in models.items()},
-        "one_encoder": {
-            m: mean_and_std([one.get("one_encoder", one) for one in models[CENTRALIZED]], m) for m in names
-        },
-        "gains": gains,
-        "contributions": {
-            party: {key: mean_and_std([share[party] for share in shares], key) for key in ("shapley", "absent")}
-            for party in parties
-            if shares
-        },
+        "models": {name: metric_spreads(folds) for name, folds in entries.items()},
+        "one_encoder": metric_spreads(one_encoder),
+        "contributions": _contributions(records),
         "bytes": {way: round(np.mean([record["bytes"][way] for record in records])) for way in ("up", "down")},
-        "audit": {name: models[name][0]["audit"] for name in (SPLIT, PRIVATE) if "audit" in models.get(name, [{}])[0]},
-        "verdict": verdict(gains, headline),
+        "audit": {name: entries[name][0]["audit"] for name in audited},
     }
 
 
-def _values(rows: list[Json], key: str) -> Array:
-    """Held-out rows with a single label give no AUC or R², for any model."""
-    return np.array([row[key] for row in rows if row[key] is not None])
-
-
-def mean_and_std(rows: list[Json], key: str) -> Json:
-    values = _values(rows, key)
+def mean_and_std(folds: list[Json], key: str) -> Json:
+    """Return the mean and the standard deviation of one score, over the folds where it is defined."""
+    values = defined_values(folds, key)
     return {"mean": float(values.mean()), "std": float(values.std(ddof=1)) if len(values) > 1 else 0.0}
 
 
-def _gains(differences: list[Array], test_to_train: float) -> list[Json]:
-    """Split learning's gain over each party, which are one family of comparisons. A single split has no interval."""
-    if len(differences[0]) == 1:
-        return [{"mean": float(one[0])} for one in differences]
-    gains = [corrected_difference(one, test_to_train=test_to_train) for one in differences]
-    return [asdict(gain) | {"p_holm": p} for gain, p in zip(gains, holm([gain.p for gain in gains]), strict=True)]
-
-
-# Former names, until their importers have moved.
-spread = mean_and_std
+def _contributions(records: list[Json]) -> Json:
+    folds = [record["contributions"] for record in records if record["contributions"]]
+    parties = folds[0] if folds else ()
+    return {
+        party: {key: mean_and_std([fold[party] for fold in folds], key) for key in ("shapley", "absent")}
+        for party in parties
+    }

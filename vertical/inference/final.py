@@ -1,4 +1,4 @@
-"""The model to keep: split learning on all rows, for as many epochs as the folds' validation rows chose."""
+"""Training and saving the final model: split learning on all rows."""
 
 import hashlib
 import json
@@ -19,40 +19,55 @@ from . import saved
 from .prediction import prediction_table
 
 
-def fit_final(contest: CrossValidation, features: dict[str, Features], records: list[Json], folder: RunFolder) -> Json:
-    """Train and save it, with its predictions for the rows that it trained on."""
-    cohort = contest.cohort
-    spec = contest.spec
-    rows = len(contest.cohort.labels)
+def fit_final_model(
+    cross_validation: CrossValidation, features: dict[str, Features], records: list[Json], folder: RunFolder
+) -> Json:
+    """Train and save the final model, with its predictions for its own training rows.
+
+    It has no validation rows, so it trains for the median of the epochs that the folds' validation rows chose.
+    Returns its "epochs" and "rows", for the summary.
+    """
+    cohort = cross_validation.cohort
+    assert cohort.ids is not None
+    n_rows = len(cohort.labels)
+    epochs = median_high(record["models"][SPLIT]["epoch"] for record in records)
+    model = _train(cross_validation, features, epochs)
+    run_id = hashlib.sha256(json.dumps(folder.manifest()["identity"]).encode()).hexdigest()[:16]
+    saved.save(model, folder, dict(cross_validation.spec), run_id)
+
+    party_rows = {party: (frame, np.arange(n_rows)) for party, frame in cohort.frames.items()}
+    predictions = prediction_table(model, party_rows, cohort.ids)
+    if not model.id_column:
+        predictions = predictions.sort_values("row")
+    write_table(predictions, folder.path / saved.PREDICTIONS)
+    return {"epochs": epochs, "rows": n_rows}
+
+
+def _train(cross_validation: CrossValidation, features: dict[str, Features], epochs: int) -> saved.SplitModel:
+    cohort = cross_validation.cohort
+    spec = cross_validation.spec
     assert isinstance(spec, TableSpec)
     assert cohort.ids is not None
-    epochs = median_high(record["models"][SPLIT]["epoch"] for record in records)
-    trainer = replace(contest.trainer, spec=spec.model_copy(update={"epochs": epochs}))
+    trainer = replace(cross_validation.trainer, spec=spec.model_copy(update={"epochs": epochs}))
     inputs = {party: as_inputs(features[party], cohort.frames[party]) for party in features}
-    (fit,) = trainer.fit([TrainingJob(inputs, Fold.whole(rows))])
+    (fitted,) = trainer.fit([TrainingJob(inputs, Fold.whole(len(cohort.labels)))])
+
     id_column = str(cohort.ids.name) if cohort.id_columns else None
-    members = {
-        party: saved.PartyModel(
-            features[party],
-            encoder,
-            cohort.id_columns.get(party, id_column),
+    parties = {}
+    for party, encoder in fitted.encoders.items():
+        user_encoder = cross_validation.encoders.get(party)
+        parties[party] = saved.PartyModel(
+            features=features[party],
+            encoder=encoder,
+            id_column=cohort.id_columns.get(party, id_column),
             blank_rows=bool(features[party].blank(cohort.frames[party]).any()),
-            lengths=cohort.lengths.get(party, []),
+            column_counts=cohort.column_counts.get(party, []),
+            layers=user_encoder.name if user_encoder else spec.encoder_sizes,
             conventions=cohort.conventions[party],
-            layers=contest.encoders[party].name if party in contest.encoders else spec.encoder_sizes,
+            encoder_digest=user_encoder.digest if user_encoder else None,
         )
-        for party, encoder in fit.encoders.items()
-    }
     tables = cohort.matching["tables"]
-    label_table = next((name for name in tables if name not in members and len(tables) > 1), None)
-    model = saved.SplitModel(
-        members, fit.top, fit.target, spec.embedding, spec.header, cohort.label, id_column, label_table
+    label_table = next((name for name in tables if name not in parties), None) if len(tables) > 1 else None
+    return saved.SplitModel(
+        parties, fitted.head, fitted.task, spec.embedding, spec.header, cohort.label, id_column, label_table
     )
-    del fit, inputs  # Predicting makes them again.
-    run = hashlib.sha256(json.dumps(folder.manifest()["identity"]).encode()).hexdigest()[:16]
-    saved.save(model, folder, dict(spec), run)
-    frame = prediction_table(
-        model, {party: (frame, np.arange(rows)) for party, frame in cohort.frames.items()}, cohort.ids
-    )
-    write_table(frame if id_column else frame.sort_values("row"), folder.path / saved.PREDICTIONS)
-    return {"epochs": epochs, "rows": rows}

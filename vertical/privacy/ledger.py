@@ -22,7 +22,7 @@ from ...shared.arrays import Array
 from ...shared.errors import InputError
 from ...shared.options import expanded
 from ...shared.storage.run_folder import Json, RunFolder
-from ..target import Target
+from ...shared.tasks.scored import ScoredTask
 from .response import randomized_response
 
 _KEY = "key"
@@ -98,7 +98,7 @@ class Ledger:
         self,
         column: str,
         ids: list[str],
-        target: Target,
+        task: ScoredTask,
         labels: Array,
         epsilon: float,
         bounds: tuple[float, float] | None,
@@ -107,7 +107,7 @@ class Ledger:
         setting = {
             "column": column_key(column),
             "epsilon": epsilon,
-            "classes": [folded(name) for name in target.classes],
+            "classes": [folded(name) for name in task.classes],
             "bounds": list(bounds) if bounds else None,
         }
         patients = self._hash("patient", ids)
@@ -117,7 +117,7 @@ class Ledger:
             number = _choose_draw(draws, setting, patients, marks, labels)
             # The top 53 bits of a keyed hash make a uniform number, which is the same whenever it is asked for.
             uniform = (self._hash(f"luck {number} {json.dumps(setting)}", ids) >> np.uint64(11)) / 2**53
-            noised = randomized_response(target, labels, epsilon, bounds, uniform)
+            noised = randomized_response(task, labels, epsilon, bounds, uniform)
             rows = pd.DataFrame({"mark": marks, "noised": noised}, pd.Index(patients, name="patient"))
             is_new = np.ones(len(ids), bool)
             changed = 0

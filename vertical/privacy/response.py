@@ -1,34 +1,50 @@
-"""Randomized response: whatever a patient's label, no answer is more than e^ε times as likely as under another."""
+"""Randomized response, which gives labels ε-local differential privacy.
+
+Whatever a patient's label is, no answer is more than e^ε times as likely as it would be under another label.
+"""
 
 import math
 
 import numpy as np
 
 from ...shared.arrays import Array
-from ..target import Target
+from ...shared.tasks.scored import ScoredTask
 
 
 def randomized_response(
-    target: Target, labels: Array, epsilon: float, bounds: tuple[float, float] | None, luck: Array
+    task: ScoredTask, labels: Array, epsilon: float, bounds: tuple[float, float] | None, uniform: Array
 ) -> Array:
-    """The noised labels. `luck` has a uniform number from [0, 1) for each."""
-    if target.task == "regression":
-        assert bounds is not None
-        return _two_sided(labels, epsilon, bounds, luck)
-    classes = len(target.classes)
-    lie = 1 / (math.exp(epsilon) + classes - 1)  # The chance of each other class.
-    shift = np.minimum(luck / lie + 1, classes).astype(np.int64)
-    return np.asarray((labels + shift) % classes)
+    """Return the noised labels.
+
+    Args:
+        task: What kind of label it is.
+        labels: The true labels.
+        epsilon: The privacy parameter ε. A lower one hides more.
+        bounds: The lowest and the highest value of a numeric label. Classes need none.
+        uniform: For each label, a random number from [0, 1), which decides its noise.
+    """
+    if task.classes:
+        return _noise_classes(labels, len(task.classes), epsilon, uniform)
+    assert bounds is not None
+    return _noise_numbers(labels, bounds, epsilon, uniform)
 
 
-def _two_sided(labels: Array, epsilon: float, bounds: tuple[float, float], luck: Array) -> Array:
-    """Duchi, Jordan and Wainwright's: one of two values, whose mean is the label once that is clipped to the bounds."""
-    middle = (bounds[0] + bounds[1]) / 2
-    half = (bounds[1] - bounds[0]) / 2
-    faith = math.tanh(epsilon / 2)
-    high = luck < (1 + faith * np.clip((labels - middle) / half, -1, 1)) / 2
-    return np.asarray(middle + np.where(high, half, -half) / faith)
+def _noise_classes(labels: Array, n_classes: int, epsilon: float, uniform: Array) -> Array:
+    """Answer with the true class e^ε times as often as with each other class."""
+    other_class_probability = 1 / (math.exp(epsilon) + n_classes - 1)
+    # Shifts of 1 to n_classes - 1 each take that probability. The rest goes to n_classes, which is the true class.
+    shift = np.minimum(uniform / other_class_probability + 1, n_classes).astype(np.int64)
+    return np.asarray((labels + shift) % n_classes)
 
 
-# Former names, until their importers have moved.
-respond = randomized_response
+def _noise_numbers(labels: Array, bounds: tuple[float, float], epsilon: float, uniform: Array) -> Array:
+    """Answer with one of two values, whose expectation is the label clipped to the bounds.
+
+    This is the mechanism of Duchi, Jordan and Wainwright.
+    """
+    low, high = bounds
+    middle = (low + high) / 2
+    radius = (high - low) / 2
+    signal_share = math.tanh(epsilon / 2)
+    high_probability = (1 + signal_share * np.clip((labels - middle) / radius, -1, 1)) / 2
+    return np.asarray(middle + np.where(uniform < high_probability, radius, -radius) / signal_share)

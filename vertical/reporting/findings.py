@@ -1,123 +1,154 @@
-"""A comparison's closing table and verdict, computed from its numbers."""
+"""The table and the sentences with which a comparison ends, in the terminal, a notebook and the report."""
 
 from rich.filesize import decimal
 
 from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
-from ..privacy.findings import audit_text
-
-METRIC_TITLES = {"accuracy": "accuracy", "auc": "AUC", "f1": "F1", "r2": "R²", "rmse": "RMSE", "mae": "MAE"}
-
-
-def metrics(task: str | None) -> tuple[list[str], str]:
-    """A task's metrics, and the one that the verdict is on. Older folders name no task, and are binary."""
-    return (["r2", "rmse", "mae"], "r2") if task == "regression" else (["accuracy", "auc", "f1"], "auc")
-
-
-def metric_names(summary: Json) -> list[str]:
-    return list(next(iter(summary["models"].values())))
+from ...shared.tasks.scores import CHANCE
+from ..evaluation.gains import GAINS_KEYS, headline_metric, holder_without_columns, judged_models, metric_names
+from ..spec import PRIVATE, SPLIT
+from ..wording import METRIC_TITLES, join_words
 
 
 def overview(summary: Json) -> Overview:
-    spec = summary["spec"]
-    gains = summary["gains"]
-    repeated = summary["folds_run"] > 1
-    names, headline = metrics(summary.get("task"))
-    single = "the blog's single split" if spec.get("protocol") == "blog" else "a single split"
-    protocol = f"{spec['folds']} folds × {spec['repeats']}" if repeated else single
-    cells = [["", *(METRIC_TITLES[metric] for metric in names), f"{METRIC_TITLES[headline]} gain of split"]]
-    for name, scores in summary["models"].items():
-        spreads = [spread_text(scores[metric], repeated) for metric in names]
-        cells.append([name, *spreads, gain_text(gains[name][headline]) if name in gains else ""])
-    up, down = (decimal(summary["bytes"][way]) for way in ("up", "down"))
+    """Return the scores of every model, the verdict, and what else a reader should know."""
     findings = [summary["verdict"]]
+    if holder_without_columns(summary):
+        findings.append(
+            f"The scores of {join_words(summary['columns'])} alone suppose being given the true labels, which a "
+            "federation does not do."
+        )
     if "matching" in summary:
-        findings += [
-            *_contributions(summary, METRIC_TITLES[headline]),
-            label_text(summary),
-            *matching_text(summary),
-            *summary["notes"],
-        ]
-    findings += audit_text(summary, METRIC_TITLES[headline])
+        findings += [*_contributions_text(summary), label_text(summary), *matching_text(summary), *summary["notes"]]
+    findings += _audit_text(summary)
+    up = decimal(summary["bytes"]["up"])
+    down = decimal(summary["bytes"]["down"])
     findings.append(f"One split training sends {up} of embeddings and {down} of gradients.")
-    if repeated:
+
+    spec = summary["spec"]
+    if summary["folds_run"] > 1:
+        protocol = f"{spec['folds']} folds × {spec['repeats']}"
         findings.append("± is the standard deviation over folds; brackets are corrected 95% intervals.")
-    elif any("low" in gain[headline] for gain in gains.values()):
-        findings.append("Brackets are 95% intervals over ten parts of the held-out rows, for this one training.")
+    else:
+        protocol = "the blog's single split" if spec.get("protocol") == "blog" else "a single split"
+        if has_intervals(summary):
+            findings.append("Brackets are 95% intervals over ten parts of the held-out rows, for this one training.")
     title = f"Split learning on {summary['dataset']}, {summary['rows']:,} rows, {protocol}"
-    return Overview(title, cells, findings)
+    return Overview(title, _score_table(summary), findings)
 
 
-def spread_text(spread: Json, repeated: bool) -> str:
-    digits = 3 if abs(spread["mean"]) < 10 else 1 if abs(spread["mean"]) < 1000 else 0
-    return f"{spread['mean']:.{digits}f}" + (f"±{spread['std']:.{digits}f}" if repeated else "")
+def has_intervals(summary: Json) -> bool:
+    """Return whether the gains have intervals, which those of a short single split do not."""
+    return "low" in summary["gains_over_chance"][SPLIT]
+
+
+def spread_text(spread: Json, with_std: bool) -> str:
+    """Format a mean and its standard deviation, with fewer decimals for larger numbers."""
+    magnitude = abs(spread["mean"])
+    if magnitude < 10:
+        decimals = 3
+    elif magnitude < 1000:
+        decimals = 1
+    else:
+        decimals = 0
+    mean = f"{spread['mean']:.{decimals}f}"
+    return f"{mean}±{spread['std']:.{decimals}f}" if with_std else mean
 
 
 def gain_text(gain: Json) -> str:
-    return f"{gain['mean']:+z.3f}" + (f" [{gain['low']:+z.3f}, {gain['high']:+z.3f}]" if "low" in gain else "")
+    """Format a gain, with its interval if it has one."""
+    mean = f"{gain['mean']:+z.3f}"
+    return f"{mean} [{gain['low']:+z.3f}, {gain['high']:+z.3f}]" if "low" in gain else mean
 
 
 def label_text(summary: Json) -> str:
+    """Say how the label was read."""
     if not summary["classes"]:
         return f'"{summary["label"]}" is predicted as a number.'
-    counts = [f" ({rows:,})" for rows in summary.get("class_rows", [])] or [""] * len(summary["classes"])
-    classes = [f'"{name}"{count}' for name, count in zip(summary["classes"], counts, strict=True)]
-    return f'"{summary["label"]}" has the classes {listed(classes, 8)}.'
+    classes = [f'"{name}" ({rows:,})' for name, rows in zip(summary["classes"], summary["class_rows"], strict=True)]
+    return f'"{summary["label"]}" has the classes {join_words(classes, 8)}.'
 
 
 def matching_text(summary: Json) -> list[str]:
+    """Say which rows and columns were left out."""
     matching = summary["matching"]
+    tables = matching["tables"]
     sentences = []
-    losses = [f"{name} lost {one['lost']:,} of {one['rows']:,}" for name, one in matching["tables"].items()]
-    if len(losses) > 1 or any(one["lost"] for one in matching["tables"].values()):
-        sentences.append(f"{matching['matched']:,} rows matched by ID: {listed(losses)}.")
+    if len(tables) > 1 or any(counts["lost"] for counts in tables.values()):
+        losses = [f"{name} lost {counts['lost']:,} of {counts['rows']:,}" for name, counts in tables.items()]
+        sentences.append(f"{matching['matched']:,} rows matched by ID: {join_words(losses)}.")
     if matching["unlabelled"]:
         sentences.append(f"Rows left out for having no label: {matching['unlabelled']:,}.")
     left_out = [f'"{column}" at {party}' for party, columns in summary["dropped"].items() for column in columns]
     if left_out:
-        sentences.append(f"Columns left out as constant, empty or ID-like: {listed(left_out, 5)}.")
+        sentences.append(f"Columns left out as constant, empty or ID-like: {join_words(left_out, 5)}.")
     return sentences
 
 
-def _contributions(summary: Json, title: str) -> list[str]:
-    parts = summary["contributions"]
-    shares = [f"{party} {part['shapley']['mean']:+z.3f}" for party, part in parts.items()]
-    absences = [f"{part['absent']['mean']:.3f} without {party}" for party, part in parts.items()]
+def options_as_text(spec: Json) -> Json:
+    """Return the options with each list written as "a, b". An empty list becomes None, which reports leave out."""
+    options = dict(spec)
+    for name, value in spec.items():
+        if isinstance(value, list):
+            options[name] = ", ".join(map(str, value)) or None
+    return options
+
+
+def _score_table(summary: Json) -> list[list[str]]:
+    """Return one row per model. A party's row also has the gain over it, of a deployment if one was simulated."""
+    metrics = metric_names(summary)
+    headline = headline_metric(summary)
+    judged = judged_models(summary)[0]
+    gains = summary[GAINS_KEYS[judged]]
+    rows = [["", *(METRIC_TITLES[metric] for metric in metrics), f"{METRIC_TITLES[headline]} gain of {judged}"]]
+    holder = holder_without_columns(summary)
+    if holder:
+        chance = [f"{CHANCE[headline]:.3f}" if metric == headline else "" for metric in metrics]
+        rows.append([holder, *chance, gain_text(summary["gains_over_chance"][judged])])
+    for model, scores in summary["models"].items():
+        spreads = [spread_text(scores[metric], with_std=summary["folds_run"] > 1) for metric in metrics]
+        rows.append([model, *spreads, gain_text(gains[model][headline]) if model in gains else ""])
+    return rows
+
+
+def _contributions_text(summary: Json) -> list[str]:
+    contributions = summary["contributions"]
+    if len(contributions) < 2:  # A single party contributes everything, and without it there is no model.
+        return []
+    title = METRIC_TITLES[headline_metric(summary)]
+    shares = [f"{party} {scores['shapley']['mean']:+z.3f}" for party, scores in contributions.items()]
+    absences = [f"{scores['absent']['mean']:.3f} without {party}" for party, scores in contributions.items()]
     return [
-        f"Shapley contributions to split's {title} above chance: {listed(shares)}.",
-        f"With a party absent, its {title} is {listed(absences)}.",
+        f"Shapley contributions to split's {title} above chance: {join_words(shares)}.",
+        f"With a party absent, its {title} is {join_words(absences)}.",
     ]
 
 
-def verdict(gains: Json, metric: str = "auc") -> str:
-    """Judged on AUC, which needs no threshold, or R², at 5% after Holm's correction for the number of parties."""
-    judged = {name: gain[metric] for name, gain in gains.items()}
-    title = METRIC_TITLES[metric]
-    if not all("p_holm" in gain for gain in judged.values()):
-        above = sum(gain["mean"] > 0 for gain in judged.values())
-        return (
-            f"Split learning's {title} is above {above} of {len(judged)} parties alone; one split is descriptive only."
+def _audit_text(summary: Json) -> list[str]:
+    audit = summary["audit"]
+    if not audit:
+        return []
+    spec = summary["spec"]
+    title = METRIC_TITLES[headline_metric(summary)]
+    sentences = [
+        f"A deployment's privacy protection noises the labels at ε = {spec['epsilon']:g}, and has each party send "
+        f"{spec['private_embedding']} numbers per row."
+    ]
+    unprotected = _best_label_recovery(audit[SPLIT])
+    protected = _best_label_recovery(audit[PRIVATE])
+    if unprotected is not None and protected is not None:
+        sentences.append(
+            f"From gradients alone, a party recovers labels at {title} {unprotected:.2f}, and {protected:.2f} when "
+            "protected."
         )
-    groups: dict[str, list[str]] = {"beats": [], "is worse than": [], "shows no detectable difference from": []}
-    better, worse, unclear = groups.values()
-    for name, gain in judged.items():
-        (unclear if gain["p_holm"] >= 0.05 else better if gain["mean"] > 0 else worse).append(name)
-    clauses = [f"{verb} {listed(names)} alone" for verb, names in groups.items() if names]
-    corrected = any(judged[name]["p"] < 0.05 for name in unclear)
-    note = f", once corrected for {len(judged)} comparisons" if corrected else ""
-    return f"In {title}, split learning {', and '.join(clauses)}{note}."
+    rebuilt = [r2 for attacks in audit[PRIVATE].values() for r2 in attacks["columns"].values()]
+    if rebuilt:
+        sentences.append(
+            f"From protected embeddings, columns can be rebuilt at R² {min(rebuilt):.2f} to {max(rebuilt):.2f}."
+        )
+    return sentences
 
 
-def options_as_text(spec: Json) -> Json:
-    return {name: ", ".join(map(str, v)) or None if isinstance(v, list) else v for name, v in spec.items()}
-
-
-def listed(names: list[str], most: int = 100) -> str:
-    if len(names) > most:
-        names = [*names[:most], f"{len(names) - most} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-# Former names, until their importers have moved.
-TITLES = METRIC_TITLES
-typed_options = options_as_text
+def _best_label_recovery(attacks_by_party: Json) -> float | None:
+    scores = [attacks["labels"]["gradients"] for attacks in attacks_by_party.values()]
+    return max((score for score in scores if score is not None), default=None)

@@ -1,4 +1,4 @@
-"""What a party and the head have in common: like networks in training, and the weights that they predict with."""
+"""Networks in training, with their optimizer and a moving average of their weights. Parties and the head use it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,137 +8,157 @@ import torch
 from torch import Tensor, nn
 
 from ...shared.training import modules
-from ...shared.training.accel.stack import Copies, Stack, StackOptimizer
+from ...shared.training.accel.stack import Copies as Copies
+from ...shared.training.accel.stack import Stack, StackOptimizer
 from ...shared.training.optimizer import Optimizer, OptimizerConfig
 
-SINGLE_TRAINING: Copies = (0,)  # Of a training that runs by itself.
-Tensors = dict[str, Tensor]
+# The `trainings` argument for a training that runs by itself, as in a deployment.
+SINGLE_TRAINING: Copies = (0,)
+
+NamedTensors = dict[str, Tensor]
 
 
 class Learner:
-    """Several `networks` run as a stack. Inputs and outputs have a batch for each copy that is asked.
+    """Trains one network, or several copies of one architecture as a `Stack`.
 
-    A horizon is the number of steps that a copy's moving average of the weights looks back on; 1 is no average.
-    Networks that may draw random numbers have `seeds`, so that none draws another's.
+    Methods take the numbers of the copies to run. Inputs and outputs have one batch for each of those.
+
+    Args:
+        networks: The copies.
+        optimizer: The optimizer's settings.
+        average_windows: For each copy, the number of steps that its moving average covers. 1 means no average.
+        seeds: For networks that may draw random numbers, a seed for each copy, so that none affects another.
     """
 
     def __init__(
         self,
         networks: Sequence[nn.Module],
-        descent: OptimizerConfig,
-        horizons: Sequence[int],
+        optimizer: OptimizerConfig,
+        average_windows: Sequence[int],
         seeds: Sequence[int] = (),
     ) -> None:
         self.networks = list(networks)
-        self._draws = bool(seeds)
         self._stack = Stack(networks) if len(networks) > 1 else None
+        self._optimizer: Optimizer | StackOptimizer
         if self._stack:
-            self._live = [{"all": row} for row in self._stack.rows]
+            self._weights = [{"all": row} for row in self._stack.rows]
             self._generators = self._stack.generators
-            self._optimizer: Optimizer | StackOptimizer = StackOptimizer(self._stack, [descent] * len(networks))
+            self._optimizer = StackOptimizer(self._stack, [optimizer] * len(networks))
         else:
-            self._live = [modules.trainable(networks[0])]
+            self._weights = [modules.trainable(networks[0])]
             self._generators = [torch.Generator()]
-            self._optimizer = Optimizer(self._live[0], descent)
+            self._optimizer = Optimizer(self._weights[0], optimizer)
+        self._untrained_names = modules.tensors(networks[0]).keys() - modules.trainable(networks[0]).keys()
+        self._best: dict[int, NamedTensors] = {}
+
+        self._has_own_rng = bool(seeds)
         for generator, seed in zip(self._generators, seeds, strict=False):
             generator.manual_seed(seed)
-        self._averages = [_cloned(live) for live in self._live] if max(horizons) > 1 else self._live
-        self._untrained = modules.tensors(networks[0]).keys() - modules.trainable(networks[0]).keys()
-        # Tensors that change in place, as a replayed step needs.
-        self._horizons = torch.tensor(horizons)
-        self._steps = torch.zeros_like(self._horizons)
-        self._shares = torch.ones(len(networks))
-        self._own_steps = self._steps.unbind()
-        self._own_shares = self._shares.unbind()
-        self._kept: dict[int, Tensors] = {}
 
-    def __call__(self, which: Copies, *inputs: Tensor) -> Tensor:
-        """In training. After the backward pass comes `step`."""
-        self._which = which
-        return self._run(which, inputs, train=True)
+        self._averaging = max(average_windows) > 1
+        self._averages = [_clone(weights) for weights in self._weights] if self._averaging else self._weights
+        # These are tensors that change in place, because a replayed step runs no Python.
+        self._average_windows = torch.tensor(average_windows)
+        self._steps = torch.zeros_like(self._average_windows)
+        self._average_rates = torch.ones(len(networks))
+        self._steps_by_copy = self._steps.unbind()
+        self._average_rate_by_copy = self._average_rates.unbind()
+
+    def forward(self, copies: Copies, *inputs: Tensor) -> Tensor:
+        """Run the copies in training mode. Call `step` after the backward pass."""
+        self._last_copies = copies
+        return self._run(copies, inputs, train=True)
 
     @torch.no_grad()
     def step(self) -> None:
+        """Update the weights and moving averages of the copies that `forward` last ran."""
         self._optimizer.step()
-        if self._averages is self._live:
+        if not self._averaging:
             return
-        torch._foreach_add_([self._own_steps[k] for k in self._which], 1)
-        # A shorter memory at first, so that the random initial weights are soon forgotten.
-        self._shares.copy_(1 / torch.minimum(self._horizons, 1 + self._steps // 4))
-        shares = [self._own_shares[k] for k in self._which for _ in self._live[k]]
-        torch._foreach_lerp_(_listed(self._averages, self._which), _listed(self._live, self._which), shares)
+        copies = self._last_copies
+        torch._foreach_add_([self._steps_by_copy[copy] for copy in copies], 1)
+        # The window is shorter at first, so that the random initial weights are soon forgotten.
+        self._average_rates.copy_(1 / torch.minimum(self._average_windows, 1 + self._steps // 4))
+        rates = [self._average_rate_by_copy[copy] for copy in copies for _ in self._weights[copy]]
+        torch._foreach_lerp_(_flatten(self._averages, copies), _flatten(self._weights, copies), rates)
 
     @torch.no_grad()
-    def predict(self, which: Copies, *inputs: Tensor) -> Tensor:
-        if self._averages is self._live:
-            return self._run(which, inputs, train=False)
-        weights = _listed(self._live, which)
-        trained = [tensor.clone() for tensor in weights]
-        torch._foreach_copy_(weights, _listed(self._averages, which))
-        outputs = self._run(which, inputs, train=False)
-        torch._foreach_copy_(weights, trained)
+    def predict(self, copies: Copies, *inputs: Tensor) -> Tensor:
+        """Run the copies in eval mode, with their averaged weights."""
+        if not self._averaging:
+            return self._run(copies, inputs, train=False)
+        weights = _flatten(self._weights, copies)
+        backup = [tensor.clone() for tensor in weights]
+        torch._foreach_copy_(weights, _flatten(self._averages, copies))
+        outputs = self._run(copies, inputs, train=False)
+        torch._foreach_copy_(weights, backup)
         return outputs
 
-    def keep(self, which: Copies) -> None:
-        """Remember what these copies now predict with as their best."""
-        for k in which:
-            self._kept[k] = _cloned(self._averages[k] | self._buffers(k))
+    def keep(self, copies: Copies) -> None:
+        """Remember the weights that these copies now predict with as their best so far."""
+        for copy in copies:
+            self._best[copy] = _clone(self._averages[copy] | self._untrained_tensors(copy))
 
     @torch.no_grad()
     def restore(self) -> None:
-        """End the training. Each of `networks` is now what was kept, in eval mode."""
-        for k, kept in self._kept.items():
-            for name, tensor in (self._live[k] | self._buffers(k)).items():
-                tensor.copy_(kept[name])
-            self.networks[k].eval()
-        self._averages = self._live
+        """End the training: give each network its best weights, and put it in eval mode."""
+        for copy, best in self._best.items():
+            for name, tensor in (self._weights[copy] | self._untrained_tensors(copy)).items():
+                tensor.copy_(best[name])
+            self.networks[copy].eval()
+        self._averaging = False
+        self._averages = self._weights
 
     def state(self) -> dict[str, Any]:
-        """All that a single network needs to go on after an epoch."""
-        arrays = {name: modules.to_arrays(tensors) for name, tensors in self._tensors().items()}
+        """Return a checkpoint of a single network's training, taken between epochs."""
+        arrays = {name: modules.to_arrays(tensors) for name, tensors in self._checkpoint_tensors().items()}
         return arrays | {"steps": int(self._steps[0]), "random": self._generators[0].get_state().numpy()}
 
     def resume(self, state: dict[str, Any]) -> None:
-        self.keep(SINGLE_TRAINING)
-        for name, tensors in self._tensors().items():
+        """Load a checkpoint that `state` returned."""
+        self.keep(SINGLE_TRAINING)  # The stored best weights need tensors to be loaded into.
+        for name, tensors in self._checkpoint_tensors().items():
             modules.assign(tensors, state[name])
         self._steps[0] = int(state["steps"])
         self._generators[0].set_state(torch.tensor(state["random"]))
 
-    def _tensors(self) -> dict[str, Tensors]:
+    def _checkpoint_tensors(self) -> dict[str, NamedTensors]:
         assert isinstance(self._optimizer, Optimizer)
-        weights = {"network": modules.tensors(self.networks[0]), "average": self._averages[0], "kept": self._kept[0]}
-        return weights | {"optimizer": self._optimizer.state}
+        return {
+            "network": modules.tensors(self.networks[0]),
+            "average": self._averages[0],
+            "kept": self._best[0],
+            "optimizer": self._optimizer.state,
+        }
 
-    def _buffers(self, k: int) -> Tensors:
-        """Looked up each time, as a network may replace its own."""
-        tensors = modules.tensors(self.networks[k]) if self._untrained else {}
-        return {name: tensor for name, tensor in tensors.items() if name in self._untrained}
+    def _untrained_tensors(self, copy: int) -> NamedTensors:
+        """Return the buffers and frozen parameters. They are looked up each time, as a network may replace them."""
+        if not self._untrained_names:
+            return {}
+        tensors = modules.tensors(self.networks[copy])
+        return {name: tensor for name, tensor in tensors.items() if name in self._untrained_names}
 
-    def _run(self, which: Copies, inputs: Sequence[Tensor], *, train: bool) -> Tensor:
+    def _run(self, copies: Copies, inputs: Sequence[Tensor], *, train: bool) -> Tensor:
         if self._stack:
-            return self._stack(which, *inputs, train=train)
-        modules.in_mode(self.networks[0], train=train)
-        with self._drawing():
-            outputs: Tensor = self.networks[0](*(one.squeeze(0) for one in inputs))
+            return self._stack(copies, *inputs, train=train)
+        network = modules.in_mode(self.networks[0], train=train)
+        with self._own_rng():
+            outputs: Tensor = network(*(batch.squeeze(0) for batch in inputs))
         return outputs.unsqueeze(0)
 
     @contextmanager
-    def _drawing(self) -> Iterator[None]:
-        if self._draws:
+    def _own_rng(self) -> Iterator[None]:
+        """Make torch's global generator continue this network's own random stream."""
+        if self._has_own_rng:
             torch.set_rng_state(self._generators[0].get_state())
         yield
-        if self._draws:
+        if self._has_own_rng:
             self._generators[0].set_state(torch.get_rng_state())
 
 
-def _cloned(tensors: Tensors) -> Tensors:
+def _clone(tensors: NamedTensors) -> NamedTensors:
     return {name: tensor.detach().clone() for name, tensor in tensors.items()}
 
 
-def _listed(copies: Sequence[Tensors], which: Copies) -> list[Tensor]:
-    return [tensor for k in which for tensor in copies[k].values()]
-
-
-# Former names, until their importers have moved.
-ONE = SINGLE_TRAINING
+def _flatten(tensors_by_copy: Sequence[NamedTensors], copies: Copies) -> list[Tensor]:
+    return [tensor for copy in copies for tensor in tensors_by_copy[copy].values()]

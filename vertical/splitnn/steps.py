@@ -1,4 +1,4 @@
-"""One exchange between the parties and the head, and its replay where all are on this machine."""
+"""One training step of SplitNN: embeddings go up to the head, and gradients come back down."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -12,70 +12,83 @@ from .head import Head
 
 
 class PartyInterface(Protocol):
-    """A `Party`, here or at the other end of a connection."""
+    """What the training loop needs from a `Party`, which may be here or at the other end of a connection."""
 
-    def announce(self, which: Copies, rows: Tensor) -> None: ...
+    def announce(self, trainings: Copies, rows: Tensor, /) -> None: ...
     def forward(self) -> Tensor: ...
-    def backward(self, gradient: Tensor) -> None: ...
-    def embed(self, which: Copies, rows: Tensor) -> Tensor: ...
-    def keep(self, which: Copies) -> None: ...
+    def backward(self, gradient: Tensor, /) -> None: ...
+    def embed(self, trainings: Copies, rows: Tensor, /) -> Tensor: ...
+    def keep(self, trainings: Copies, /) -> None: ...
     def restore(self) -> None: ...
 
 
-class Crossed(NamedTuple):
-    """Each training's loss, and all that went up and down, as trainings × parties × batch × width."""
+class StepTraffic(NamedTuple):
+    """Each training's loss in a step, and what was sent each way, as trainings × parties × batch × width."""
 
     losses: Tensor
     embeddings: Tensor
     gradients: Tensor
 
 
-def step(
-    parties: Sequence[PartyInterface], head: Head, which: Copies, rows: Tensor, present: Tensor | None = None
-) -> Crossed:
+def split_step(
+    parties: Sequence[PartyInterface], head: Head, trainings: Copies, rows: Tensor, present: Tensor | None = None
+) -> StepTraffic:
+    """Train the parties and the head on one batch of `rows` for each training. `present` is party dropout's mask."""
+    # All parties hear of the batch before any is waited for, so that remote ones work at the same time.
     for party in parties:
-        party.announce(which, rows)
+        party.announce(trainings, rows)
     sent = [party.forward() for party in parties]
-    losses, gradients = head.learn(which, rows, embeddings := concat_embeddings(sent), present)
-    for party, gradient in zip(parties, gradients.split([one.shape[1] for one in sent], dim=1), strict=True):
+    embeddings = concat_embeddings(sent)
+    losses, gradients = head.learn(trainings, rows, embeddings, present)
+    gradient_by_party = gradients.split([embedding.shape[1] for embedding in sent], dim=1)
+    for party, gradient in zip(parties, gradient_by_party, strict=True):
         party.backward(gradient)
-    return Crossed(losses, embeddings, gradients)
+    return StepTraffic(losses, embeddings, gradients)
 
 
 def concat_embeddings(embeddings: list[Tensor]) -> Tensor:
+    """Join embeddings along their dimension of parties, without copying a single one."""
     return torch.cat(embeddings, dim=1) if len(embeddings) > 1 else embeddings[0]
 
 
-class Steps:
-    """A replay runs a recorded `step`'s operators, to the same bits. Its result lasts until the next step."""
+class _ReplayBuffers(NamedTuple):
+    """The tensors that a recorded step reads its dropout mask from, and writes its results to."""
+
+    present: Tensor | None
+    traffic: StepTraffic
+
+
+class SplitStepRunner:
+    """Runs `split_step`, or replays its recorded operators, which is faster and gives the same bits."""
 
     def __init__(self, parties: Sequence[PartyInterface], head: Head) -> None:
         self._parties = parties
         self._head = head
-        self._records = RecordedSteps()
-        self._held: dict[tuple[Copies, int], tuple[Tensor | None, Crossed]] = {}
+        self._recorded_steps = RecordedSteps()
+        self._buffers: dict[tuple[Copies, int], _ReplayBuffers] = {}
 
-    def __call__(self, which: Copies, rows: Tensor, *, replay: bool) -> Crossed:
-        """With `replay`, later steps of these trainings on batches of this length are replayed."""
-        key = (which, rows.shape[1])
-        drawn = self._head.dropout.present(which, rows.shape[1])
-        if key not in self._held:
-            crossed = step(self._parties, self._head, which, rows, drawn)
-            if replay:
-                self._held[key] = drawn, crossed
-            return crossed
-        present, crossed = self._held[key]
-        if present is not None and drawn is not None:
-            present.copy_(drawn)
+    def run(self, trainings: Copies, rows: Tensor, *, record: bool) -> StepTraffic:
+        """Take one step. The result is valid only until the next step, which may overwrite it.
 
-        def again(rows: Tensor) -> Tensor:
-            torch._foreach_copy_(list(crossed), list(step(self._parties, self._head, which, rows, present)))
-            return crossed.losses
+        With `record`, later steps of the same trainings with the same batch size are replayed.
+        """
+        batch_size = rows.shape[1]
+        key = (trainings, batch_size)
+        present = self._head.dropout.draw(trainings, batch_size)
+        if key not in self._buffers:
+            traffic = split_step(self._parties, self._head, trainings, rows, present)
+            if record:
+                self._buffers[key] = _ReplayBuffers(present, traffic)
+            return traffic
 
-        self._records(key, again, rows)
-        return crossed
+        buffers = self._buffers[key]
+        if buffers.present is not None and present is not None:
+            buffers.present.copy_(present)
 
+        def step_into_buffers(rows: Tensor) -> Tensor:
+            traffic = split_step(self._parties, self._head, trainings, rows, buffers.present)
+            torch._foreach_copy_(list(buffers.traffic), list(traffic))
+            return buffers.traffic.losses
 
-# Former names, until their importers have moved.
-Sender = PartyInterface
-joined = concat_embeddings
+        self._recorded_steps(key, step_into_buffers, rows)
+        return buffers.traffic

@@ -1,4 +1,4 @@
-"""From a spec and inputs to parties and a head, and on one machine from those to trained models."""
+"""Building the parties and the head from a spec, and training them on one machine."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,134 +8,170 @@ from torch import Tensor, nn
 
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
+from ...shared.tasks.scored import ScoredTask
+from ...shared.training import accel
+from ...shared.training.accel.stackable import footprint
 from ...shared.training.isolation import seeded
 from ...shared.training.optimizer import OptimizerConfig
 from ..data.folds import Fold
 from ..spec import ComparisonSpec
-from ..target import Target
 from .head import Head, PartyDropout
-from .loop import Listener, SplitNN, TrainingProgress
-from .networks import EncoderFactory, UserEncoder, embed, mlp, outputs, top
+from .loop import SplitNN, TrafficListener, TrainingProgress
+from .networks import EncoderFactory, make_head_network, mlp, run_encoder, run_head
 from .party import EncoderSetup, Party
+from .user_encoders import UserEncoder
+
+_MIN_AVERAGE_WINDOW = 100
 
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """One model to train on one fold. `inputs` and `listeners` are by party."""
+    """One model to train on one fold: each party's inputs for all rows, and any listeners to a party's traffic."""
 
     inputs: Mapping[str, Array]
     fold: Fold
-    listeners: Mapping[str, Listener] = field(default_factory=dict)
+    listeners: Mapping[str, TrafficListener] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A trained model, at the epoch that was chosen."""
+    """A trained split model, with the weights of its best epoch."""
 
-    training: TrainingJob
+    job: TrainingJob
     encoders: dict[str, nn.Module]
-    top: nn.Module
-    target: Target
-    course: TrainingProgress
+    head: nn.Module
+    task: ScoredTask
+    progress: TrainingProgress
 
     @property
     def epoch(self) -> int:
-        return self.course.watch.best_round
+        """The epoch whose weights were kept."""
+        return self.progress.best_epoch
 
     def embed(self, rows: Rows) -> dict[str, Tensor]:
+        """Return each party's embedding of these rows."""
         with seeded(0):
-            return {name: embed(self.encoders[name], values, rows) for name, values in self.training.inputs.items()}
+            return {party: run_encoder(self.encoders[party], inputs, rows) for party, inputs in self.job.inputs.items()}
 
     def predict(self, rows: Rows) -> Array:
+        """Return the task's predictions for these rows."""
         with seeded(0):
-            return self.target.decode(outputs(self.top, list(self.embed(rows).values())))
+            return self.task.predict(run_head(self.head, list(self.embed(rows).values())))
 
 
 @dataclass(frozen=True)
 class SplitTrainer:
-    """`encoders` stand in for the built-in one, by party. For `watches` see `SplitNN`."""
+    """Trains split models on one set of labels.
+
+    Attributes:
+        spec: The training options.
+        task: What kind of label it is.
+        labels: The label of every row.
+        encoders: The parties that do not use the built-in encoder, each with what builds its own.
+        track_test_loss: As for `SplitNN`.
+    """
 
     spec: ComparisonSpec
-    target: Target
+    task: ScoredTask
     labels: Array
     encoders: Mapping[str, EncoderFactory]
-    watches: bool = True
+    track_test_loss: bool = True
 
-    def fit(self, trainings: Sequence[TrainingJob]) -> list[FittedModel]:
-        """All together. They have equally many parties, and each ends as it would alone, but for rounding."""
-        parts = [
-            [
-                make_encoder_setup(self.spec, values, one.fold, number, self.encoders.get(name))
-                for number, (name, values) in enumerate(one.inputs.items())
-            ]
-            for one in trainings
-        ]
-        folds = [one.fold for one in trainings]
-        courses = [TrainingProgress() for _ in trainings]
-        head = self.head(len(parts[0]), folds)
-        party = make_party(self.spec, parts)
-        built_in = all(part.seed is None for own in parts for part in own)
+    def fit(self, jobs: Sequence[TrainingJob]) -> list[FittedModel]:
+        """Train jobs with equally many parties side by side. Each ends as it would alone, up to rounding."""
+        if len(jobs) > 1 and not accel.enabled():
+            return [model for job in jobs for model in self.fit([job])]
+        setups = [self._encoder_setups(job) for job in jobs]
+        folds = [job.fold for job in jobs]
+        progress = [TrainingProgress() for _ in jobs]
+        head = self.head(len(setups[0]), folds)
         listeners = {
-            (k, list(one.inputs).index(name)): listener
-            for k, one in enumerate(trainings)
-            for name, listener in one.listeners.items()
+            (training, list(job.inputs).index(party)): listener
+            for training, job in enumerate(jobs)
+            for party, listener in job.listeners.items()
         }
-        SplitNN(self.spec, [party], head, folds, courses, self.watches, built_in, listeners).train()
-        return [
-            FittedModel(
-                one, {name: part.encoder for name, part in zip(one.inputs, own, strict=True)}, network, target, course
-            )
-            for one, own, network, target, course in zip(
-                trainings, parts, head.networks, head.targets, courses, strict=True
-            )
-        ]
+        SplitNN(
+            self.spec,
+            [make_party(self.spec, setups)],
+            head,
+            folds,
+            progress,
+            track_test_loss=self.track_test_loss,
+            replay=all(setup.is_built_in for job_setups in setups for setup in job_setups),
+            listeners=listeners,
+        ).train()
+
+        models = []
+        for training, job in enumerate(jobs):
+            encoders = {party: setup.encoder for party, setup in zip(job.inputs, setups[training], strict=True)}
+            models.append(FittedModel(job, encoders, head.networks[training], head.tasks[training], progress[training]))
+        return models
 
     def head(self, parties: int, folds: Sequence[Fold]) -> Head:
+        """Build an untrained head for this many parties, with one network for each fold."""
         spec = self.spec
         networks = []
         with seeded(0):
             for fold in folds:
                 torch.default_generator.manual_seed(seeds.derive(spec.seed, "head", fold.number))
-                networks.append(top(spec.fusion, parties, spec.embedding, spec.head_sizes, self.target.width))
-        rngs = [seeds.rng(spec.seed, "party dropout", fold.number) for fold in folds]
+                networks.append(
+                    make_head_network(spec.fusion, parties, spec.embedding, spec.head_sizes, self.task.n_outputs)
+                )
+        dropout_rngs = [seeds.rng(spec.seed, "party dropout", fold.number) for fold in folds]
         return Head(
             networks,
-            _descent(spec),
-            [self.target.fitted(self.labels[fold.train]) for fold in folds],
+            _optimizer_config(spec),
+            [self.task.fitted(self.labels[fold.train]) for fold in folds],
             training_labels=self.labels,
             true_labels=self.labels,
-            horizons=[_horizon(spec, fold) for fold in folds],
-            dropout=PartyDropout(spec.party_dropout, parties, rngs),
+            average_windows=[_average_window(spec, fold) for fold in folds],
+            dropout=PartyDropout(spec.party_dropout, parties, dropout_rngs),
         )
+
+    def network_bytes(self, encoder_widths: Mapping[str, int], parties: int, fold: Fold, batch_size: int) -> int:
+        """Estimate the memory that it takes to train these encoders, by name and inputs, and one head per party."""
+        head = self.head(parties, [fold]).networks[0]
+        footprints = [footprint(head, torch.zeros(2, parties, self.spec.embedding))] * parties
+        for name, width in encoder_widths.items():
+            inputs = torch.zeros(2, width, dtype=torch.float32)
+            encoder = make_encoder_setup(self.spec, inputs.numpy(), fold, 0, self.encoders.get(name)).encoder
+            footprints.append(footprint(encoder, inputs))
+        return sum(fixed + batch_size * per_row for fixed, per_row in footprints)
+
+    def _encoder_setups(self, job: TrainingJob) -> list[EncoderSetup]:
+        return [
+            make_encoder_setup(self.spec, inputs, job.fold, position, self.encoders.get(party))
+            for position, (party, inputs) in enumerate(job.inputs.items())
+        ]
 
 
 def make_encoder_setup(
-    spec: ComparisonSpec, inputs: Array, fold: Fold, number: int, own: EncoderFactory | None
+    spec: ComparisonSpec, inputs: Array, fold: Fold, position: int, factory: EncoderFactory | None
 ) -> EncoderSetup:
-    """`number` is the party's place in the head."""
-    with seeded(seeds.derive(spec.seed, "encoder", fold.number, number)):
-        if own:
-            encoder = own(inputs.shape[1], spec.embedding)
+    """Build the untrained encoder of the party at this `position` in the head: by `factory`, or the built-in one."""
+    with seeded(seeds.derive(spec.seed, "encoder", fold.number, position)):
+        if factory:
+            encoder = factory(inputs.shape[1], spec.embedding)
         else:
             encoder = mlp([inputs.shape[1], *spec.encoder_sizes, spec.embedding])
-            encoder = encoder.append(nn.ReLU()) if spec.blog else encoder
-    seed = seeds.derive(spec.seed, "draws", fold.number, number) if isinstance(own, UserEncoder) else None
-    return EncoderSetup(inputs, encoder, _horizon(spec, fold), seed)
+            if spec.blog:
+                encoder.append(nn.ReLU())
+    seed = seeds.derive(spec.seed, "draws", fold.number, position) if isinstance(factory, UserEncoder) else None
+    return EncoderSetup(inputs, encoder, _average_window(spec, fold), seed)
 
 
-def make_party(spec: ComparisonSpec, parts: Sequence[Sequence[EncoderSetup]]) -> Party:
-    return Party(parts, _descent(spec))
+def make_party(spec: ComparisonSpec, setups: Sequence[Sequence[EncoderSetup]]) -> Party:
+    """Build a `Party` that trains these encoders with the spec's optimizer."""
+    return Party(setups, _optimizer_config(spec))
 
 
-def _descent(spec: ComparisonSpec) -> OptimizerConfig:
+def _optimizer_config(spec: ComparisonSpec) -> OptimizerConfig:
     return OptimizerConfig("adam", spec.lr, weight_decay=spec.weight_decay or 0.0)
 
 
-def _horizon(spec: ComparisonSpec, fold: Fold) -> int:
-    return max(len(fold.train) // (spec.batch_size or len(fold.train)), 100) if spec.averaging else 1
-
-
-# Former names, until their importers have moved.
-Trainer = SplitTrainer
-Training = TrainingJob
-make_part = make_encoder_setup
+def _average_window(spec: ComparisonSpec, fold: Fold) -> int:
+    """Return the number of steps that the moving average of the weights covers: an epoch, unless that is short."""
+    if not spec.averaging:
+        return 1
+    steps_per_epoch = len(fold.train) // (spec.batch_size or len(fold.train))
+    return max(steps_per_epoch, _MIN_AVERAGE_WINDOW)

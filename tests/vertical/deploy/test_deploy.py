@@ -34,7 +34,7 @@ from flkit.vertical.deploy.party.run import PartyRun
 from flkit.vertical.deploy.spec import VerticalServeSpec
 from flkit.vertical.privacy import stages
 from flkit.vertical.privacy.ledger import Ledger
-from flkit.vertical.target import Target
+from flkit.vertical.tasks import make_task
 
 HARNESS = runpy.run_path(str(Path(__file__).with_name("harness.py")))
 Child = HARNESS["Child"]
@@ -287,7 +287,7 @@ def test_a_repeated_command_has_the_ledger_s_present_total(net, capfd):
     party = net.join()
     assert total() == (1, True)
     assert party.result()["rows"] == 300
-    Ledger(None).draw("death", ["0007"], Target("binary", ("a", "b")), np.zeros(1, int), 4.0, None)
+    Ledger(None).draw("death", ["0007"], make_task("binary", ("a", "b")), np.zeros(1, int), 4.0, None)
     assert [total(), total(ledger="mistyped")] == [(5, False), (5, True)]
     assert "ε = 5 in total" in repr(vertical.load("first"))
 

@@ -35,11 +35,11 @@ class JointPrediction:
         if not spec.out and not run.folder.has(MANIFEST):
             _refuse_if_finished_run_differs(run)
 
-        classes = run.labelled_cohort.target.classes
+        classes = run.labelled_cohort.task.classes
         own_model = None
         if run.folder.summary():
             model = saved.load(run.folder.path, spec.encoder)
-            classes = model.target.classes
+            classes = model.task.classes
             own_model = model.parties[table.name] if table.columns else None
         elif table.columns:
             # There is no model yet, so preprocessing fitted on all labelled rows stands in for it.

@@ -9,11 +9,9 @@ from ....shared.storage.run_folder import SUMMARY, Json
 from ...data.folds import SINGLE_LABEL_MESSAGE, Fold
 from ...data.inputs import as_inputs, prepare_inputs
 from ...data.warnings import embedding_leak_notes
-from ...evaluation.scores import score
 from ...evaluation.summary import mean_and_std
 from ...inference import saved
 from ...privacy.stages import REFIT_EMBEDDING, Refit, embeddings_frame
-from ...reporting.findings import metrics
 from ...spec import PRIVATE, SPLIT
 from ...splitnn.trainer import TrainingJob
 from .run import FACTS, LabelHolderRun, MatchedData, received_file
@@ -25,13 +23,12 @@ def refit_and_score(run: LabelHolderRun) -> None:
     cohort = data.cohort
     spec = data.spec
     own_name = run.table.name if cohort.frames else None
-    refit = Refit(spec, cohort.target, cohort.labels, run.encoders, own_name)
+    refit = Refit(spec, cohort.task, cohort.labels, run.encoders, own_name)
 
     records = [_score_fold(run, data, refit, fold) for fold in data.folds]
-    metric_names, main_metric = metrics(cohort.target.task)
-    if all(record[main_metric] is None for record in records):
+    if all(record[cohort.task.headline_metric] is None for record in records):
         raise InputError(SINGLE_LABEL_MESSAGE)
-    scores = {metric: mean_and_std(records, metric) for metric in metric_names}
+    scores = {metric: mean_and_std(records, metric) for metric in cohort.task.metrics}
 
     last_fold = data.folds[-1]
     embeddings = _embedding_frames(run.folder.read_arrays(received_file(last_fold)), spec.parties)
@@ -46,9 +43,9 @@ def refit_and_score(run: LabelHolderRun) -> None:
         "spec": spec.model_dump(include=set(run.options)),
         "rows": len(data.rows),
         "label": cohort.label,
-        "task": cohort.target.task,
-        "classes": list(cohort.target.classes),
-        "class_rows": [int((cohort.labels == number).sum()) for number in range(len(cohort.target.classes))],
+        "task": cohort.task.kind,
+        "classes": list(cohort.task.classes),
+        "class_rows": [int((cohort.labels == number).sum()) for number in range(len(cohort.task.classes))],
         "folds_run": len(records),
         "models": {PRIVATE if spec.protect else SPLIT: scores},
         "folds": records,
@@ -71,7 +68,7 @@ def _score_fold(run: LabelHolderRun, data: MatchedData, refit: Refit, fold: Fold
         predictions = model.predict(fold.test)
     else:
         predictions = received["plain"]
-    scores = score(cohort.target, cohort.labels[fold.test], predictions)
+    scores = cohort.task.scores(cohort.labels[fold.test], predictions)
     bytes_up, bytes_down = received["bytes"].tolist()
     return {"fold": fold.number, **scores, "epoch": int(received["epoch"]), "up": bytes_up, "down": bytes_down}
 
@@ -112,7 +109,7 @@ def _save_model(run: LabelHolderRun, data: MatchedData, refit: Refit, embeddings
         else:
             parties[name] = run.table.party_model(features[name], encoder, frames[name], spec.encoder_sizes)
     model = saved.SplitModel(
-        parties, fitted.top, fitted.target, REFIT_EMBEDDING, spec.header, cohort.label, run.table.id_column, None
+        parties, fitted.head, fitted.task, REFIT_EMBEDDING, spec.header, cohort.label, run.table.id_column, None
     )
     saved.save(model, run.folder, dict(spec), run.run_id)
     return {name: features[name].dropped for name in cohort.frames}

@@ -20,9 +20,9 @@ from ...inference.saved import MODEL
 from ...privacy.ledger import Ledger
 from ...privacy.stages import REFIT_EMBEDDING, noised_training_spec
 from ...spec import ComparisonSpec
-from ...splitnn.networks import UserEncoder
 from ...splitnn.trainer import SplitTrainer
-from ...target import Target
+from ...splitnn.user_encoders import UserEncoder
+from ...tasks import make_task
 from ..local_table import LocalTable
 from ..messages import MAX_NUMBERS
 from ..result import LabelHolderResult, privacy_text
@@ -104,8 +104,8 @@ class LabelHolderRun:
             raise InputError(f"{self.folder.path} is not a run folder, yet holds {MODEL}. Choose another --out.")
 
         column_scores = single_column_scores(cohort, cohort.columns)
-        self.notes = leak_notes(column_scores, cohort.target)
-        leaking = leaking_columns(column_scores, cohort.target)
+        self.notes = leak_notes(column_scores, cohort.task)
+        leaking = leaking_columns(column_scores, cohort.task)
         if leaking and spec.protect and not self.is_trained:
             raise InputError(
                 "Gradients would hand the true labels to every party, noise or not, as your own columns give them "
@@ -171,7 +171,7 @@ class LabelHolderRun:
         privacy = None
         if self.ledger:
             ids = self.table.ids[data.rows].tolist()
-            draw = self.ledger.draw(cohort.label, ids, cohort.target, labels, data.spec.epsilon, data.spec.bounds)
+            draw = self.ledger.draw(cohort.label, ids, cohort.task, labels, data.spec.epsilon, data.spec.bounds)
             labels = draw.labels
             privacy = {
                 "epsilon": data.spec.epsilon,
@@ -195,7 +195,7 @@ class LabelHolderRun:
             )
         for line in privacy_text(self.privacy()):
             ProgressDisplay(self.spec.progress).say(line)
-        return SplitTrainer(self.training_settings(len(data.rows)), cohort.target, labels, self.encoders)
+        return SplitTrainer(self.training_settings(len(data.rows)), cohort.task, labels, self.encoders)
 
     def mark_trained(self) -> None:
         self.folder.write(_TRAINED, b"")
@@ -225,8 +225,8 @@ class LabelHolderRun:
             labels = read_label_column(table, self.spec, rows)
             y = labels.y
         frames = {table.name: table.frame(rows)} if table.columns else {}
-        target = Target(labels.task, labels.classes)
-        return Cohort(table.name, frames, table.label or "", target, y, ids=table.ids[rows])
+        task = make_task(labels.task, labels.classes)
+        return Cohort(table.name, frames, table.label or "", task, y, ids=table.ids[rows])
 
     def _default_path(self) -> Path:
         """Return the run's folder under runs/, which need not exist yet."""

@@ -71,7 +71,7 @@ class FoldTrainer:
             outputs = head.outputs(SINGLE_TRAINING, test_embeddings)
         bytes_up = progress.up + sum(values.nbytes for values in embeddings.values())
         received = {
-            "plain": head.targets[0].decode(outputs[0]),
+            "plain": head.tasks[0].predict(outputs[0]),
             "epoch": progress.best_epoch,
             "bytes": [bytes_up, progress.down],
             "embeddings": embeddings,

@@ -7,9 +7,9 @@ from ....shared import seeds
 from ...data.folds import Fold
 from ...data.inputs import prepare_inputs
 from ...privacy.audit import TrafficRecorder, rebuild_scores
-from ...splitnn.networks import UserEncoder
 from ...splitnn.trainer import SplitTrainer, TrainingJob
-from ...target import Target
+from ...splitnn.user_encoders import UserEncoder
+from ...tasks import make_task
 from ..plan import TrainingPlan
 
 # The trial is cut down to these sizes, so that it is quick for any table and plan.
@@ -38,7 +38,7 @@ def estimate_rebuild(plan: TrainingPlan, frame: pd.DataFrame, encoder: UserEncod
     batch_size = max((plan.settings.batch_size or 1) * len(sample) // len(frame), _MIN_BATCH_SIZE)
     epochs = min(plan.settings.epochs or 1, _MAX_EPOCHS)
     settings = plan.settings.model_copy(update={"epochs": epochs, "patience": 0, "batch_size": batch_size})
-    trainer = SplitTrainer(settings, Target("binary"), labels, {_PARTY: encoder} if encoder else {})
+    trainer = SplitTrainer(settings, make_task("binary", ("0", "1")), labels, {_PARTY: encoder} if encoder else {})
 
     recorders = [TrafficRecorder(rows, 0) for _ in range(min(plan.fold_count, _MAX_FOLDS))]
     no_rows = rows[:0]

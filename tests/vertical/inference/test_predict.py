@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from torch import nn
 
 from flkit import vertical
 from flkit.vertical import InputError
@@ -61,7 +60,7 @@ def test_a_few_rows_are_read_as_in_training_and_unseen_categories_pass(tables, c
     assert result.predict(tables | {"clinic": clinic.assign(ward="new")})["probability_yes"].between(0, 1).all()
 
 
-def test_a_dealt_table_without_ids_is_predicted_row_by_row(tables, compare):
+def test_a_divided_table_without_ids_is_predicted_row_by_row(tables, compare):
     table = tables["clinic"].merge(tables["lab"]).drop(columns="patient")
     result = compare(table, id=None)
     frame = result.predict(table)
@@ -101,26 +100,6 @@ def test_predictions_replace_no_input_and_need_a_model(tables, compare):
         result.predict(pd.DataFrame({"patient": ["1"], "x": [np.pi]}))
     with pytest.raises(InputError, match="no saved model"):
         vertical.predict(".", "lab.csv")
-
-
-@pytest.mark.parametrize(
-    ("encoder", "message"),
-    [
-        (lambda inputs, _: nn.Linear(inputs, 3), r"shape \(2, 3\), not \(2, 16\)"),
-        (lambda _, embedding: nn.Linear(99, embedding), "does not work on"),
-        (nn.Linear(2, 16), "A built network cannot serve"),
-        ({"lap": nn.Linear}, 'Did you mean "lab"'),
-    ],
-)
-def test_an_unfit_encoder_is_refused(tables, compare, encoder, message):
-    with pytest.raises(InputError, match=message):
-        compare(tables, encoder=encoder)
-
-
-def test_an_edited_encoder_is_another_run(tables, compare):
-    compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.ReLU()))
-    with pytest.raises(InputError, match="holds another run: encoder"):
-        compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.Tanh()))
 
 
 def test_without_a_header_no_column_may_move(tables, compare):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from flkit.vertical import InputError, TableSpec
 
@@ -33,7 +34,7 @@ def test_neither_row_order_nor_the_form_of_the_tables_changes_the_result(tables,
         assert compare(["clinic.csv", "lab=x.csv"], id=id_).summary["models"] == models
 
 
-def test_one_table_is_dealt_out_whatever_its_order_and_needs_no_id(tables, compare):
+def test_one_table_is_divided_whatever_its_order_and_needs_no_id(tables, compare):
     table = tables["clinic"].merge(tables["lab"]).drop(columns="patient")
     one, other = (compare(rows, id=None, clients=3).summary for rows in (table, table.iloc[::-1]))
     assert one["models"] == other["models"]
@@ -112,6 +113,27 @@ def test_a_column_that_gives_the_label_away_is_pointed_out(tables, compare, leak
     (note,) = compare(tables).summary["notes"]
     assert note.startswith('Column "treatment" at lab (AUC 1.000 alone) gives the label away')
     assert compare(tables, drop="treatment").summary["notes"] == []
+
+
+def test_a_near_copy_of_the_label_is_pointed_out(tables, compare):
+    sick = tables["clinic"]["outcome"] == "yes"
+    tables["lab"]["billed"] = sick ^ (np.arange(300) % 50 == 0)
+    (note,) = compare(tables).summary["notes"]
+    assert note.startswith('Column "billed" at lab')
+    assert "gives the label away" in note
+
+
+def test_a_copy_of_a_numeric_label_is_pointed_out(tables, compare):
+    tables["lab"]["months"] = 12 * tables["clinic"]["age"]
+    (note,) = compare(tables, label="age").summary["notes"]
+    assert note.startswith('Column "months" at lab')
+    assert "gives the label away" in note
+
+
+def test_honest_strong_predictors_get_no_note(compare):
+    summary = compare(load_breast_cancer(as_frame=True).frame, id=None, label="target").summary
+    assert summary["strongest_columns"][0]["score"] > 0.95
+    assert summary["notes"] == []
 
 
 def test_long_tables_get_fewer_repeats_unless_the_user_chose():

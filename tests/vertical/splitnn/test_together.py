@@ -14,11 +14,11 @@ from flkit.vertical import Spec, runner, setups
 from flkit.vertical.data.folds import make_folds
 from flkit.vertical.evaluation import schedule
 from flkit.vertical.splitnn import loop as splitnn
-from flkit.vertical.splitnn.networks import UserEncoder
 from flkit.vertical.splitnn.trainer import SplitTrainer, TrainingJob
-from flkit.vertical.target import Target
+from flkit.vertical.splitnn.user_encoders import UserEncoder
+from flkit.vertical.tasks import make_task
 
-BINARY = Target("binary", ("0", "1"))
+BINARY = make_task("binary", ("0", "1"))
 
 
 @pytest.fixture
@@ -31,37 +31,37 @@ def stacks(monkeypatch):
     return sizes
 
 
-def both_ways(target=BINARY, encoder=None, **options):
+def both_ways(task=BINARY, encoder=None, **options):
     """Three folds with unequal rows and batches. Party a has an input more in the second."""
     rng = np.random.default_rng(0)
     spec = Spec(**{"folds": 3, "repeats": 1, "epochs": 4, "batch_size": 16} | options)
     table = rng.normal(size=(100, 7)).astype(np.float32)
     signal = table[:, 0] + table[:, 6] + rng.normal(size=100)
-    labels = np.digitize(signal, [0, 1][: len(target.classes) - 1]) if target.classes else 50 + 10 * signal
+    labels = np.digitize(signal, [0, 1][: len(task.classes) - 1]) if task.classes else 50 + 10 * signal
     trainings = [
         TrainingJob({"a": table[:, : 3 + (fold.number == 2)] * fold.number, "b": table[:, 4:]}, fold)
         for fold in make_folds(spec, labels)
     ]
-    trainer = SplitTrainer(spec, target, labels, dict.fromkeys("ab", UserEncoder("own", encoder)) if encoder else {})
+    trainer = SplitTrainer(spec, task, labels, dict.fromkeys("ab", UserEncoder.of("own", encoder)) if encoder else {})
     together = trainer.fit(trainings)
     for fit, training in zip(together, trainings, strict=True):
         (alone,) = trainer.fit([training])
-        assert (fit.epoch, fit.course.up, fit.course.down) == (alone.epoch, alone.course.up, alone.course.down)
-        for name, curve in alone.course.curves.items():
-            assert fit.course.curves[name] == pytest.approx(curve, rel=1e-4)
+        assert (fit.epoch, fit.progress.up, fit.progress.down) == (alone.epoch, alone.progress.up, alone.progress.down)
+        for name, curve in alone.progress.curves.items():
+            assert fit.progress.curves[name] == pytest.approx(curve, rel=1e-4)
         assert fit.predict(np.arange(100)) == pytest.approx(alone.predict(np.arange(100)), rel=1e-4, abs=1e-5)
     return together
 
 
-@pytest.mark.parametrize("target", [BINARY, Target("multiclass", ("a", "b", "c")), Target("regression")])
-def test_each_fold_stops_averages_and_drops_parties_for_itself(target, stacks):
-    fits = both_ways(target, epochs=40, patience=2, lr=0.03, averaging=True, party_dropout=0.3, fusion="mean")
+@pytest.mark.parametrize("task", [BINARY, make_task("multiclass", ("a", "b", "c")), make_task("regression")])
+def test_each_fold_stops_averages_and_drops_parties_for_itself(task, stacks):
+    fits = both_ways(task, epochs=40, patience=2, lr=0.03, averaging=True, party_dropout=0.3, fusion="mean")
     assert len({fit.epoch for fit in fits}) > 1
     assert stacks == [3, 5]
 
 
 def test_without_stopping_or_averages_too():
-    assert [len(fit.course.curves["test_loss"]) for fit in both_ways()] == [4] * 3
+    assert [len(fit.progress.curves["test_loss"]) for fit in both_ways()] == [4] * 3
 
 
 @pytest.mark.parametrize("folds", [1, 3])
@@ -70,16 +70,22 @@ def test_replayed_steps_change_no_bit(tables, compare, monkeypatch, folds):
     recorded = []
     record = replay.record
     monkeypatch.setattr(replay, "record", lambda *given: recorded.append(1) or record(*given))
-    monkeypatch.setattr(splitnn, "_WORTH_RECORDING", 10**9)
+    monkeypatch.setattr(splitnn, "_MIN_STEPS_TO_RECORD", 10**9)
     plain = compare(tables, **options)
     assert not recorded
-    monkeypatch.setattr(splitnn, "_WORTH_RECORDING", 1)
+    monkeypatch.setattr(splitnn, "_MIN_STEPS_TO_RECORD", 1)
     assert compare(tables, **options).records == plain.records
     assert recorded
 
 
+def test_with_the_speed_ups_off_nothing_is_stacked(stacks, monkeypatch):
+    monkeypatch.setenv("FLKIT_ACCELERATE", "0")
+    both_ways()
+    assert stacks == []
+
+
 def regularized(inputs, embedding):
-    # A bias before BatchNorm has a gradient of rounding errors alone, which Adam blows up.
+    # A bias before BatchNorm has a gradient of rounding errors alone, which Adam amplifies.
     layers = nn.Linear(inputs, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.3), nn.Linear(8, embedding)
     return nn.Sequential(*layers)
 
@@ -120,7 +126,7 @@ def test_a_whole_comparison_with_its_private_model_and_audit(tables, compare, mo
     options = {"folds": 3, "epochs": 4, "private": True}
     together = compare(tables, **options)
     made = len(stacks)
-    monkeypatch.setattr(schedule, "_BUDGET", 0)
+    monkeypatch.setattr(schedule, "_MAX_GROUP_BYTES", 0)
     alone = compare(tables, **options)
     assert len(stacks) == made > 0
     for one, other in zip(together.records, alone.records, strict=True):
@@ -134,8 +140,8 @@ def test_a_whole_comparison_with_its_private_model_and_audit(tables, compare, mo
 
 
 @pytest.mark.parametrize("most", [2, 20])
-def test_a_team_that_was_cut_while_being_written_ends_the_same(tables, compare, monkeypatch, most):
-    monkeypatch.setattr(schedule, "_MOST_TOGETHER", most)
+def test_a_group_that_was_cut_while_being_written_ends_the_same(tables, compare, monkeypatch, most):
+    monkeypatch.setattr(schedule, "_MAX_GROUP_SIZE", most)
     whole = compare(tables, folds=4, workers=2)
     calls = []
     strengthen = runner.strengthen_baseline
@@ -152,10 +158,10 @@ def test_a_team_that_was_cut_while_being_written_ends_the_same(tables, compare, 
     assert vertical.load("cut").summary == whole.summary
 
 
-def test_teams_are_even_and_within_the_budget(monkeypatch):
+def test_groups_of_folds_are_even_and_within_the_budget(monkeypatch):
     def sizes(**options):
-        contest = setups.on_pima(Spec(**options)).contest
-        return [len(team) for team in schedule.teams(contest, contest.folds())]
+        cross_validation = setups.setup_pima(Spec(**options)).cross_validation
+        return [len(group) for group in schedule.group_folds(cross_validation, cross_validation.folds())]
 
     assert sizes() == sizes(workers=7) == [20]
     assert sizes(repeats=5) == [13, 12]

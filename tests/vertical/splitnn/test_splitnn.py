@@ -13,18 +13,17 @@ from flkit.shared.training.optimizer import OptimizerConfig
 from flkit.vertical import Spec
 from flkit.vertical.data.folds import make_folds
 from flkit.vertical.data.inputs import prepare_inputs
-from flkit.vertical.evaluation.scores import score
 from flkit.vertical.splitnn.head import Head, PartyDropout
 from flkit.vertical.splitnn.learner import SINGLE_TRAINING
 from flkit.vertical.splitnn.networks import HeadNetwork
 from flkit.vertical.splitnn.party import EncoderSetup, Party
-from flkit.vertical.splitnn.steps import step
+from flkit.vertical.splitnn.steps import split_step
 from flkit.vertical.splitnn.trainer import SplitTrainer, TrainingJob
-from flkit.vertical.target import Target
+from flkit.vertical.tasks import make_task
 
 ROWS = np.arange(20)
 UNIT_STEP = OptimizerConfig("sgd", 1.0)
-BINARY = Target("binary", ("0", "1"))
+BINARY = make_task("binary", ("0", "1"))
 
 
 @pytest.fixture
@@ -47,14 +46,14 @@ def test_splitnn_s_gradients_are_those_of_the_joined_network(table, fusion, join
         for part in (EncoderSetup(table[:, :2], split[0]), EncoderSetup(table[:, 2:], split[1]))
     ]
     head = Head([HeadNetwork(fusion, split[2])], UNIT_STEP, [BINARY], training_labels=labels, true_labels=labels)
-    crossed = step(parties, head, SINGLE_TRAINING, torch.arange(20)[None])
+    traffic = split_step(parties, head, SINGLE_TRAINING, torch.arange(20)[None])
 
     x = torch.tensor(table)
     logits = joined[2](join(joined[0](x[:, :2]), joined[1](x[:, 2:])))
     nn.functional.binary_cross_entropy_with_logits(logits[:, 0], torch.tensor(labels).float()).backward()
     for after, before in zip(split.parameters(), joined.parameters(), strict=True):
         torch.testing.assert_close(before - after, before.grad)
-    assert crossed.embeddings.nbytes == crossed.gradients.nbytes == 20 * 8 * 4
+    assert traffic.embeddings.nbytes == traffic.gradients.nbytes == 20 * 8 * 4
 
 
 def test_what_crosses_and_what_stops_training_are_blind_to_the_true_labels(table):
@@ -96,7 +95,7 @@ def test_held_out_rows_reach_neither_training_nor_the_choice_of_the_epoch(table,
     (one,) = SplitTrainer(spec, BINARY, labels, {}).fit([TrainingJob({"a": table}, fold)])
     (other,) = SplitTrainer(spec, BINARY, other_labels, {}).fit([TrainingJob({"a": other_table}, fold)])
     assert one.epoch == other.epoch
-    assert one.course.curves | {"test_loss": None} == other.course.curves | {"test_loss": None}
+    assert one.progress.curves | {"test_loss": None} == other.progress.curves | {"test_loss": None}
 
 
 def test_early_stopping_returns_to_the_best_validation_epoch():
@@ -106,7 +105,7 @@ def test_early_stopping_returns_to_the_best_validation_epoch():
     spec = Spec(epochs=50, batch_size=8, patience=3, lr=0.02, averaging=True)
     fold = make_folds(spec, labels)[0]
     (fit,) = SplitTrainer(spec, BINARY, labels, {}).fit([TrainingJob({"a": table}, fold)])
-    losses = fit.course.curves["validation_loss"]
+    losses = fit.progress.curves["validation_loss"]
     assert len(losses) == fit.epoch + 3 < 50
     assert metrics.log_loss(labels[fold.validation], fit.predict(fold.validation)) == pytest.approx(min(losses))
 
@@ -122,7 +121,7 @@ def test_folds_come_from_the_seed_alone_and_hold_each_row_out_once_a_repeat():
 
 
 def test_party_dropout_leaves_someone_and_favours_no_one():
-    present = PartyDropout(0.3, 4, [np.random.default_rng(0)]).present(SINGLE_TRAINING, 30_000)[0].numpy()
+    present = PartyDropout(0.3, 4, [np.random.default_rng(0)]).draw(SINGLE_TRAINING, 30_000)[0].numpy()
     assert np.bincount(present.sum(axis=1).astype(int)) / 30_000 == pytest.approx([0, 0.1, 0.1, 0.1, 0.7], abs=0.01)
     assert present.mean(axis=0) == pytest.approx([0.85] * 4, abs=0.01)
 
@@ -130,23 +129,3 @@ def test_party_dropout_leaves_someone_and_favours_no_one():
 def test_an_absent_party_has_no_say_and_is_left_out_of_the_mean():
     embeddings = torch.tensor([[[1.0], [3.0], [99.0]]])
     assert HeadNetwork("mean", nn.Identity())(embeddings, torch.tensor([[1.0, 1, 0]])).item() == 2
-
-
-def test_scores_are_scikit_learn_s():
-    rng = np.random.default_rng(0)
-    truth = rng.integers(3, size=200)
-    shares = rng.multinomial(10, [0.3, 0.3, 0.4], 200) / 10
-    assert score(Target("multiclass", ("a", "b", "c")), truth, shares) == pytest.approx(
-        {
-            "accuracy": metrics.accuracy_score(truth, shares.argmax(1)),
-            "auc": metrics.roc_auc_score(truth, shares, multi_class="ovr"),
-            "f1": metrics.f1_score(truth, shares.argmax(1), average="macro"),
-        }
-    )
-    assert score(Target("regression"), truth, shares[:, 0]) == pytest.approx(
-        {
-            "r2": metrics.r2_score(truth, shares[:, 0]),
-            "rmse": metrics.root_mean_squared_error(truth, shares[:, 0]),
-            "mae": metrics.mean_absolute_error(truth, shares[:, 0]),
-        }
-    )
