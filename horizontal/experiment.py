@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,19 +15,20 @@ from ..datasets.partitioning.partitions import SETTLED, ClientRows, partition
 from ..datasets.spec import DataSpec, PartitionSpec
 from ..shared.arrays import Array, Rows, Weights
 from ..shared.cache import Cache
-from ..shared.errors import InputError
+from ..shared.errors import FlkitError, InputError
 from ..shared.options import FolderOptions, Options
-from ..shared.storage.run_folder import Json
+from ..shared.storage.run_folder import Json, without_defaults
 from ..shared.training import modules
 from ..shared.training.jobs import Samples, TrainConfig
 from ..shared.training.optimizer import OptimizerConfig
 from ..shared.training.plan import ExecutionPlan
 from ..shared.training.planning import choose_plan
 from ..shared.training.stopping import StoppingRule
-from ..shared.user_code import anchored, source_digest
+from ..shared.user_code import anchored
 from .availability.attendance import Attendance
 from .availability.windows import by_client
-from .identity import run_identity
+from .format_2 import Format2Run
+from .identity import UserCode, added_option_defaults, run_identity
 from .inputs import describe_data, make_samples
 from .models import loading as models
 from .models.architectures import BY_DATA, Factory, suited
@@ -40,11 +42,12 @@ from .transforms import UpdatePipeline
 
 @dataclass(frozen=True)
 class Network:
-    """The untrained model and how to execute it. `name` tells a user's model by its content."""
+    """The untrained model and how to execute it. `name` is the --model option, and `code` identifies a user's."""
 
     name: str
     model: nn.Module
     plan: ExecutionPlan
+    code: UserCode | None
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Experiment:
         counts: Each client's training rows of each class.
         layers: The names of the model's layers that have parameters, in the order in which they run.
         initial_weights: The untrained values of the tensors that clients and the server share.
-        strategy_digest: For a user's strategy, the digest of its source.
+        strategy_code: What identifies the strategy, if it is a user's.
     """
 
     spec: Spec
@@ -66,7 +69,7 @@ class Experiment:
     layers: list[str]
     initial_weights: Weights
     strategy: LoadedStrategy
-    strategy_digest: str | None
+    strategy_code: UserCode | None
     clients: list[Participant]
     attendance: Attendance
     pipeline: UpdatePipeline = field(default_factory=UpdatePipeline, kw_only=True)
@@ -102,7 +105,7 @@ class Experiment:
         cache: Cache,
     ) -> "Experiment":
         """Add the strategy, the clients and their schedule to the data and the network."""
-        factory, digest = _strategy_factory(spec, cache)
+        factory, code = _strategy_factory(spec, cache)
         layers = cache(("layers", network.name, data.shape), lambda: layers_in_order(network.model, data.shape))
         cohort = Attendance(len(rows), {}, quorum=spec.quorum, fraction=spec.fraction).cohort_size(len(rows))
         strategy = load_strategy(factory, spec.param, network.model, layers, seed=spec.seed, cohort=cohort)
@@ -115,11 +118,17 @@ class Experiment:
             update={name: cache(("path", text), partial(anchored, text)) for name, text in files.items()}
         )
         attendance = _attendance(spec, len(rows), strategy)
-        return Experiment(spec, data, samples, counts, network, layers, weights, strategy, digest, clients, attendance)
+        return Experiment(spec, data, samples, counts, network, layers, weights, strategy, code, clients, attendance)
 
     @property
     def model(self) -> nn.Module:
         return self.network.model
+
+    @property
+    def user_code(self) -> dict[str, UserCode]:
+        """Whichever of the "model" and the "strategy" are the user's own."""
+        code = {"model": self.network.code, "strategy": self.strategy_code}
+        return {option: own for option, own in code.items() if own}
 
     @property
     def train_config(self) -> TrainConfig:
@@ -161,7 +170,24 @@ class Experiment:
 
     def identity(self) -> Json:
         """Return what makes two runs the same."""
-        return run_identity(self.spec, self.data, self.counts, self.network.name, self.strategy_digest)
+        return run_identity(self.spec, self.data.fingerprint, self.counts, self.user_code)
+
+    def chosen_identity(self) -> Json:
+        """Return the identity without the added options that are at their defaults. Folders are named after this."""
+        return without_defaults(self.identity(), added_option_defaults(self.spec))
+
+    def identity_in_study(self, label: str, format_2_runs: set[str]) -> Json:
+        """Return the identity after which a study names this run. One of `format_2_runs` keeps the name that it has."""
+        # A study never extends a run, so the rounds count too.
+        additions = {"rounds": self.spec.rounds, "param": dict(sorted(self.spec.param.items()))}
+        former = self.in_format_2()
+        if former.is_in_study(label, additions, format_2_runs):
+            return former.former_identity | additions
+        return self.chosen_identity() | additions
+
+    def in_format_2(self) -> Format2Run:
+        """Return the means to recognize this run in a folder of format 2."""
+        return Format2Run(self.chosen_identity(), self.network.name, self.model, self.data.shape, self.counts)
 
     def details(self) -> Json:
         """Return the rest of the folder's manifest."""
@@ -171,6 +197,7 @@ class Experiment:
             "data": describe_data(self.data, self.samples),
             "layers": layer_table(self.model, self.data.shape),
             "counts": self.counts.tolist(),
+            "code": {option: own.digest for option, own in self.user_code.items()},
         }
 
 
@@ -181,35 +208,67 @@ def with_model(spec: Spec, data: Dataset) -> Spec:
     return spec.model_copy(update={"model": suited(data.shape, len(data.classes), paper=bool(spec.model))})
 
 
+def build_model(spec: Spec, data: Dataset, cache: Cache) -> tuple[nn.Module, UserCode | None]:
+    """Return the untrained model and, if it is a user's, what identifies it."""
+    factory, code = _model_factory(spec, cache)
+    model = models.build(factory, data.shape, len(data.classes), spec.seed)
+    if code:
+        key = ("initial state", code.mark, data.shape, len(data.classes), spec.seed)
+        code = cache.pinned(key, partial(code.with_initial_state, model))
+    return model, code
+
+
 def _cache_key(spec: Spec, part: type[Options]) -> Hashable:
     """Return the values of all options that a part of the spec declares, so that a new one cannot be forgotten."""
     names = [name for name in part.model_fields if name not in FolderOptions.model_fields]
     return repr([getattr(spec, name) for name in names])
 
 
-def _model_factory(spec: Spec, cache: Cache) -> Factory:
-    return cache(("model factory", spec.model), lambda: models.find_factory(spec.model or ""))
+def _model_factory(spec: Spec, cache: Cache) -> tuple[Factory, UserCode | None]:
+    """Return the model's class or function and, if it is a user's, what identifies it."""
+
+    def load() -> tuple[Factory, UserCode | None]:
+        factory = models.find_factory(spec.model or "")
+        name = spec.model_dump()["model"]
+        return factory, None if models.is_built_in(name) else _identify("model", name, factory, cache)
+
+    return cache(("model factory", spec.model), load)
 
 
-def _strategy_factory(spec: Spec, cache: Cache) -> tuple[Callable[..., Any], str | None]:
-    """Return the strategy's class or function, and for a user's the digest of its source."""
+def _strategy_factory(spec: Spec, cache: Cache) -> tuple[Callable[..., Any], UserCode | None]:
+    """Return the strategy's class or function and, if it is a user's, what identifies it."""
     if isinstance(spec.strategy, str) and spec.strategy in BUILT_IN:
         return BUILT_IN[spec.strategy], None
+
+    def load() -> tuple[Callable[..., Any], UserCode]:
+        factory = find_strategy(spec.strategy)
+        return factory, _identify("strategy", spec.model_dump()["strategy"], factory, cache)
+
     # A Flower strategy may keep state in its module, so each run loads the file again.
-    factory = cache.anew(("strategy factory", spec.strategy), partial(find_strategy, spec.strategy))
-    return factory, cache(("strategy digest", spec.strategy), partial(source_digest, factory))
+    return cache.anew(("strategy factory", spec.strategy), load)
+
+
+def _identify(option: str, name: str, factory: Callable[..., Any], cache: Cache) -> UserCode:
+    """Identify a user's code once for a whole study, whose workers must all use the same mark for it."""
+    code = cache.pinned(("code", option, name), partial(UserCode.of, factory))
+    file = Path(anchored(name).rpartition(":")[0])
+    if file.is_file():
+        content = file.read_bytes()
+        is_edited = content != cache.pinned(("file content", name), lambda: content)
+        if is_edited and UserCode.of(factory).mark != code.mark:
+            raise FlkitError(f"{name} was edited while the study ran. Restore it, or start the study again.")
+    return code
 
 
 def _network(spec: Spec, data: Dataset, data_key: Hashable, cache: Cache) -> tuple[Samples, Network]:
-    def build(model: Any, seed: int, batch_size: int, device: str, precision: str) -> tuple[Samples, Network]:
-        module = models.build(_model_factory(spec, cache), data.shape, len(data.classes), seed)
+    def build() -> tuple[Samples, Network]:
+        module, code = build_model(spec, data, cache)
         samples = make_samples(spec, data, module)
-        plan = _plan(module, data, samples, batch_size, device, precision)
-        return samples, Network(models.identified(spec.model_dump()["model"], module, data.shape), module, plan)
+        plan = _plan(module, data, samples, spec.batch_size, spec.device, spec.precision)
+        return samples, Network(spec.model_dump()["model"], module, plan, code)
 
-    # What the network is built from is also its key.
     arguments = (spec.model, spec.seed, spec.batch_size, spec.device, spec.precision)
-    return cache(("network", data_key, arguments), lambda: build(*arguments))
+    return cache(("network", data_key, arguments), build)
 
 
 def _plan(

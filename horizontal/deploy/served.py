@@ -11,8 +11,7 @@ from ...shared.storage.run_folder import Json
 from ...shared.tasks.classification import Classification
 from ...shared.training.plan import ExecutionPlan
 from ...shared.training.sources import Samples
-from ..experiment import Experiment, Network, with_model
-from ..models import loading as models
+from ..experiment import Experiment, Network, build_model, with_model
 from ..strategies.base import Strategy
 from ..strategies.registry import BUILT_IN, DEFAULT
 from .spec import READING, ServeSpec
@@ -32,10 +31,8 @@ class Served(Experiment):
         )
         dealt = {"dataset": about["name"], "partition": "sites", "clients": len(counts)}
         spec = with_model(given.model_copy(update=dealt), data)
-        model = models.build(models.find_factory(spec.model or ""), data.shape, len(data.classes), spec.seed)
-        network = Network(
-            models.identified(spec.model_dump()["model"], model, data.shape), model, ExecutionPlan("the sites")
-        )
+        model, code = build_model(spec, data, Cache())
+        network = Network(spec.model_dump()["model"], model, ExecutionPlan("the sites"), code)
         samples = Samples(
             data.x, data.y, Classification(data.classes), np.array(about["offset"]), np.array(about["scale"])
         )
@@ -57,8 +54,8 @@ class Served(Experiment):
 
     def setups(self) -> list[Json]:
         """Each site is told its own counts, and no other's."""
-        details = {key: value for key, value in self.details().items() if key in ("spec", "data", "layers")}
-        common = {"token": self.agreement["token"], "reading": self.agreement["reading"], "model": self.network.name}
+        details = {key: value for key, value in self.details().items() if key in ("spec", "data", "layers", "code")}
+        common = {"token": self.agreement["token"], "reading": self.agreement["reading"]}
         common |= {"config": asdict(self.train_config), "strategy": self._client_half()}
         return [
             common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}
@@ -72,4 +69,4 @@ class Served(Experiment):
             return {"built_in": DEFAULT, "param": {}}
         if type(strategy) in BUILT_IN.values():
             return {"built_in": strategy.name, "param": strategy.model_dump()}
-        return {"built_in": None, "param": self.spec.param, "digest": self.strategy_digest}
+        return {"built_in": None, "param": self.spec.param, "digest": self.user_code["strategy"].digest}

@@ -22,6 +22,7 @@ from ...shared.user_code import anchored
 from ..engines.client_app import answer
 from ..engines.messages import Payload
 from ..federation import Evaluate, Failure, Reply, Request
+from ..identity import require_servers_code
 from ..models import loading as models
 from ..models.probing import layers_in_order
 from ..participants import ClientRunner, Participant
@@ -108,8 +109,15 @@ class Site:
             model, batch, device=self.spec.device, precision=spec["precision"], batch_size=spec["batch_size"]
         )
         details = details | {"spec": spec | {"model": name}, "plan": asdict(plan)}
-        identity = {"site": self.spec.name, "server's run": setup["token"], "model": setup["model"]}
-        claimed = claim(self.spec.out, kind=Run.kind, label=self.spec.name, identity=identity, details=details)
+        identity = {"site": self.spec.name, "server's run": setup["token"]}
+        claimed = claim(
+            self.spec.out,
+            kind=Run.kind,
+            label=self.spec.name,
+            identity=identity,
+            details=details,
+            migrate=lambda manifest: {key: manifest["identity"][key] for key in identity},
+        )
         if not setup["strategy"]["built_in"]:
             raise InputError("The server trains with a strategy of its own.")
         strategy = STRATEGIES[setup["strategy"]["built_in"]].build(setup["strategy"]["param"])
@@ -126,12 +134,15 @@ class Site:
         data = setup["details"]["data"]
         own = self.spec.model
         if own is None and not models.is_built_in(spec["model"]):
-            raise InputError(f"The server trains a model of its own, {printable(setup['model'])}. Pass it as --model.")
+            raise InputError(
+                f"The server trains a model of its own, {printable(Path(spec['model']).name)}. Pass it as --model."
+            )
         shape = tuple(data["shape"])
         name = f"<{getattr(own, '__name__', 'model')}>" if callable(own) else own
-        model = models.build(models.find_factory(own or spec["model"]), shape, len(data["classes"]), spec["seed"])
-        if own and own != setup["model"] and models.fingerprint(model, shape)[:16] not in setup["model"]:
-            raise InputError(f"--model is not the server's model, {printable(setup['model'])}. Pass the same code.")
+        factory = models.find_factory(own or spec["model"])
+        if own and not (own == spec["model"] and models.is_built_in(own)):
+            require_servers_code("model", setup["details"]["code"], factory)
+        model = models.build(factory, shape, len(data["classes"]), spec["seed"])
         return model, anchored(name or spec["model"])
 
     def _save(self, shop: _Workshop, client: Participant, parcel: Payload) -> None:

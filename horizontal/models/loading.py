@@ -1,9 +1,7 @@
 """From `--model` to a network that is known to fit the data."""
 
-import hashlib
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 
 from torch import Tensor, nn
@@ -14,7 +12,6 @@ from ...shared.parallel.devices import InsufficientMemoryError, is_out_of_memory
 from ...shared.training import modules
 from ...shared.training.isolation import seeded
 from ...shared.training.outputs import logit_candidates
-from ...shared.training.trial import perturbed, trial
 from ...shared.user_code import load_named
 from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
 from .probing import PROBE_ROWS, gives_probabilities, last_activation, run_probe
@@ -109,19 +106,3 @@ def _check_trainable(model: nn.Module, inputs: Tensor, n_classes: int) -> None:
 def is_built_in(name: str) -> bool:
     """Return whether a model's name is one of flkit's or torchvision's, and so stands for none of a user's code."""
     return ":" not in name and not name.startswith("<")
-
-
-def identified(name: str, model: nn.Module, shape: Shape) -> str:
-    """A name that tells any model but flkit's own by its content."""
-    return name if name in ARCHITECTURES else f"{name.rpartition(':')[2]} ({fingerprint(model, shape)[:16]})"
-
-
-def fingerprint(model: nn.Module, shape: Shape) -> str:
-    """Changes when the user edits a model and keeps its name. Rounding forgives other hardware's last digits."""
-    with seeded(0):
-        inputs, _ = run_probe(modules.in_mode(modules.copy_model(model), train=False), shape)
-    behaviour = trial(perturbed(model), inputs, nullcontext())
-    rng = seeds.rng(0, "fingerprint")
-    projections = [f"{part.numpy().ravel() @ rng.random(part.numel()):.3e}" for part in behaviour]
-    layout = re.sub(r"0x[0-9a-f]+", "", f"{model} {list(modules.trainable(model))}")
-    return hashlib.sha256(f"{layout} {projections}".encode()).hexdigest()

@@ -20,6 +20,7 @@ from ...shared.training.loop import Trainer
 from ...shared.training.stopping import StoppingRule
 from ...shared.user_code import anchored
 from ..experiment import Experiment
+from ..format_2 import study_run_names
 from ..records.checkpoints import CHECKPOINT, CannotResumeError
 from ..records.prefixes import Prefixes, Scenario
 from ..runner import run_experiment
@@ -40,7 +41,8 @@ class HorizontalRuns:
     spec: type[RunOptions] = Spec
     analyses: tuple[str, ...] = ("course", "stopping", "failures", "risk")
 
-    def __init__(self) -> None:
+    def __init__(self, out: str | Path | None = None) -> None:
+        self._format_2_runs = study_run_names(out)
         self._cache = Cache()
         self._families: dict[str, dict[Scenario, None]] = {}
 
@@ -57,11 +59,12 @@ class HorizontalRuns:
         if spec.engine != "local":
             raise InputError("A study runs on the local engine. Leave out --engine; --ray spreads it over a cluster.")
         experiment = Experiment.prepare(spec, self._cache)
-        identity = experiment.identity() | {"rounds": spec.rounds, "param": dict(sorted(spec.param.items()))}
+        identity = experiment.identity()
         scenario = Scenario.of(experiment)
         self._families.setdefault(scenario.family, {})[scenario] = None
         alpha = f"-alpha-{identity['alpha']:g}" if "alpha" in identity else ""
-        return f"{spec.strategy_name}{alpha}-seed-{spec.seed}", identity
+        label = f"{spec.strategy_name}{alpha}-seed-{spec.seed}"
+        return label, experiment.identity_in_study(label, self._format_2_runs)
 
     def check(self, analysis: str, cells: list[tuple[str, Json, Spec]]) -> None:
         if analysis == "course":
@@ -118,7 +121,7 @@ class HorizontalRuns:
             run_experiment(experiment, "", Prefixes({round_: scratch / scenario.name(round_) for round_ in forks}))
         except CannotResumeError:
             folder.remove(CHECKPOINT)
-            run_experiment(Experiment.prepare(spec, self._cache), "")
+            run_experiment(Experiment.prepare(spec, self._cache), "", Prefixes())
         folder.remove(CHECKPOINT)  # Most of a run's size, and a study never extends one.
 
 
