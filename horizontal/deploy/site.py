@@ -16,8 +16,9 @@ from ...shared.errors import FlkitError, InputError, describe, printable
 from ...shared.storage.run_folder import MANIFEST, Json, RunFolder, claim, record_name
 from ...shared.tasks.classification import Classification
 from ...shared.training import modules
+from ...shared.training.jobs import TrainConfig
 from ...shared.training.planning import choose_plan
-from ...shared.training.sources import Samples, TrainConfig
+from ...shared.training.sources import Samples
 from ...shared.user_code import anchored
 from ..engines.client_app import answer
 from ..engines.messages import Payload
