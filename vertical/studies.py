@@ -11,9 +11,9 @@ from pydantic import Field
 from ..shared.cache import Cache
 from ..shared.options import RunOptions, expanded
 from ..shared.storage.run_folder import Json
-from ..shared.study import result
-from ..shared.study.design import Design
-from ..shared.study.subject import Effort
+from ..shared.study.adapter import CostEstimate, RunAdapter
+from ..shared.study.result import StudyResult
+from ..shared.study.study_file import StudyFile
 from ..shared.user_code import anchored
 from .evaluation.comparison import WorkItem
 from .evaluation.gains import headline_metric, metric_names
@@ -33,16 +33,14 @@ class Cell(TableSpec):
     tables: Words = Field(exclude=True, description="The files, as FILE or NAME=FILE.")
 
 
-class Comparisons:
+class VerticalAdapter(RunAdapter):
     kind = "vertical"
-    can_tune = False
-    analyses: tuple[str, ...] = ()
 
     def __init__(self, spec: type[RunOptions]) -> None:
         self.spec = spec
         self._cache = Cache()
 
-    def locate(self, options: Json, folder: Path) -> Json:
+    def resolve_paths(self, options: Json, folder: Path) -> Json:
         def table(word: str) -> str:
             name, equals, path = word.partition("=")
             whole = not equals or (folder / word).exists()
@@ -57,10 +55,7 @@ class Comparisons:
         contest = setup.cross_validation
         return f"{contest.cohort.name}-{contest.spec.clients}-seed-{spec.seed}", setup.identity
 
-    def check(self, analysis: str, cells: list[tuple[str, Json, PimaSpec | Cell]]) -> None:
-        """It has no analysis of its own."""
-
-    def effort(self, spec: PimaSpec | Cell) -> Effort:
+    def estimate_cost(self, spec: PimaSpec | Cell) -> CostEstimate:
         contest = self._setup(spec).cross_validation
         folds = contest.folds()
         most = contest.spec.epochs or 1
@@ -72,23 +67,20 @@ class Comparisons:
         began = time.perf_counter()
         trial(WorkItem(team, trial.models))
         seconds = (time.perf_counter() - began) / epochs / len(team)
-        return Effort(len(folds), seconds * min(most, _PATIENCES * (patience or most)), guessed=True)
+        return CostEstimate(len(folds), seconds * min(most, _PATIENCES * (patience or most)), can_stop_early=True)
 
-    def write_report_data(self, spec: PimaSpec | Cell, analysis: str, folder: Path) -> None:
-        """Its report needs only the runs."""
-
-    def execute(self, spec: PimaSpec | Cell) -> None:
+    def execute(self, spec: PimaSpec | Cell, precision: str) -> None:
         run_comparison(self._setup(spec), announce_stored=False)
 
     def _setup(self, spec: PimaSpec | Cell) -> ComparisonSetup:
         return setup_tables(spec.tables, spec, self._cache) if isinstance(spec, Cell) else setup_pima(spec)
 
 
-def subject_of(path: Path, given: Json) -> Comparisons:
+def subject_of(path: Path, given: Json) -> VerticalAdapter:
     """A study that names no tables is on Pima."""
-    points = Design.read(path, quick=bool(given.get("quick"))).points({})
+    points = StudyFile.read(path, quick=bool(given.get("quick"))).combinations({})
     names = [*given, *(name for point in points for name in point.options)]
-    return Comparisons(Cell if any(name.partition(".")[0] == "tables" for name in names) else PimaSpec)
+    return VerticalAdapter(Cell if any(name.partition(".")[0] == "tables" for name in names) else PimaSpec)
 
 
 def _each(change: Callable[[str], str], value: Any) -> Any:
@@ -99,7 +91,7 @@ def _each(change: Callable[[str], str], value: Any) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-class VerticalStudy(result.Study):
+class VerticalStudy(StudyResult):
     kind = "vertical study"
 
     @property

@@ -1,69 +1,111 @@
-"""What a run's findings and report say of absent clients and of Shapley values."""
+"""What a run says of absent and failed clients, and of Shapley values.
+
+A site's copy of the history lacks `failures` and `missing_by_class`, which would tell it about another site.
+"""
 
 from collections import defaultdict
-from itertools import groupby
 
 from ...shared.storage.run_folder import Json
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
-def news(row: Json) -> list[str]:
-    """What must not scroll by unseen while a run is going."""
-    failed = [f"Client {f['client']} failed in round {row['round']}. {f['reason']}" for f in row.get("failures", [])]
-    more = [f"So did {len(failed) - _MOST_NAMED} more."] if len(failed) > _MOST_NAMED else []
-    skipped = [f"Round {row['round']} is skipped: too few clients."] if row.get("skipped") else []
-    return failed[:_MOST_NAMED] + more + skipped
+def news(record: Json) -> list[str]:
+    """Return the lines about one round that must stay on the screen while the run goes on."""
+    failures = record.get("failures", [])
+    lines = [
+        f"Client {failure['client']} failed in round {record['round']}. {failure['reason']}"
+        for failure in failures[:_MAX_NAMED]
+    ]
+    if len(failures) > _MAX_NAMED:
+        lines.append(f"So did {len(failures) - _MAX_NAMED} more.")
+    if record.get("skipped"):
+        lines.append(f"Round {record['round']} is skipped: too few clients.")
+    return lines
 
 
 def findings(summary: Json) -> list[str]:
+    """Return the overview's sentences on failures, absences, skipped rounds and Shapley values."""
     history = summary["history"]
-    away = defaultdict[int, list[int]](list)
-    failed = defaultdict[int, list[Json]](list)
-    for row in history:
-        for client in row.get("absent", []):
-            away[client].append(row["round"])
-        for failure in row.get("failures", []):
-            failed[failure["client"]].append(failure | {"round": row["round"]})
-    found = [
-        f"Client {client} failed in {_rounds([f['round'] for f in failures])}. {failures[0]['reason']}"
-        for client, failures in sorted(failed.items())[:_MOST_NAMED]
-    ]
-    if len(away) > _MOST_NAMED:
-        found.append(f"{len(away)} clients were absent at times, {sum(map(len, away.values()))} times in all.")
-    elif away:
-        found.append(f"Absent: {'; '.join(f'client {c} in {_rounds(rounds)}' for c, rounds in sorted(away.items()))}.")
-    if skipped := [row["round"] for row in history if row.get("skipped")]:
-        found.append(f"Skipped for want of a quorum: {_rounds(skipped)}.")
-    return found + _gap(history[summary["best_round"]]) + _shapley(summary)
+    sentences = _failures(history) + _absences(history)
+    skipped = [record["round"] for record in history if record.get("skipped")]
+    if skipped:
+        sentences.append(f"Skipped for want of a quorum: {_format_rounds(skipped)}.")
+    return sentences + _missing_validation_rows(history[summary["best_round"]]) + _shapley_totals(summary)
 
 
-def _gap(row: Json) -> list[str]:
-    if not row.get("missing"):
-        return []
-    unseen = sum(share == 1 for share in row["missing_by_class"])
-    how = f"a lower bound: {unseen} of the classes had no rows, and count as wrong" if unseen else "an estimate"
-    views = {"those present": "accuracy_present", "an observer of all": "accuracy_all"}
-    saw = ", and ".join(f"{row[key]:.3f} to {who}" for who, key in views.items() if key in row)
+def _failures(history: list[Json]) -> list[str]:
+    """Say in which rounds each client failed, and why it first did."""
+    rounds = defaultdict[int, list[int]](list)
+    first_reason: dict[int, str] = {}
+    for record in history:
+        for failure in record.get("failures", []):
+            rounds[failure["client"]].append(record["round"])
+            first_reason.setdefault(failure["client"], failure["reason"])
     return [
-        f"In the round reported, {row['missing']:.0%} of the validation rows were missing, so its validation score is "
-        f"{how}. Its accuracy was {saw}."
+        f"Client {client} failed in {_format_rounds(rounds[client])}. {first_reason[client]}"
+        for client in sorted(rounds)[:_MAX_NAMED]
     ]
 
 
-def _shapley(summary: Json) -> list[str]:
+def _absences(history: list[Json]) -> list[str]:
+    """Say in which rounds each client was absent, or only how often if many were."""
+    rounds = defaultdict[int, list[int]](list)
+    for record in history:
+        for client in record.get("absent", []):
+            rounds[client].append(record["round"])
+    if not rounds:
+        return []
+    if len(rounds) > _MAX_NAMED:
+        return [f"{len(rounds)} clients were absent at times, {sum(map(len, rounds.values()))} times in all."]
+    listing = "; ".join(f"client {client} in {_format_rounds(rounds[client])}" for client in sorted(rounds))
+    return [f"Absent: {listing}."]
+
+
+def _missing_validation_rows(record: Json) -> list[str]:
+    """Say how far the reported round's validation score can be trusted, if some rows were missing from it."""
+    if not record.get("missing"):
+        return []
+    text = (
+        f"In the round reported, {record['missing']:.0%} of the validation rows were missing, so its validation score"
+    )
+    unseen_classes = record.get("missing_by_class", []).count(1)
+    if "missing_by_class" not in record:
+        text += " is not exact."
+    elif unseen_classes:
+        text += f" is a lower bound: {unseen_classes} of the classes had no rows, and count as wrong."
+    else:
+        text += " is an estimate."
+    views = {"accuracy_present": "those present", "accuracy_all": "an observer of all"}
+    accuracies = [f"{record[key]:.3f} to {who}" for key, who in views.items() if key in record]
+    if accuracies:
+        text += f" Its accuracy was {', and '.join(accuracies)}."
+    return [text]
+
+
+def _shapley_totals(summary: Json) -> list[str]:
+    """List the clients' Shapley values, from the highest."""
     totals = {client["client"]: client["shapley"] for client in summary["clients"] if "shapley" in client}
     if not totals:
         return []
     ranked = sorted(totals, key=lambda client: -totals[client])
-    shown = ranked if len(ranked) <= _MOST_NAMED else [*ranked[: _MOST_NAMED - 1], ranked[-1]]
-    which = "" if shown == ranked else f", the {_MOST_NAMED - 1} highest and the lowest"
-    return [f"Shapley values over all rounds{which}: {', '.join(f'client {c} {totals[c]:+.3f}' for c in shown)}."]
+    selection = ""
+    if len(ranked) > _MAX_NAMED:
+        ranked = [*ranked[: _MAX_NAMED - 1], ranked[-1]]
+        selection = f", the {_MAX_NAMED - 1} highest and the lowest"
+    listing = ", ".join(f"client {client} {totals[client]:+.3f}" for client in ranked)
+    return [f"Shapley values over all rounds{selection}: {listing}."]
 
 
-def _rounds(numbers: list[int]) -> str:
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    spans = [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    if len(spans) > _MOST_NAMED:
+def _format_rounds(numbers: list[int]) -> str:
+    """Format ascending round numbers as "rounds 1–3, 7", or only count them if they are scattered."""
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and spans[-1][-1] == number - 1:
+            spans[-1].append(number)
+        else:
+            spans.append([number])
+    if len(spans) > _MAX_NAMED:
         return f"{len(numbers)} rounds"
-    return f"round{'s' * (len(numbers) > 1)} {', '.join(spans)}"
+    listing = ", ".join(f"{span[0]}–{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+    return f"rounds {listing}" if len(numbers) > 1 else f"round {listing}"

@@ -1,4 +1,4 @@
-"""A run's closing table and sentences, computed from its summary."""
+"""A run's overview: its table of scores and the sentences below it, computed from its summary."""
 
 from rich.filesize import decimal
 
@@ -6,84 +6,121 @@ from ...datasets.reporting.notes import table_findings
 from ...datasets.spec import dealing
 from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.metrics import Scores
+from ...shared.tasks.metrics import METRICS, Scores
+from ..strategies.registry import traits
 from . import absences
 
 
 def overview(summary: Json, data: Json) -> Overview:
+    """Return the overview of a run, given its summary and its manifest's description of the data."""
     spec = summary["spec"]
-    federation = "" if spec["strategy"] == "centralized" else f", {dealing(spec)}"
-    strategy, model = (spec[name].rpartition(":")[2] for name in ("strategy", "model"))
-    cells = [["", "accuracy", "macro F1", "loss"]] + [
-        [name, *(f"{scores[key]:.4f}" for key in ("accuracy", "macro_f1", "loss"))]
-        for name, scores in _rows(summary).items()
-    ]
-    return Overview(
-        f"{strategy} on {data['name']} ({len(data['classes'])} classes){federation}, {model}",
-        cells,
-        _findings(summary) + table_findings(data.get("table"), [] if "sites" in spec else sites(summary)),
-    )
+    strategy = spec["strategy"].rpartition(":")[2]  # Without the path of a user's file.
+    model = spec["model"].rpartition(":")[2]
+    federation = "" if traits(spec["strategy"]).pools_data else f", {dealing(spec)}"
+    title = f"{strategy} on {data['name']} ({len(data['classes'])} classes){federation}, {model}"
+    simulated_sites = [] if "sites" in spec else sites(summary)
+    findings = _findings(summary) + table_findings(data.get("table"), simulated_sites)
+    return Overview(title, _score_table(summary), findings)
 
 
 def sites(summary: Json) -> list[str]:
+    """Return the clients' names, if the data gave them any."""
     return [client["site"] for client in summary["clients"] if "site" in client]
 
 
-def _rows(summary: Json) -> dict[str, Scores]:
-    if best := summary.get("best_client"):
+def is_personalized(summary: Json) -> bool:
+    """Return whether a federation's clients have models of their own, each of which was scored on its own rows."""
+    return bool(summary["personal"]) and not traits(summary["spec"]["strategy"]).is_baseline
+
+
+def _score_table(summary: Json) -> list[list[str]]:
+    """Return the scores as rows of text, with a column for each metric that the run recorded."""
+    rows = _scores_by_label(summary)
+    metrics = [metric for metric in METRICS if any(metric in scores for scores in rows.values())]
+    table = [["", *(METRICS[metric].label for metric in metrics)]]
+    for label, scores in rows.items():
+        table.append([label, *("" if scores.get(metric) is None else f"{scores[metric]:.4f}" for metric in metrics)])
+    return table
+
+
+def _scores_by_label(summary: Json) -> dict[str, Scores]:
+    if "best_client" in summary:
+        best = summary["best_client"]
         return {
             "validation, mean over clients": summary["validation"],
             "test, mean over clients": summary["test"],
             f"test, best client ({best['client']})": best["test"],
             "test, each on its own rows": summary["own_test"],
         }
-    kind = ", personalized" if summary["personal"] else ""
-    rows = {f"validation{kind}": summary["validation"], f"test{kind}": summary["test"]}
-    return rows | ({"test, personal layers averaged": summary["global_test"]} if "global_test" in summary else {})
+    suffix = ", personalized" if summary["personal"] else ""
+    rows = {f"validation{suffix}": summary["validation"], f"test{suffix}": summary["test"]}
+    if "global_test" in summary:
+        rows["test, personal layers averaged"] = summary["global_test"]
+    return rows
 
 
 def _findings(summary: Json) -> list[str]:
+    """Return the sentences that say how the run went, and how to read its scores."""
+    sentences = _selection(summary) + _caveats(summary)
+    if "sites" in summary["spec"]:
+        sentences += _deployment(summary)
+    sentences += absences.findings(summary)
+    size = f"The model has {summary['parameters']:,} parameters."
+    if summary["bytes"]["up"]:
+        size += f" Clients sent {decimal(summary['bytes']['up'])} and received {decimal(summary['bytes']['down'])}."
+    return [*sentences, size]
+
+
+def _selection(summary: Json) -> list[str]:
+    """Say which round is reported, and why the run stopped if it did so early."""
     spec = summary["spec"]
-    history = summary["history"]
     rounds = summary["rounds_run"]
-    which = "best by validation accuracy" if spec["select"] == "best" else "last"
-    if spec["strategy"] == "local":
-        findings = [f"Each client trained alone, for {rounds} rounds at most, and kept its {which}."]
-    else:
-        which += " that was not skipped" * (spec["select"] == "last" and summary["best_round"] < rounds)
-        findings = [f"Round {summary['best_round']} of {rounds} is reported: the {which}."]
-        if rounds < spec["rounds"]:
-            findings.append(f"Stopped early, as validation accuracy {_stop(summary)}.")
-    if max(row["validation_accuracy"] for row in history[1:]) <= history[0]["validation_accuracy"]:
-        findings.append("No round beat the untrained model. Try more --rounds or another --lr.")
-    if sum(map(any, zip(*summary.get("confusion", []), strict=True))) == 1:
-        findings.append("The model gives every test row the same class, so its accuracy is only that class's share.")
-    if spec["strategy"] != "local" and summary["personal"]:
-        findings.append("Each client is scored on its own rows with its own layers, an easier task than one model's.")
-    if spec.get("counts") and not summary["personal"] and spec["validation"] == "clients":
-        findings.append("Validation is on the clients' rows, and the test on the whole split, whose mix may differ.")
-    if "sites" in spec:
-        findings += _of_sites(summary)
-    findings += absences.findings(summary)
-    up, down = (decimal(summary["bytes"][way]) for way in ("up", "down"))
-    traffic = f" Clients sent {up} and received {down}." if summary["bytes"]["up"] else ""
-    return [*findings, f"The model has {summary['parameters']:,} parameters.{traffic}"]
+    rule = "best by validation accuracy" if spec["select"] == "best" else "last"
+    if "best_client" in summary:
+        return [f"Each client trained alone, for {rounds} rounds at most, and kept its {rule}."]
+    if spec["select"] == "last" and summary["best_round"] < rounds:
+        rule += " that was not skipped"
+    sentences = [f"Round {summary['best_round']} of {rounds} is reported: the {rule}."]
+    if rounds < spec["rounds"]:
+        sentences.append(f"Stopped early, as validation accuracy {_stopping_reason(summary)}.")
+    return sentences
 
 
-def _of_sites(summary: Json) -> list[str]:
-    names = ", ".join(f"{number}: {name}" for number, name in enumerate(summary["spec"]["sites"]))
-    found = [f"The clients are {names}."]
-    own = summary["clients"][0]
-    if "site" in summary and own["test_rows"]:
-        found.append(f"These scores are of all sites. On this one's test rows, accuracy is {own['test_accuracy']:.4f}.")
-    if summary.get("untested"):
-        found.append(f"The test scores leave out {', '.join(summary['untested'])}, away at the end.")
-    return found
-
-
-def _stop(summary: Json) -> str:
+def _stopping_reason(summary: Json) -> str:
     spec = summary["spec"]
     if summary.get("stopped_by") == "threshold":
         return f"fell more than {spec['threshold']:g} below its best"
-    by = f" by more than {spec['min_delta']:g}" if spec.get("min_delta") else ""
-    return f"had not risen{by} in {spec['patience']} round{'s' * (spec['patience'] > 1)}"
+    margin = f" by more than {spec['min_delta']:g}" if spec.get("min_delta") else ""
+    rounds = "1 round" if spec["patience"] == 1 else f"{spec['patience']} rounds"
+    return f"had not risen{margin} in {rounds}"
+
+
+def _caveats(summary: Json) -> list[str]:
+    """Warn of scores that mean less than they seem to."""
+    spec = summary["spec"]
+    sentences = []
+    untrained, *trained = (record["validation_accuracy"] for record in summary["history"])
+    if max(trained) <= untrained:
+        sentences.append("No round beat the untrained model. Try more --rounds or another --lr.")
+    confusion_columns = zip(*summary.get("confusion", []), strict=True)
+    predicted_classes = sum(any(column) for column in confusion_columns)
+    if predicted_classes == 1:
+        sentences.append("The model gives every test row the same class, so its accuracy is only that class's share.")
+    if is_personalized(summary):
+        sentences.append("Each client is scored on its own rows with its own layers, an easier task than one model's.")
+    if spec.get("counts") and not summary["personal"] and spec["validation"] == "clients":
+        sentences.append("Validation is on the clients' rows, and the test on the whole split, whose mix may differ.")
+    return sentences
+
+
+def _deployment(summary: Json) -> list[str]:
+    """Name the sites of a real federation, and say whose rows the scores cover."""
+    names = ", ".join(f"{number}: {name}" for number, name in enumerate(summary["spec"]["sites"]))
+    sentences = [f"The clients are {names}."]
+    is_site_copy = "site" in summary  # It lists only that site among its clients.
+    if is_site_copy and "test_accuracy" in summary["clients"][0]:
+        accuracy = summary["clients"][0]["test_accuracy"]
+        sentences.append(f"These scores are of all sites. On this one's test rows, accuracy is {accuracy:.4f}.")
+    if summary.get("untested"):
+        sentences.append(f"The test scores leave out {', '.join(summary['untested'])}, away at the end.")
+    return sentences

@@ -1,4 +1,4 @@
-"""The report of a horizontal run."""
+"""The report of a horizontal run. A site's copy of a run has fewer records, and so gets fewer sections."""
 
 from functools import partial
 
@@ -8,86 +8,114 @@ from matplotlib.axes import Axes
 from ...shared.reporting import figures
 from ...shared.reporting.report import Chart, Section, settings, write_report
 from ...shared.storage.run_folder import RunFolder
+from ...shared.tasks.metrics import METRICS
 from ..records.stored_run import StoredRun
 from . import diagnostics
 
 
 def write(run: StoredRun, folder: RunFolder) -> None:
-    summary = run.summary
-    clients = pd.DataFrame(run.summary["clients"])
-    by_round = run.client_history
-    whose = f"These are of client {summary['best_client']['client']}, the best. " if "best_client" in summary else ""
-    rows = ", ".join(f"{count:,} {split}" for split, count in run.data["rows"].items())
-    note = (
-        f"{whose}Training scores come from the clients' own batches as they were trained on, before any averaging and "
-        "with any dropout on. Validation scores are taken after each round."
-    )
-    sections = [Section("Learning and mistakes", f"{note}\n\n{diagnostics.comments(run)}", diagnostics.charts(run))]
-    if "site" in clients:
-        clients.insert(1, "site", clients.pop("site"))
-    if len(clients) > 1:
-        text = "A client's own rows have its own mix of classes."
-        table = clients.filter(regex="^(?!others_)")
-        sections.append(Section("Clients", text, _own_curves(run, by_round), table))
-    sections += _absence(run) + _shapley(run)
-    plan = summary["plan"]
-    where = "" if "sites" in summary["spec"] else f" on {plan['device']} in {plan['precision']}"
-    took = f"{summary['seconds']:.1f} s{where}"
-    how = f"The data has {rows} rows. The rounds took {took}. One seed is descriptive: it shows no spread."
-    sections += [diagnostics.model_section(run), Section("Settings", how, table=settings(summary["spec"]))]
-    tables = {"history": run.history} | ({"clients": by_round} if len(by_round) else {})  # A site has only the history.
+    """Write a run's report into its folder."""
+    client_history = run.client_history
+    sections = [
+        _learning_section(run),
+        *_client_sections(run, client_history),
+        *_absence_sections(run),
+        *_shapley_sections(run),
+        diagnostics.model_section(run),
+        _settings_section(run),
+    ]
+    tables = {"history": run.history}
+    if len(client_history):
+        tables["clients"] = client_history
     write_report(folder, run.overview(), sections, tables)
 
 
-def _own_curves(run: StoredRun, by_round: pd.DataFrame) -> list[Chart]:
-    """Clients need not peak in one round, which the pooled curve hides."""
-    if "validation_accuracy" not in by_round:
-        return []
-    curves = by_round.pivot(index="round", columns="client", values="validation_accuracy").loc[1:]
-    shown = curves.iloc[:, : len(figures.PALETTE)].rename(
-        columns=lambda n: run.sites[n] if run.sites else f"client {n}"
+def _learning_section(run: StoredRun) -> Section:
+    note = (
+        "Training scores come from the clients' own batches as they were trained on, before any averaging and "
+        "with any dropout on. Validation scores are taken after each round."
     )
-    which = "" if shown.shape == curves.shape else f", first {shown.shape[1]} clients"
-    return [Chart("clients", partial(figures.curves, shown, ylabel=f"own validation accuracy{which}"), (8, 3.6))]
+    if "best_client" in run.summary:
+        note = f"These are of client {run.summary['best_client']['client']}, the best. {note}"
+    return Section("Learning and mistakes", f"{note}\n\n{diagnostics.comments(run)}", diagnostics.charts(run))
 
 
-def _absence(run: StoredRun) -> list[Section]:
-    if not any(row.get("missing") for row in run.summary["history"]):
+def _client_sections(run: StoredRun, client_history: pd.DataFrame) -> list[Section]:
+    """Return each client's scores and validation curve. Clients may peak in different rounds, which pooling hides."""
+    clients = pd.DataFrame(run.summary["clients"]).filter(regex="^(?!others_)")
+    if len(clients) < 2:
+        return []
+    if "site" in clients:
+        clients.insert(1, "site", clients.pop("site"))
+    charts = []
+    if "validation_accuracy" in client_history:
+        curves = client_history.pivot(index="round", columns="client", values="validation_accuracy").loc[1:]
+        shown = curves.iloc[:, : len(figures.PALETTE)]
+        shown = shown.rename(columns=lambda client: run.sites[client] if run.sites else f"client {client}")
+        ylabel = "own validation accuracy"
+        if shown.shape != curves.shape:
+            ylabel += f", first {shown.shape[1]} clients"
+        charts.append(Chart("clients", partial(figures.curves, shown, ylabel=ylabel), (8, 3.6)))
+    return [Section("Clients", "A client's own rows have its own mix of classes.", charts, clients)]
+
+
+def _absence_sections(run: StoredRun) -> list[Section]:
+    """Return the section on validation scores while clients were absent, if any were."""
+    worst = max(run.summary["history"], key=lambda record: record.get("missing", 0))
+    if not worst.get("missing"):
         return []
     text = (
         "Those present score only their own rows. The estimate reweights their results, class by class, to the rows "
         "that all clients hold; it is what chooses the round and stops the run. Only a simulation can "
         "also score the absent. Shading is the share of validation rows that were missing."
     )
-    charts = [Chart(f"absence-{metric}", partial(_three_views, run, metric)) for metric in ("accuracy", "macro_f1")]
-    worst = max(run.summary["history"], key=lambda row: row["missing"])
-    shares = [f"{share:.0%}" for share in worst["missing_by_class"]]
-    table = pd.DataFrame({"class": run.data["classes"], f"missing in round {worst['round']}, the emptiest": shares})
+    charts = [Chart(f"absence-{metric}", partial(_plot_absence, run, metric)) for metric in ("accuracy", "macro_f1")]
+    table = None
+    if "missing_by_class" in worst:
+        shares = [f"{share:.0%}" for share in worst["missing_by_class"]]
+        table = pd.DataFrame({"class": run.data["classes"], f"missing in round {worst['round']}, the emptiest": shares})
     return [Section("Absent clients", text, charts, table)]
 
 
-def _three_views(run: StoredRun, metric: str, ax: Axes) -> Axes:
+def _plot_absence(run: StoredRun, metric: str, ax: Axes) -> Axes:
+    """Draw a validation metric as flkit estimates it, as those present see it, and as it is for all clients."""
     history = run.history.set_index("round").loc[1:]
-    views = {f"validation_{metric}": "estimate", f"{metric}_present": "those present", f"{metric}_all": "all, observed"}
-    for round_, missing in enumerate(history["missing"], start=1):
-        ax.axvspan(round_ - 0.5, round_ + 0.5, color="black", alpha=0.25 * missing, linewidth=0)
-    return figures.curves(
-        history[[key for key in views if key in history]].rename(columns=views), ax, ylabel=metric.replace("_", " ")
-    )
+    for record in run.summary["history"][1:]:
+        shade = 0.25 * record.get("missing", 0)
+        ax.axvspan(record["round"] - 0.5, record["round"] + 0.5, color="black", alpha=shade, linewidth=0)
+    labels = {
+        f"validation_{metric}": "estimate",
+        f"{metric}_present": "those present",
+        f"{metric}_all": "all, observed",
+    }
+    return figures.curves(history.filter(list(labels)).rename(columns=labels), ax, ylabel=METRICS[metric].label)
 
 
-def _shapley(run: StoredRun) -> list[Section]:
-    rows = [row for row in run.summary["history"] if "shapley" in row]
-    if not rows:
+def _shapley_sections(run: StoredRun) -> list[Section]:
+    """Return the section on Shapley values by round, if the run has any."""
+    records = [record for record in run.summary["history"] if "shapley" in record]
+    if not records:
         return []
-    values = pd.DataFrame([row["shapley"] for row in rows], pd.Index([row["round"] for row in rows], name="round"))
-    shown = values[values.sum().abs().nlargest(len(figures.PALETTE)).index.sort_values()].add_prefix("client ")
-    error = max(max(row["shapley_error"]) for row in rows)
+    rounds = pd.Index([record["round"] for record in records], name="round")
+    values = pd.DataFrame([record["shapley"] for record in records], rounds)
+    largest = values.sum().abs().nlargest(len(figures.PALETTE)).index.sort_values()
+    error = max(max(record["shapley_error"]) for record in records)
     text = (
         "What the plain mean of a round's updates gains in validation accuracy, shared among its clients. A client's "
         "value is what its update adds to the mean of the others', over the orders in which they could join. "
-        + (f"Coalitions are sampled, and the largest standard error is {error:.3f}." if error else "Values are exact.")
-        + f" The {shown.shape[1]} largest are drawn." * (shown.shape != values.shape)
     )
-    chart = Chart("shapley", partial(figures.curves, shown, ylabel="Shapley value"), (8, 3.6))
-    return [Section("Shapley values", text, [chart])]
+    text += f"Coalitions are sampled, and the largest standard error is {error:.3f}." if error else "Values are exact."
+    if len(largest) < len(values.columns):
+        text += f" The {len(largest)} largest are drawn."
+    draw = partial(figures.curves, values[largest].add_prefix("client "), ylabel="Shapley value")
+    return [Section("Shapley values", text, [Chart("shapley", draw, (8, 3.6))])]
+
+
+def _settings_section(run: StoredRun) -> Section:
+    summary = run.summary
+    rows = ", ".join(f"{count:,} {split}" for split, count in run.data["rows"].items())
+    duration = f"{summary['seconds']:.1f} s"
+    if "sites" not in summary["spec"]:  # Real sites each have their own hardware.
+        duration += f" on {summary['plan']['device']} in {summary['plan']['precision']}"
+    text = f"The data has {rows} rows. The rounds took {duration}. One seed is descriptive: it shows no spread."
+    return Section("Settings", text, table=settings(summary["spec"]))

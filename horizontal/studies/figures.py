@@ -1,7 +1,6 @@
-"""Figures that set a study's runs side by side. A strategy has one colour in all of them."""
+"""The colours of strategies, and the learning curves that set a study's runs side by side."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,46 +10,62 @@ from ...shared.reporting.report import Chart, Section
 from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.rows import finished
-from ..strategies.registry import traits
+from ..strategies.registry import BUILT_IN
+from .records import HorizontalStudyRecords
 
-if TYPE_CHECKING:
-    from .result import Study
-
-_MOST_CHARTS = 12
+_MAX_CHARTS = 12
 
 
-def colour_of(strategy: str) -> str:
-    return traits(strategy).colour or "#661100"
+def strategy_colours(study: HorizontalStudyRecords) -> dict[str, str]:
+    """Give each built-in strategy, and each of the user's own in this study, a colour of its own.
+
+    A strategy that declares a colour keeps it. The others get those that differ most from the ones in use.
+    """
+    colours = {name: strategy.colour for name, strategy in BUILT_IN.items() if strategy.colour}
+    in_study = filter(None, (study.strategy_of(group.rows) for group in study.groups()))
+    for name in (*BUILT_IN, *in_study):
+        if name not in colours:
+            colours[name] = figures.distinct_colour(tuple(colours.values()))
+    return colours
 
 
-def curves_section(study: "Study", part: str | None = None) -> Section:
-    """A line for each strategy, or else each value of the last axis, and a chart for each of the rest."""
-    charts: dict[str, dict[str, list[Json]]] = {}
-    for name, labels, rows in study.groups():
-        if part in (None, name) and finished(rows):
-            axis = "strategy" if "strategy" in labels else next(reversed(labels), "")
-            lines = charts.setdefault(cell_name(name, {k: v for k, v in labels.items() if k != axis}), {})
-            lines[cell_name("", {axis: labels[axis]} if labels else {})] = rows
-    drawn = [
-        Chart(f"curves-{number}", partial(_curves, study, title, lines), (5.2 if len(lines) <= 5 else 8, 3.6))
-        for number, (title, lines) in enumerate(list(charts.items())[:_MOST_CHARTS], start=1)
-    ]
+def curves_section(study: HorizontalStudyRecords, only_part: str | None = None) -> Section:
+    """Return the section of learning curves.
+
+    A chart has a line for each strategy, or else for each value of the last axis. The other axes select the chart.
+    """
+    lines_by_chart: dict[str, dict[str, list[Json]]] = {}
+    for part, labels, rows in study.groups():
+        if only_part not in (None, part) or not finished(rows):
+            continue
+        line_axis = "strategy" if "strategy" in labels else next(reversed(labels), "")
+        title = cell_name(part, {axis: label for axis, label in labels.items() if axis != line_axis})
+        line = cell_name("", {axis: label for axis, label in labels.items() if axis == line_axis})
+        lines_by_chart.setdefault(title, {})[line] = rows
+
+    charts = []
+    for number, (title, lines) in enumerate(list(lines_by_chart.items())[:_MAX_CHARTS], start=1):
+        width = 5.2 if len(lines) <= 5 else 8  # A long legend stands beside the axes.
+        charts.append(Chart(f"curves-{number}", partial(_plot_curves, study, title, lines), (width, 3.6)))
     text = "Validation accuracy, as the mean over seeds for as long as all of them ran."
-    if "personalized_accuracy" in study.shown():
+    if "personalized_accuracy" in study.headline_measures():
         text += " That of a personalized strategy is each client's own model on its own rows, an easier task."
-    return Section(
-        "Learning curves", text + f" The first {_MOST_CHARTS} are drawn." * (len(charts) > _MOST_CHARTS), drawn
-    )
+    if len(lines_by_chart) > _MAX_CHARTS:
+        text += f" The first {_MAX_CHARTS} are drawn."
+    return Section("Learning curves", text, charts)
 
 
-def _curves(study: "Study", title: str, lines: dict[str, list[Json]], ax: Axes) -> Axes:
+def _plot_curves(study: HorizontalStudyRecords, title: str, lines: dict[str, list[Json]], ax: Axes) -> Axes:
+    """Draw the mean validation accuracy of each cell in `lines`, round by round."""
     means = {}
     for name, rows in lines.items():
-        histories = [pd.DataFrame(history) for row in rows if (history := study.outcome(row).get("history"))]
-        seeds = pd.concat([h.set_index("round")["validation_accuracy"] for h in histories], axis=1)
-        means[name] = seeds.dropna().mean(axis=1).loc[1:]
-    own = {name: study.colour(rows) or "" for name, rows in lines.items()}
-    by_strategy = len(set(own.values())) > 1 or len(own) == 1
-    figures.curves(pd.DataFrame(means), ax, ylabel="validation accuracy", colours=own if by_strategy else None)
+        histories = [pd.DataFrame(study.run_summary(row)["history"]).set_index("round") for row in finished(rows)]
+        by_seed = pd.concat([history["validation_accuracy"] for history in histories], axis=1)
+        means[name] = by_seed.dropna().mean(axis=1).loc[1:]
+    by_strategy = strategy_colours(study)
+    colours = {name: by_strategy[study.strategy_of(rows) or ""] for name, rows in lines.items()}
+    # Several lines of a single strategy are better told apart by the default palette.
+    one_strategy = len(colours) > 1 and len(set(colours.values())) == 1
+    figures.curves(pd.DataFrame(means), ax, ylabel="validation accuracy", colours=None if one_strategy else colours)
     ax.set_title(figures.literal(title) if title != "all" else "", fontsize="medium")
     return ax

@@ -1,11 +1,14 @@
 """Colours, axis styles and the figures that both packages draw. A figure function takes an `ax` and returns it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import color_sequences
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
 from ..arrays import Array
@@ -16,6 +19,16 @@ PALETTE = ("#0072B2", "#D55E00", "#44AA99", "#AA4499", "#999933", "#88CCEE", "#8
 MARKERS = "osD^vP*X<>"
 MOST_LABELS = 20
 _DASHES = ("-", "--", ":", "-.")
+
+
+@cache
+def distinct_colour(taken: tuple[str, ...]) -> str:
+    """Return the colour of matplotlib's qualitative schemes that is furthest from those already taken."""
+    schemes = ("tab10", "tab20b", "tab20c", "Dark2", "Set1", "Set2", "Paired")
+    candidates = to_rgba_array([colour for scheme in schemes for colour in color_sequences[scheme]])
+    candidates = candidates[candidates[:, :3].mean(axis=1) < 0.65]  # A pale line is hard to see.
+    distances = np.linalg.norm(candidates[:, None] - to_rgba_array(list(taken)), axis=2)
+    return to_hex(candidates[distances.min(axis=1).argmax()])
 
 
 def new_axes() -> Axes:

@@ -1,22 +1,35 @@
-"""From a design to checked runs. A run is named by what it computes, so one that stands in two cells is one run."""
+"""Expanding a study file into cells and checked runs.
+
+A run is named after what it computes, so a run that two cells need is computed once.
+"""
 
 import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError, suggest
 from ..options import RunOptions
 from ..storage.run_folder import Json, folder_name
-from .design import MOST_CELLS, Design, Point, Tuning, crossed, flat, listed, nested, overridden
-from .subject import Subject, Unfold
+from .adapter import RunAdapter
+from .options import StudyOptions
+from .study_file import (
+    MAX_CELLS,
+    Combination,
+    StudyFile,
+    TuneTable,
+    cross,
+    flatten,
+    format_options,
+    override_axes,
+    unflatten,
+)
 
-_MOST_PROBLEMS = 8
+_MAX_PROBLEMS_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The cell is `run` if these `values` do best in their `trials`."""
+class TuningChoice:
+    """One set of `values` from a tuning grid. If its `trials` score best, the cell's result is that of `run`."""
 
     run: str
     values: Json = field(default_factory=dict)
@@ -24,155 +37,219 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One combination of axes under one seed. It has a single choice, unless it is tuned."""
+class StudyCell:
+    """One combination of axes under one seed. A cell that is not tuned has a single choice, without trials."""
 
     part: str
     labels: Json
     seed: int
-    choices: list[Choice]
+    choices: list[TuningChoice]
 
     @property
     def trials(self) -> list[str]:
+        """The runs that decide among the choices."""
         return [run for choice in self.choices for run in choice.trials]
 
     @property
     def runs(self) -> list[str]:
+        """Every run that the cell may need."""
         return [choice.run for choice in self.choices] + self.trials
 
     @classmethod
-    def from_json(cls, saved: Json) -> "Cell":
-        return cls(saved["part"], saved["labels"], saved["seed"], [Choice(**choice) for choice in saved["choices"]])
+    def from_json(cls, saved: Json) -> "StudyCell":
+        """Restore a cell from a study's manifest."""
+        choices = [TuningChoice(**choice) for choice in saved["choices"]]
+        return cls(saved["part"], saved["labels"], saved["seed"], choices)
 
 
 def cell_name(part: str, labels: Json) -> str:
-    """A word speaks for itself, and a number needs its axis."""
-    words = [
-        v if isinstance(v, str) else f"{axis.removeprefix('param.')} {v}".removesuffix(".0")
-        for axis, v in labels.items()
+    """Name a cell for reports, as in "federated, alpha 0.5, adam". Only a number is shown with its axis."""
+    words = [part]
+    for axis, label in labels.items():
+        words.append(label if isinstance(label, str) else f"{axis.removeprefix('param.')} {_as_text(label)}")
+    return ", ".join(filter(None, words)) or "all"
+
+
+def select_cells(cells: list[StudyCell], only: list[str]) -> list[StudyCell]:
+    """Return the cells that match every `--only KEY=VALUE,VALUE` filter."""
+    descriptions = []
+    for cell in cells:
+        labels = {"part": cell.part, "seed": cell.seed} | cell.labels
+        descriptions.append({key: _as_text(label) for key, label in labels.items()})
+    wanted = _parse_filters(only, descriptions)
+    selected = [
+        cell
+        for cell, description in zip(cells, descriptions, strict=True)
+        if all(description.get(key) in values for key, values in wanted.items())
     ]
-    return ", ".join(filter(None, [part, *words])) or "all"
+    if not selected:
+        raise InputError(f"No cell has all of {', '.join(only)}. Leave one --only out.")
+    return selected
 
 
-def selected(cells: list[Cell], only: list[str]) -> list[Cell]:
-    """The cells that have one of the values of each key in `only`."""
-    shown = [{key: _spelt(v) for key, v in ({"part": c.part, "seed": c.seed} | c.labels).items()} for c in cells]
+def _parse_filters(only: list[str], descriptions: list[dict[str, str]]) -> dict[str, set[str]]:
+    """Return the values that the filters allow for each key, and refuse a key or a value that no cell has."""
     wanted: dict[str, set[str]] = {}
     for text in only:
         key, _, values = (word.strip() for word in text.partition("="))
-        if not (known := list(dict.fromkeys(labels[key] for labels in shown if key in labels))):
-            keys = dict.fromkeys(key for labels in shown for key in labels)
+        known = list(dict.fromkeys(description[key] for description in descriptions if key in description))
+        if not known:
+            keys = dict.fromkeys(key for description in descriptions for key in description)
             raise InputError(f'--only takes KEY=VALUE, and the study has no "{key}". {suggest(key, keys)}')
+        # A label may itself contain a comma.
         for value in [values] if values in known else map(str.strip, values.split(",")):
-            if _spelt(value) not in known:
+            if _as_text(value) not in known:
                 raise InputError(f'No cell has {key} "{value}", as --only asks. {suggest(value, known)}')
-            wanted.setdefault(key, set()).add(_spelt(value))
-    found = [cell for cell, own in zip(cells, shown, strict=True) if all(own.get(k) in wanted[k] for k in wanted)]
-    if not found:
-        raise InputError(f"No cell has all of {', '.join(only)}. Leave one --only out.")
-    return found
+            wanted.setdefault(key, set()).add(_as_text(value))
+    return wanted
 
 
-def _spelt(value: object) -> str:
-    return str(value).removesuffix(".0")
+def _as_text(label: object) -> str:
+    return str(label).removesuffix(".0")
 
 
-class Planner:
-    """`specs` gathers every run that the study can come to need."""
+class CellBuilder:
+    """Builds the cells of a study file, and checks every run that they may need.
 
-    def __init__(self, subject: Subject, design: Design, home: Path, overrides: Json, first_seed: int) -> None:
-        self._subject = subject
-        self._design = design
-        self._home = home
-        self._fixed = flat(overrides)
-        self._first_seed = first_seed
-        self._problems: dict[str, str] = {}
-        self._names: dict[str, str] = {}
+    Attributes:
+        specs: After `build`, the spec of each run by its name.
+        varied: After `build`, the names of the options that an axis or a tuning grid sets.
+    """
+
+    def __init__(
+        self, adapter: RunAdapter, file: StudyFile, folder: Path, overrides: Json, options: StudyOptions
+    ) -> None:
+        self._adapter = adapter
+        self._file = file
+        self._folder = folder
+        self._overrides = flatten(overrides)
+        self._seed_offset = options.seed
+        self._out = options.out
+        self._problems: dict[str, str] = {}  # Each message, and the first cell that gave it.
+        self._run_names: dict[str, str] = {}
         self.specs: dict[str, RunOptions] = {}
+        self.varied: set[str] = set()
 
-    def cells(self, unfold: Unfold | None = None) -> list[Cell]:
-        """Raises one error with all that is wrong."""
-        design = self._design
-        subject = self._subject
-        if design.analysis and design.analysis not in subject.analyses:
-            choices = suggest(design.analysis, subject.analyses) if subject.analyses else "Leave it out."
-            raise InputError(f'There is no analysis "{design.analysis}". {choices}')
-        if design.tune and not subject.can_tune:
-            raise InputError(f"A {subject.kind} run has only test scores, which must not tune it. Use an axis.")
-        points = design.points(self._fixed)
-        if unfold:
-            points = [
-                replace(point, labels=point.labels | labels, options=options)
-                for point in points
-                for labels, options in unfold(point.options, lambda flat: self._spec(nested(flat), self._first_seed))
-            ]
-        tunings = [self._tuning(point) for point in points]
-        if idle := [t for t in design.tune if t not in tunings and not self._replaced(t)]:
-            raise InputError(f"No cell has {listed(idle[0].where)}, as a [[tune]] table asks. Mend its where.")
-        size = sum(len(p.seeds) * len(self._grid(t)) for p, t in zip(points, tunings, strict=True))
-        if size > MOST_CELLS:
-            raise InputError(f"The study has {size:,} cells and choices, over the limit of {MOST_CELLS:,}.")
-        cells = [self._cell(p, t, seed) for p, t in zip(points, tunings, strict=True) for seed in p.seeds]
+    def build(self) -> list[StudyCell]:
+        """Return the cells, or raise one `InputError` that lists what is wrong with them."""
+        self._check_file()
+        combinations = self._combinations()
+        tunings = [self._matching_tuning(combination) for combination in combinations]
+        self._check_tunings_are_used(tunings)
+        pairs = list(zip(combinations, tunings, strict=True))
+        size = sum(len(combination.seeds) * len(self._grid(tuning)) for combination, tuning in pairs)
+        if size > MAX_CELLS:
+            raise InputError(f"The study has {size:,} cells and choices, over the limit of {MAX_CELLS:,}.")
+
+        cells = []
+        for combination, tuning in pairs:
+            self.varied |= combination.varied | self._tuned_options(tuning)
+            cells += [self._cell(combination, tuning, seed) for seed in combination.seeds]
         if self._problems:
-            lines = [f"In the cell {at}: {problem}" if at else problem for problem, at in self._problems.items()]
-            raise InputError("\n".join(lines[:_MOST_PROBLEMS]))
-        subject.check(design.analysis, [(c.part, c.labels, self.specs[c.choices[0].run]) for c in cells])
-        return cells
+            lines = [f"In the cell {cell}: {problem}" if cell else problem for problem, cell in self._problems.items()]
+            raise InputError("\n".join(lines[:_MAX_PROBLEMS_SHOWN]))
 
-    def _tuning(self, point: Point) -> Tuning | None:
-        defaults = {name: option.default for name, option in self._subject.spec.model_fields.items()}
-        known = defaults | point.labels | point.options
-        found = [t for t in self._design.tune if all(known.get(key) == value for key, value in t.where.items())]
-        found = [t for t in found if self._tried(t)]
-        if len(found) > 1:
-            raise InputError(f"Two [[tune]] tables match the cell {listed(point.labels)}. Join their grids in one.")
-        if found and (own := sorted(self._tried(found[0]) & point.varied)):
-            place = listed(point.labels)
-            raise InputError(f"The cell {place} sets {own[0]}, which a [[tune]] table would replace. Narrow its where.")
-        return found[0] if found else None
+        cell_specs = [(cell.part, cell.labels, self.specs[cell.choices[0].run]) for cell in cells]
+        self._adapter.check_layout(self._file.analysis, cell_specs)
+        usable = self._adapter.usable(self._file.analysis, cell_specs)
+        return [cell for cell, is_usable in zip(cells, usable, strict=True) if is_usable]
 
-    def _tried(self, tuning: Tuning) -> set[str]:
-        """The options that are left for it to choose."""
-        return {key for values in self._grid(tuning) for key in values} - self._fixed.keys()
+    def _check_file(self) -> None:
+        """Refuse an analysis or a tuning that this kind of run does not have."""
+        analysis = self._file.analysis
+        adapter = self._adapter
+        if analysis and analysis not in adapter.analyses:
+            cure = suggest(analysis, adapter.analyses) if adapter.analyses else "Leave it out."
+            raise InputError(f'There is no analysis "{analysis}". {cure}')
+        if self._file.tune and not adapter.can_tune:
+            raise InputError(f"A {adapter.kind} run has only test scores, which must not tune it. Use an axis.")
 
-    def _replaced(self, tuning: Tuning) -> bool:
-        return bool(tuning.where.keys() & self._fixed.keys()) or not self._tried(tuning)
+    def _combinations(self) -> list[Combination]:
+        """Return the file's combinations, with the adapter's shorthands expanded."""
+        return [
+            replace(combination, labels=combination.labels | labels, options=options)
+            for combination in self._file.combinations(self._overrides)
+            for labels, options in self._adapter.expand(combination.options, self._spec)
+        ]
 
-    def _grid(self, tuning: Tuning | None) -> list[Json]:
-        return [values for _, values in crossed(overridden(tuning.grid if tuning else {}, self._fixed))]
+    def _matching_tuning(self, combination: Combination) -> TuneTable | None:
+        """Return the one `[[tune]]` table that applies to a combination, if any does."""
+        defaults = {name: option.default for name, option in self._adapter.spec.model_fields.items()}
+        settings = defaults | combination.labels | combination.options
+        matches = [
+            tuning
+            for tuning in self._file.tune
+            if all(settings.get(key) == value for key, value in tuning.where.items()) and self._tuned_options(tuning)
+        ]
+        if not matches:
+            return None
+        cell = format_options(combination.labels)
+        if len(matches) > 1:
+            raise InputError(f"Two [[tune]] tables match the cell {cell}. Join their grids in one.")
+        clashes = self._tuned_options(matches[0]) & combination.varied
+        if clashes:
+            raise InputError(
+                f"The cell {cell} sets {min(clashes)}, which a [[tune]] table would replace. Narrow its where."
+            )
+        return matches[0]
 
-    def _cell(self, point: Point, tuning: Tuning | None, seed: int) -> Cell:
+    def _check_tunings_are_used(self, used: list[TuneTable | None]) -> None:
+        """Refuse a `[[tune]]` table that matches no cell, unless an override is the reason."""
+        for tuning in self._file.tune:
+            overridden = tuning.where.keys() & self._overrides.keys() or not self._tuned_options(tuning)
+            if tuning not in used and not overridden:
+                where = format_options(tuning.where)
+                raise InputError(f"No cell has {where}, as a [[tune]] table asks. Mend its where.")
+
+    def _tuned_options(self, tuning: TuneTable | None) -> set[str]:
+        """Return the options that the overrides leave for a tuning to choose."""
+        return {key for values in self._grid(tuning) for key in values} - self._overrides.keys()
+
+    def _grid(self, tuning: TuneTable | None) -> list[Json]:
+        """Return each set of values to try. Without tuning, that is one empty set."""
+        if tuning is None:
+            return [{}]
+        return [values for _, values in cross(override_axes(tuning.grid, self._overrides))]
+
+    def _cell(self, combination: Combination, tuning: TuneTable | None, seed: int) -> StudyCell:
+        cell = ", ".join(filter(None, [combination.part, format_options(combination.labels)]))
         choices = []
-        place = ", ".join(filter(None, [point.part, listed(point.labels)]))
         for values in self._grid(tuning):
-            trial = point.options | (tuning.at if tuning else {}) | self._fixed | values
-            trials = [self._run(trial, trial_seed, place) for trial_seed in (tuning.seeds if tuning else [])]
-            choices.append(Choice(self._run(point.options | values, seed, place), values, trials))
-        return Cell(point.part, point.labels, seed + self._first_seed, choices)
+            trials = []
+            if tuning:
+                trial_options = combination.options | tuning.at | self._overrides | values
+                trials = [self._run_name(trial_options, trial_seed, cell) for trial_seed in tuning.seeds]
+            choices.append(TuningChoice(self._run_name(combination.options | values, seed, cell), values, trials))
+        return StudyCell(combination.part, combination.labels, seed + self._seed_offset, choices)
 
-    def _run(self, options: Json, seed: int, place: str) -> str:
+    def _run_name(self, options: Json, seed: int, cell: str) -> str:
+        """Check a run once and return its name. A problem is noted, so that all can be reported together."""
         key = json.dumps([options, seed], sort_keys=True, default=repr)
-        if key not in self._names:
+        if key not in self._run_names:
             try:
-                self._names[key] = self._check(nested(options), seed + self._first_seed)
+                self._run_names[key] = self._register(self._spec(options, seed))
             except InputError as error:
-                # The same problem in many cells is told once.
-                self._problems.setdefault(str(error), place)
-                self._names[key] = ""
-        return self._names[key]
+                self._problems.setdefault(str(error), cell)
+                self._run_names[key] = ""
+        return self._run_names[key]
 
-    def _spec(self, options: dict[str, Any], seed: int) -> RunOptions:
-        if barred := sorted(options.keys() & RunOptions.model_fields.keys()):
-            cure = "List them as seeds = [0, 1], at the top." if barred[0] == "seed" else "Pass it as a flag."
-            raise InputError(f"A study file cannot set {barred[0]} among a run's options. {cure}")
-        # A flag's path is from the working directory, and a file's from the file.
-        located = self._subject.locate(options, self._home) | {k: options[k] for k in self._fixed if k in options}
-        return self._subject.spec.build(located | {"seed": seed})
+    def _spec(self, flat_options: Json, seed: int = 0) -> RunOptions:
+        options = unflatten(flat_options)
+        study_wide = options.keys() & RunOptions.model_fields.keys()
+        if study_wide:
+            name = min(study_wide)
+            cure = "List them as seeds = [0, 1], at the top." if name == "seed" else "Pass it as a flag."
+            raise InputError(f"A study file cannot set {name} among a run's options. {cure}")
+        # A path in the file is relative to the file, but one in a flag is relative to the working directory.
+        from_flags = {name: options[name] for name in self._overrides if name in options}
+        resolved = self._adapter.resolve_paths(options, self._folder) | from_flags
+        # With the study's folder as `out`, a run is prepared in the same way as those already stored there.
+        return self._adapter.spec.build(resolved | {"seed": seed + self._seed_offset, "out": self._out})
 
-    def _check(self, options: dict[str, Any], seed: int) -> str:
-        spec = self._spec(options, seed)
-        label, identity = self._subject.identify(spec)
-        # Options that are not set stay out of the name, so that a study outlives the adding of new ones.
-        name = folder_name(label, {key: v for key, v in sorted(identity.items()) if v is not None}, digits=12)
+    def _register(self, spec: RunOptions) -> str:
+        label, identity = self._adapter.identify(spec)
+        # Options that are not set stay out of the name, so that adding an option to flkit renames no run.
+        set_options = {key: value for key, value in sorted(identity.items()) if value is not None}
+        name = folder_name(label, set_options, digits=12)
         self.specs.setdefault(name, spec)
         return name

@@ -1,4 +1,4 @@
-"""What the study command takes, beside the options of a run."""
+"""The options of the study command itself. It also takes those of a run."""
 
 from pydantic import Field
 
@@ -6,6 +6,8 @@ from ..options import RunOptions, Texts
 
 
 class StudyOptions(RunOptions):
+    """Which version of a study to run, how much of it, and where."""
+
     seed: int = Field(0, ge=0, lt=2**62, description="Added to each of the study's seeds.")
     quick: bool = Field(False, description="Run the study's small version, which shows the report and proves nothing.")
     only: Texts = Field(

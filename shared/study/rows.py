@@ -1,4 +1,4 @@
-"""Reading a cell's rows of a study's summary, of which there is one a seed."""
+"""Helpers for the rows of a study's `summary["cells"]` that differ only in their seed."""
 
 from collections import Counter
 
@@ -8,20 +8,27 @@ from ..storage.run_folder import Json
 
 
 def finished(rows: list[Json]) -> list[Json]:
+    """Return the rows whose runs have finished."""
     return [row for row in rows if row["status"] == "finished"]
 
 
 def by_seed(rows: list[Json], measure: str) -> "pd.Series[float]":
-    """With NaN where there is no result."""
+    """Return a measure as a series indexed by seed, with NaN where a run lacks it."""
     return pd.Series({row["seed"]: row["measures"].get(measure) for row in rows}, dtype=float)
 
 
-def spread_text(rows: list[Json], measure: str, *, percent: bool = False) -> str:
-    """Mean ± standard deviation over the seeds that have the measure, and what became of the others."""
+def format_mean(rows: list[Json], measure: str, *, percent: bool = False) -> str:
+    """Format a measure's mean ± standard deviation over the seeds, and count the seeds that have no result."""
     values = pd.Series([row["measures"][measure] for row in rows if measure in row["measures"]])
-    lost = Counter(row["status"] for row in rows if row["status"] != "finished")
+    without_result = Counter(row["status"] for row in rows if row["status"] != "finished")
     if values.empty:
-        return ", ".join(lost)
-    values, digits = (100 * values, ".1f") if percent else (values, ",.0f" if values.dtype.kind == "i" else ".3f")
-    text = f"{values.mean():{digits}}" + (f"±{values.std():{digits}}" if len(values) > 1 else "")
-    return text + "".join(f" ({count} {status})" for status, count in lost.items())
+        return ", ".join(without_result)
+    if percent:
+        values = 100 * values
+        style = ".1f"
+    else:
+        style = ",.0f" if values.dtype.kind == "i" else ".3f"
+    text = f"{values.mean():{style}}"
+    if len(values) > 1:
+        text += f"±{values.std():{style}}"
+    return text + "".join(f" ({count} {status})" for status, count in without_result.items())

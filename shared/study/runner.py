@@ -1,93 +1,143 @@
-"""Carrying out a study in its folder: check every cell, run what is missing, and report."""
+"""Running a study in its folder: check every cell, execute the runs that are missing, and write the report."""
 
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import FlkitError, InputError
-from ..parallel.cluster import require_cluster
-from ..storage.run_folder import MANIFEST, SUMMARY, Json, RunFolder, claim, folder_name
-from .cells import Cell, Planner, selected
-from .design import Design
+from ..options import RunOptions
+from ..parallel.cluster import joined_cluster, require_cluster
+from ..progress import ProgressDisplay
+from ..storage.run_folder import MANIFEST, SUMMARY, Json, RunFolder, announce_stored_result, claim, folder_name
+from .adapter import SCRATCH, RunAdapter
+from .cells import CellBuilder, StudyCell, select_cells
+from .executors import RayExecutor, all_prefer_bf16
 from .options import StudyOptions
-from .result import Study
-from .schedule import Schedule
-from .status import Ledger
-from .subject import SCRATCH, Subject, Unfold
+from .outcomes import RunOutcomes
+from .precision import choose_precisions
+from .result import StudyResult
+from .scheduler import Scheduler
+from .study_file import StudyFile
 
-Outcome = TypeVar("Outcome", bound=Study)
+ResultType = TypeVar("ResultType", bound=StudyResult)
 
 
-def run_study(
-    subject: Subject, path: Path, given: dict[str, Any], result: type[Outcome], unfold: Unfold | None = None
-) -> Outcome:
-    """`given` has the study's own options, and those of a run, which override the file."""
-    given = {name: value for name, value in given.items() if value is not None}
-    options = StudyOptions.build({name: v for name, v in given.items() if name in StudyOptions.model_fields})
-    overrides = {
-        name: subject.spec.typed(name, v) for name, v in given.items() if name not in StudyOptions.model_fields
-    }
+def run_study(adapter: RunAdapter, path: Path, given: dict[str, Any], result_class: type[ResultType]) -> ResultType:
+    """Run or resume the study in the file at `path`, and return it as a `result_class`.
+
+    `given` has the fields of `StudyOptions`, and any options of a run, which override the file.
+    """
+    options, overrides = _split_options(adapter, given)
     if options.ray:
         require_cluster(options.ray)
-    design = Design.read(path, quick=options.quick)
-    planner = Planner(subject, design, path.absolute().parent, overrides, options.seed)
-    cells = result.needed(design.analysis, planner.cells(unfold), planner.specs)
-    due = selected(cells, options.only)
+        adapter.on_cluster = True
+    file = StudyFile.read(path, quick=options.quick)
+    builder = CellBuilder(adapter, file, path.absolute().parent, overrides, options)
+    cells = builder.build()
+    selected = select_cells(cells, options.only)
+    specs = {run: builder.specs[run] for run in _run_names(cells)}
+
     details = {
-        "title": design.title or path.stem,
-        "analysis": design.analysis,
+        "title": file.title or path.stem,
+        "analysis": file.analysis,
         "quick": options.quick,
         "cells": [asdict(cell) for cell in cells],
     }
-    label = path.stem + "-quick" * options.quick
-    runs = _runs(cells)
-    out = options.out or Path("runs") / folder_name(label, {"runs": sorted(runs)})
+    label = f"{path.stem}-quick" if options.quick else path.stem
+    out = options.out or Path("runs") / folder_name(label, {"runs": sorted(specs)})
     if options.dry_run:
-        if RunFolder(out).has(MANIFEST):
-            _require_extension(out, RunFolder(out).manifest(result.kind), runs)
-        Schedule(subject, options, due, planner.specs, RunFolder(out)).announce()
-        return result(out, details)
-    with claim(out, kind=result.kind, label=label, identity={"quick": options.quick}, details=details) as folder:
-        _require_extension(out, folder.manifest(), runs)
-        folder.write_json(MANIFEST, folder.manifest() | details)
-        if not options.out:
-            _inherit(folder, runs)
-        subject.write_report_data(next(iter(planner.specs.values())), design.analysis, folder.path)
-        Schedule(subject, options, due, planner.specs, folder).run()
-        study = result(folder.path)
+        folder = RunFolder(out)
+        if folder.has(MANIFEST):
+            _require_extension(out, folder.manifest(result_class.kind), specs)
+        Scheduler(adapter, options, selected, specs, folder).announce()
+        return result_class(out, details)
+
+    with claim(out, kind=result_class.kind, label=label, identity={"quick": options.quick}, details=details) as folder:
+        _require_extension(out, folder.manifest(), specs)
+        was_complete = _is_complete(result_class(folder.path), specs)
+        with _cluster(adapter, options, specs) as cluster:
+            ask = cluster.all_prefer_bf16 if cluster else partial(all_prefer_bf16, adapter)
+            is_axis = "precision" in builder.varied
+            precisions = choose_precisions(adapter, specs, RunOutcomes(folder), ask, is_axis=is_axis)
+            folder.write_json(MANIFEST, folder.manifest() | details)
+            if not options.out:
+                _copy_earlier_runs(folder, precisions)
+            adapter.write_report_data(next(iter(builder.specs.values())), file.analysis, folder.path)
+            Scheduler(adapter, options, selected, specs, folder).run(precisions, cluster)
+        study = result_class(folder.path)
         folder.write_json(SUMMARY, study.summary)
+        if was_complete:
+            announce_stored_result(folder)
         if study.summary["status"] == "finished":
             shutil.rmtree(folder.path / SCRATCH, ignore_errors=True)
         if options.report:
             study.write_report()
+
     if not study.summary["counts"]["finished"]:
-        first = study.summary["cells"][cells.index(due[0])]
+        first = study.summary["cells"][cells.index(selected[0])]
         raise FlkitError(f"No cell of the study in {out} finished. The first: {first['message']}")
     return study
 
 
-def _runs(cells: Iterable[Cell]) -> set[str]:
-    return {run for cell in cells for run in cell.runs}
+def _split_options(adapter: RunAdapter, given: dict[str, Any]) -> tuple[StudyOptions, Json]:
+    """Separate the study's own options from those that override its runs."""
+    own = {}
+    overrides = {}
+    for name, value in given.items():
+        if name in StudyOptions.model_fields:
+            own[name] = value
+        elif value is not None:
+            overrides[name] = adapter.spec.typed(name, value)
+    return StudyOptions.build(own), overrides
 
 
-def _require_extension(out: Path, manifest: Json, runs: set[str]) -> None:
-    if not runs >= _runs(map(Cell.from_json, manifest["cells"])):
+@contextmanager
+def _cluster(
+    adapter: RunAdapter, options: StudyOptions, specs: Mapping[str, RunOptions]
+) -> Iterator[RayExecutor | None]:
+    """Connect to the Ray cluster that the options name, if they name one."""
+    if not options.ray:
+        yield None
+        return
+    with joined_cluster(options.ray) as ray:
+        executor = RayExecutor(ray, adapter)
+        executor.warn_if_waiting(list(specs.values()), ProgressDisplay(options.progress).say)
+        yield executor
+
+
+def _is_complete(stored: StudyResult, runs: Iterable[str]) -> bool:
+    """Return whether a stored study has exactly these runs, and none that is left to do or to try again."""
+    counts = stored.summary["counts"]
+    return set(_run_names(stored.cells)) == set(runs) and not counts["unfinished"] and not counts["failed"]
+
+
+def _run_names(cells: Iterable[StudyCell]) -> list[str]:
+    return list(dict.fromkeys(run for cell in cells for run in cell.runs))
+
+
+def _require_extension(out: Path, manifest: Json, runs: Iterable[str]) -> None:
+    """Refuse a folder whose stored study has any run that this one lacks."""
+    stored_runs = _run_names(map(StudyCell.from_json, manifest["cells"]))
+    if not set(runs).issuperset(stored_runs):
         raise InputError(
             f"{out} holds another study: some of its runs are not in this one, or their data or code has changed. "
             "Choose another --out."
         )
 
 
-def _inherit(folder: RunFolder, runs: set[str]) -> None:
-    """Copy what earlier forms of the study have finished, so that an edit to its file costs only the new runs."""
-    for earlier in folder.path.parent.glob(f"{folder.path.name.rpartition('-')[0]}-*"):
-        ledger = Ledger(RunFolder(earlier))
-        for run in runs:
-            target = Ledger(folder).files(run).path
-            if not target.exists() and ledger.status(run) == "finished":
-                draft = target.with_name(f".{run}.part")
-                with suppress(OSError):  # Then the run is computed.
-                    shutil.copytree(ledger.files(run).path, draft, dirs_exist_ok=True).rename(target)
+def _copy_earlier_runs(folder: RunFolder, precisions: Mapping[str, str]) -> None:
+    """Copy the runs that earlier versions of the file have finished, so that an edit costs only the new runs."""
+    label = folder.path.name.rpartition("-")[0]
+    for earlier_path in folder.path.parent.glob(f"{label}-*"):
+        earlier = RunOutcomes(RunFolder(earlier_path))
+        for run, precision in precisions.items():
+            target = RunOutcomes(folder).folder(run).path
+            if target.exists() or earlier.status(run) != "finished" or earlier.precision(run) not in (None, precision):
+                continue
+            draft = target.with_name(f".{run}.part")
+            with suppress(OSError):  # The run is then computed instead.
+                shutil.copytree(earlier.folder(run).path, draft, dirs_exist_ok=True).rename(target)

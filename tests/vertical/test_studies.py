@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from flkit import vertical
-from flkit.shared.study.schedule import Schedule
+from flkit.shared.study.scheduler import Scheduler
 
 STUDY = """
 base = {{ tables = {tables}, id = "patient", label = "{label}", folds = 2, repeats = 1, epochs = 2, boosting = false }}
@@ -31,6 +31,6 @@ def test_a_study_s_runs_have_the_tables_as_they_were_at_its_start(tables, monkey
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
     Path("widths.toml").write_text(STUDY.format(tables='["clinic.csv", "lab.csv"]', label="outcome"))
-    run = Schedule.run
-    monkeypatch.setattr(Schedule, "run", lambda self: Path("lab.csv").unlink() or run(self))
+    run = Scheduler.run
+    monkeypatch.setattr(Scheduler, "run", lambda *arguments: Path("lab.csv").unlink() or run(*arguments))
     assert vertical.study("widths.toml", progress=False, report=False).summary["counts"]["finished"] == 2

@@ -1,123 +1,161 @@
-"""What failures cost, each against the run of the same seed in which nobody fails."""
+"""What failures cost. Each effect is a difference from the run of the same seed in which nobody fails.
+
+Participant 0 is the one that fails. In the scenario "start" it leaves after the first two rounds.
+"""
 
 import numpy as np
 import pandas as pd
 
-from .settings import WINDOWS, Setting, Trial, Trials
+from ....shared.tasks.metrics import METRICS
+from .settings import WINDOWS, FailureSetting, ScenarioRun, ScenarioRuns
 
-SCORES = {"macro_f1": "macro F1", "accuracy": "accuracy"}
-
-
-def percent(values: "pd.Series[float]", sign: str = "") -> str:
-    """Mean ± standard deviation over the seeds, in points."""
-    values = 100 * values.dropna()
-    return "" if values.empty else f"{values.mean():{sign}.1f}" + f"±{values.std():.1f}" * (len(values) > 1)
+# The labels of the two metrics in which the paper states its findings.
+PAPER_METRICS = {metric: METRICS[metric].label for metric in ("macro_f1", "accuracy")}
+NO_FAILURE = "no failure"
+WITH_REMEDY = "start, with remedy"
 
 
-def loss(setting: Setting, failure: Trials, key: str = "macro_f1_all") -> "pd.Series[float]":
-    return (setting.scenario().last(key) - failure.last(key)).dropna()
+def format_points(values: "pd.Series[float]", sign: str = "") -> str:
+    """Format the mean ± standard deviation over the seeds, in percentage points. `sign="+"` always shows a sign."""
+    points = 100 * values.dropna()
+    if points.empty:
+        return ""
+    mean = f"{points.mean():{sign}.1f}"
+    return f"{mean}±{points.std():.1f}" if len(points) > 1 else mean
 
 
-def optimism(setting: Setting, score: str = "macro_f1") -> "pd.Series[float]":
+def loss(setting: FailureSetting, failure: ScenarioRuns, key: str = "macro_f1_all") -> "pd.Series[float]":
+    """Return what a failure costs in a validation score."""
+    return (setting.scenario().reported(key) - failure.reported(key)).dropna()
+
+
+def optimism(setting: FailureSetting, metric: str = "macro_f1") -> "pd.Series[float]":
+    """Return by how much the remaining participants' score exceeds the score of all."""
     start = setting.scenario("start")
-    return (start.last(f"{score}_present") - start.last(f"{score}_all")).dropna()
+    return (start.reported(f"{metric}_present") - start.reported(f"{metric}_all")).dropna()
 
 
-def own_loss(setting: Setting, size: int, score: str = "accuracy") -> "pd.Series[float]":
-    """On the rows of participant 0, who left."""
-    whole, start = (setting.scenario(window, size=size).client(0, f"validation_{score}") for window in ("", "start"))
-    return (whole - start).dropna()
+def leaver_loss(setting: FailureSetting, size: int, metric: str = "accuracy") -> "pd.Series[float]":
+    """Return what participant 0 loses on its own rows by leaving a federation of this size."""
+    key = f"validation_{metric}"
+    staying = setting.scenario(size=size).client(0, key)
+    leaving = setting.scenario("start", size=size).client(0, key)
+    return (staying - leaving).dropna()
 
 
-def server_loss(setting: Setting, size: int) -> "pd.Series[float]":
-    """On the test rows, which are the same for every size."""
-    whole, start = (setting.scenario(window, size=size).test("macro_f1") for window in ("", "start"))
-    return (whole - start).dropna()
+def server_loss(setting: FailureSetting, size: int) -> "pd.Series[float]":
+    """Return the macro F1 lost on the test rows, which are the same for every size, when participant 0 leaves."""
+    staying = setting.scenario(size=size).test("macro_f1")
+    leaving = setting.scenario("start", size=size).test("macro_f1")
+    return (staying - leaving).dropna()
 
 
-def cover(trial: Trial) -> float:
-    """The share of participant 0's rows for which the others have a row of the same class."""
-    return float(np.minimum(trial.counts[0], trial.counts[1:].sum(axis=0)).sum() / trial.counts[0].sum())
+def coverage(run: ScenarioRun) -> float:
+    """Return the share of participant 0's rows for which the others have a row of the same class."""
+    return float(np.minimum(run.counts[0], run.counts[1:].sum(axis=0)).sum() / run.counts[0].sum())
 
 
-def won_back(setting: Setting, key: str = "macro_f1_all") -> "tuple[pd.Series[float], pd.Series[float]]":
-    """What the remedy gained and what there was to gain, in the seeds that have both."""
+def remedy_gain(setting: FailureSetting, key: str = "macro_f1_all") -> "tuple[pd.Series[float], pd.Series[float]]":
+    """Return what the remedy gained and what was lost without it, for the seeds that have both."""
     lost = loss(setting, setting.scenario("start"), key)
     gained = (lost - loss(setting, setting.scenario("start", remedy=True), key)).dropna()
     return gained, lost[gained.index]
 
 
-def scenarios(setting: Setting) -> dict[str, Trials]:
-    found = {"no failure": setting.scenario(), **{window: setting.scenario(window) for window in WINDOWS}}
-    found["start, with remedy"] = setting.scenario("start", remedy=True)
-    return {name: trials for name, trials in found.items() if trials}
+def scenarios(setting: FailureSetting) -> dict[str, ScenarioRuns]:
+    """Return the scenarios of participant 0 that have finished runs, by name."""
+    by_name = {NO_FAILURE: setting.scenario()}
+    by_name |= {window: setting.scenario(window) for window in WINDOWS}
+    by_name[WITH_REMEDY] = setting.scenario("start", remedy=True)
+    return {name: runs for name, runs in by_name.items() if runs}
 
 
-def scenario_table(setting: Setting) -> pd.DataFrame:
+def departures_by_size(setting: FailureSetting) -> dict[int, ScenarioRuns]:
+    """Return the runs in which participant 0 leaves, by the federation's size.
+
+    Only seeds that every size has, with and without the failure, are kept.
+    """
+    seeds_by_size = {size: set(server_loss(setting, size).index) for size in setting.sizes}
+    seeds_by_size = {size: seeds for size, seeds in seeds_by_size.items() if seeds}
+    common = set.intersection(*seeds_by_size.values()) if seeds_by_size else set()
+    if not common:
+        return {}
+    return {size: setting.scenario("start", size=size).with_seeds(common) for size in seeds_by_size}
+
+
+def scenario_table(setting: FailureSetting) -> pd.DataFrame:
+    """Return a table of the scores in each scenario."""
     return pd.DataFrame(
         {
             "scenario": name,
-            "seeds": len(trials.by_seed),
-            "macro F1": percent(trials.last()),
-            "change": percent(-loss(setting, trials), "+") * (name != "no failure"),
-            "accuracy": percent(trials.last("accuracy_all")),
-            "test macro F1": percent(trials.test("macro_f1")),
-            "test accuracy": percent(trials.test("accuracy")),
+            "seeds": len(runs.by_seed),
+            "macro F1": format_points(runs.reported()),
+            "change": "" if name == NO_FAILURE else format_points(-loss(setting, runs), "+"),
+            "accuracy": format_points(runs.reported("accuracy_all")),
+            "test macro F1": format_points(runs.test("macro_f1")),
+            "test accuracy": format_points(runs.test("accuracy")),
         }
-        for name, trials in scenarios(setting).items()
+        for name, runs in scenarios(setting).items()
     )
 
 
-def evaluation_table(setting: Setting) -> pd.DataFrame:
-    whole = setting.scenario()
+def evaluation_table(setting: FailureSetting) -> pd.DataFrame:
+    """Return a table of how each metric looks to all, to the remaining participants, and in flkit's estimate."""
     start = setting.scenario("start")
+    rows = []
+    for metric, label in PAPER_METRICS.items():
+        present = start.reported(f"{metric}_present")
+        present_without_failure = setting.scenario().client(0, f"others_{metric}")
+        rows.append(
+            {
+                "score": label,
+                "all": format_points(start.reported(f"{metric}_all")),
+                "those present": format_points(present),
+                "estimate": format_points(start.reported(f"validation_{metric}")),
+                "loss to all": format_points(loss(setting, start, f"{metric}_all")),
+                "loss that those present see": format_points(present_without_failure - present),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def error_table(setting: FailureSetting) -> pd.DataFrame:
+    """Return each view's mean absolute error against the score of all, over the rounds without participant 0."""
+    runs = [run for window in WINDOWS for run in setting.scenario(window).by_seed.values()]
+    records = pd.DataFrame(
+        record
+        for run in runs
+        for record in run.summary["history"]
+        if record["missing"] and "accuracy_present" in record
+    )
+    if records.empty:
+        return pd.DataFrame()
     return pd.DataFrame(
         {
-            "score": name,
-            "all": percent(start.last(f"{score}_all")),
-            "those present": percent(start.last(f"{score}_present")),
-            "estimate": percent(start.last(f"validation_{score}")),
-            "loss to all": percent(loss(setting, start, f"{score}_all")),
-            "loss that those present see": percent(whole.client(0, f"others_{score}") - start.last(f"{score}_present")),
+            "score": label,
+            "rounds": len(records),
+            "those present": 100 * (records[f"{metric}_present"] - records[f"{metric}_all"]).abs().mean(),
+            "estimate": 100 * (records[f"validation_{metric}"] - records[f"{metric}_all"]).abs().mean(),
         }
-        for score, name in SCORES.items()
+        for metric, label in PAPER_METRICS.items()
     )
 
 
-def errors(setting: Setting) -> pd.DataFrame:
-    """The mean absolute error against the score of all, over the rounds with an absence in the three windows."""
-    trials = [trial for window in WINDOWS for trial in setting.scenario(window).by_seed.values()]
-    rows = [row for trial in trials for row in trial.summary["history"] if row["missing"] and "accuracy_present" in row]
-    return pd.DataFrame(
-        {
-            "score": name,
-            "rounds": len(rows),
-            "those present": 100 * np.mean([abs(row[f"{score}_present"] - row[f"{score}_all"]) for row in rows]),
-            "estimate": 100 * np.mean([abs(row[f"validation_{score}"] - row[f"{score}_all"]) for row in rows]),
-        }
-        for score, name in SCORES.items()
-        if rows
-    )
-
-
-def size_table(setting: Setting) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "participants": size,
-            "seeds": len(start.by_seed),
-            "cover": percent(start.each(cover)),
-            "accuracy at 0": percent(start.client(0, "validation_accuracy")),
-            "at the others": percent(start.last("accuracy_present")),
-            "0's loss of accuracy": percent(own_loss(setting, size).reindex([*start.by_seed])),
-            "0's loss of macro F1": percent(own_loss(setting, size, "macro_f1").reindex([*start.by_seed])),
-            "loss of test macro F1": percent(server_loss(setting, size).reindex([*start.by_seed])),
-        }
-        for size, start in by_size(setting).items()
-    )
-
-
-def by_size(setting: Setting) -> dict[int, Trials]:
-    """Participant 0 leaves each federation, in the seeds that all of them have with and without the failure."""
-    seeds = {size: set(server_loss(setting, size).index) for size in setting.sizes}
-    common = set.intersection(*filter(None, seeds.values())) if any(seeds.values()) else set()
-    return {size: setting.scenario("start", size=size).among(list(common)) for size in seeds if seeds[size] & common}
+def size_table(setting: FailureSetting) -> pd.DataFrame:
+    """Return a table of what the departure of participant 0 costs in federations of each size."""
+    rows = []
+    for size, runs in departures_by_size(setting).items():
+        seeds = list(runs.by_seed)
+        rows.append(
+            {
+                "participants": size,
+                "seeds": len(seeds),
+                "cover": format_points(runs.map(coverage)),
+                "accuracy at 0": format_points(runs.client(0, "validation_accuracy")),
+                "at the others": format_points(runs.reported("accuracy_present")),
+                "0's loss of accuracy": format_points(leaver_loss(setting, size).reindex(seeds)),
+                "0's loss of macro F1": format_points(leaver_loss(setting, size, "macro_f1").reindex(seeds)),
+                "loss of test macro F1": format_points(server_loss(setting, size).reindex(seeds)),
+            }
+        )
+    return pd.DataFrame(rows)

@@ -1,83 +1,83 @@
-"""What each participant brings, and what is lost if it leaves."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The risk table: what each participant brings, and what is lost if it leaves."""
 
 import numpy as np
 import pandas as pd
 
-from ....shared.arrays import Array
-from ....shared.cache import Cache
-from ....shared.study.cells import Cell, cell_name
+from ....shared.storage.run_folder import Json
 from .effects import loss
-from .settings import Setting, Trial, Trials
+from .settings import FailureSetting, ScenarioRun, ScenarioRuns
 
-# The rounds before a participant leaves.
-EARLY = 2
-MOST = 0.8
-
-
-def dealt_alike(cells: list[Cell], specs: Mapping[str, Any]) -> list[Cell]:
-    """Without the seeds that draw another partition than the first, in which a number means another participant."""
-    from ...experiment import Experiment  # A report has no need of torch.
-
-    cache = Cache()
-    firsts = dict[str, Array]()
-    found = []
-    for cell in cells:
-        counts = Experiment.prepare(specs[cell.choices[0].run], cache).counts
-        if np.array_equal(counts, firsts.setdefault(cell_name(cell.part, cell.labels), counts)):
-            found.append(cell)
-    return found
+ROUNDS_BEFORE_LEAVING = 2
+MAIN_HOLDER_SHARE = 0.8  # Of a class's training rows.
 
 
-def early_value(valued: Trials, client: int) -> "pd.Series[float]":
-    return valued.each(lambda t: sum(row["shapley"][client] for row in _early(t)))
+def early_shapley_value(runs: ScenarioRuns, client: int) -> "pd.Series[float]":
+    """Return, by seed, the sum of a participant's Shapley values in the rounds before it would leave."""
+    return runs.map(lambda run: sum(record["shapley"][client] for record in _early_records(run)))
 
 
-def shapley_table(setting: Setting) -> pd.DataFrame:
-    """A row a seed and round, and a column a participant."""
-    return pd.DataFrame(
-        {"seed": seed, "round": row["round"], **{str(n): value for n, value in enumerate(row["shapley"])}}
-        | {"gain": row["shapley_gain"]}
-        for seed, trial in setting.valued().by_seed.items()
-        for row in _early(trial)
-    )
+def shapley_table(setting: FailureSetting) -> pd.DataFrame:
+    """Return the early Shapley values, with one row per seed and round and one column per participant."""
+    rows = []
+    for seed, run in setting.shapley_runs().by_seed.items():
+        for record in _early_records(run):
+            values = {str(client): value for client, value in enumerate(record["shapley"])}
+            rows.append({"seed": seed, "round": record["round"], **values, "gain": record["shapley_gain"]})
+    return pd.DataFrame(rows)
 
 
-def leavers(setting: Setting) -> dict[int, Trials]:
-    """Each one's leaving, in the seeds that dealt the rows alike and in which all that ever leave do."""
-    found = {client: trials for client in range(setting.base) if (trials := setting.scenario("start", client))}
-    shared = [(s, t) for s, t in setting.scenario().by_seed.items() if all(s in f.by_seed for f in found.values())]
-    seeds = [seed for seed, trial in shared if np.array_equal(trial.counts, shared[0][1].counts)]
-    return {client: trials.among(seeds) for client, trials in found.items() if seeds}
+def departures(setting: FailureSetting) -> dict[int, ScenarioRuns]:
+    """Return the runs in which each participant leaves, by its number.
+
+    Only seeds that all of these scenarios have are kept, and of those only the ones with the first one's partition:
+    in another partition, the same number means another participant.
+    """
+    scenarios = {client: setting.scenario("start", client) for client in range(setting.base_size)}
+    scenarios = {client: runs for client, runs in scenarios.items() if runs}
+    counts_by_seed = {
+        seed: run.counts
+        for seed, run in setting.scenario().by_seed.items()
+        if all(seed in runs.by_seed for runs in scenarios.values())
+    }
+    if not counts_by_seed:
+        return {}
+    first_counts = next(iter(counts_by_seed.values()))
+    seeds = [seed for seed, counts in counts_by_seed.items() if np.array_equal(counts, first_counts)]
+    return {client: runs.with_seeds(seeds) for client, runs in scenarios.items()}
 
 
-def table(setting: Setting) -> pd.DataFrame:
-    """A row a participant. Values and losses are means over seeds, and NaN until their runs have finished."""
-    if not (left := leavers(setting)):
+def risk_table(setting: FailureSetting) -> pd.DataFrame:
+    """Return one row per participant. Values and losses are means over seeds, and NaN until their runs finish."""
+    by_client = departures(setting)
+    if not by_client:
         return pd.DataFrame()
-    seeds = next(iter(left.values())).by_seed
-    trial = next(iter(seeds.values()))
-    whole = setting.scenario()
-    valued = setting.valued().among(list(seeds))
-    shares = trial.counts / trial.counts.sum(axis=0).clip(min=1)
-    return pd.DataFrame(
-        {
-            "participant": client,
-            **{key: name for key, name in trial.summary["clients"][client].items() if key == "site"},
-            "rows": int(trial.counts[client].sum()),
-            "shapley": early_value(valued, client).mean(),
-            "only_holder_of": [trial.classes[label] for label in np.flatnonzero(own == 1)],
-            "main_holder_of": [trial.classes[label] for label in np.flatnonzero((own >= MOST) & (own < 1))],
-            "macro_f1_loss": loss(setting, without := left.get(client, Trials({}))).mean(),
-            "immediate_macro_f1_loss": (whole.at(EARLY + 1) - without.at(EARLY + 1)).mean(),
-            "test_accuracy_loss": (whole.test("accuracy") - without.test("accuracy")).mean(),
-            "seeds": len(without.by_seed),
+    runs_by_seed = next(iter(by_client.values())).by_seed
+    first_run = next(iter(runs_by_seed.values()))
+    no_failure = setting.scenario()
+    shapley_runs = setting.shapley_runs().with_seeds(runs_by_seed)
+    class_shares = first_run.counts / first_run.counts.sum(axis=0).clip(min=1)
+    next_round = ROUNDS_BEFORE_LEAVING + 1
+
+    rows = []
+    for client, shares in enumerate(class_shares):
+        leaving = by_client.get(client, ScenarioRuns({}))
+        row: Json = {"participant": client}
+        if "site" in first_run.summary["clients"][client]:
+            row["site"] = first_run.summary["clients"][client]["site"]
+        holds_most = (shares >= MAIN_HOLDER_SHARE) & (shares < 1)
+        row |= {
+            "rows": int(first_run.counts[client].sum()),
+            "shapley": early_shapley_value(shapley_runs, client).mean(),
+            "only_holder_of": [first_run.classes[label] for label in np.flatnonzero(shares == 1)],
+            "main_holder_of": [first_run.classes[label] for label in np.flatnonzero(holds_most)],
+            "macro_f1_loss": loss(setting, leaving).mean(),
+            "immediate_macro_f1_loss": (no_failure.at_round(next_round) - leaving.at_round(next_round)).mean(),
+            "test_accuracy_loss": (no_failure.test("accuracy") - leaving.test("accuracy")).mean(),
+            "seeds": len(leaving.by_seed),
         }
-        for client, own in enumerate(shares)
-    )
+        rows.append(row)
+    return pd.DataFrame(rows)
 
 
-def _early(trial: Trial) -> list[dict[str, list[float]]]:
-    return [row for row in trial.summary["history"][1 : EARLY + 1] if "shapley" in row]
+def _early_records(run: ScenarioRun) -> list[Json]:
+    return [record for record in run.summary["history"][1 : ROUNDS_BEFORE_LEAVING + 1] if "shapley" in record]

@@ -9,7 +9,7 @@ from flkit import horizontal
 from flkit.horizontal import InputError, rounds
 from flkit.horizontal.studies.failures import verdicts
 from flkit.shared.storage.run_folder import RunFolder
-from flkit.shared.study.comparisons import family
+from flkit.shared.study.comparisons import compare_paired
 
 QUIET = {"workers": 2, "report": False, "progress": False}
 BASE = 'base = { dataset = "digits", clients = 3, rounds = 6, precision = "fp32", device = "cpu" }\n'
@@ -82,7 +82,7 @@ def test_only_refuses_what_the_study_lacks(only, message):
     ],
 )
 def test_a_verdict_follows_its_effect(effects, verdict):
-    assert verdicts.judged(family({"": pd.Series(effects)})[0]) == verdict
+    assert verdicts.verdict(compare_paired({"": pd.Series(effects)})[0]) == verdict
 
 
 def test_the_failures_study_computes_each_finding_from_its_paired_runs():
@@ -137,10 +137,10 @@ def test_the_risk_study_finds_the_participant_that_alone_holds_classes():
     assert horizontal.load_study(result.folder).summary == RunFolder(result.folder).read_json("summary.json")
 
 
-@pytest.mark.parametrize(("dealing", "seeds"), [({"alpha": 1}, {0}), ({"counts": "c.csv"}, {0, 1, 2})])
-def test_the_risk_study_trains_only_the_seeds_that_its_table_can_use(dealing, seeds):
+@pytest.mark.parametrize(("partition", "seeds"), [({"alpha": 1}, {0}), ({"counts": "c.csv"}, {0, 1, 2})])
+def test_the_risk_study_trains_only_the_seeds_that_its_table_can_use(partition, seeds):
     Path("c.csv").write_text("0,1,2,3,4,5,6,7,8,9\n" + "9,9,9,9,9,9,9,9,9,9\n" * 2)
-    result = horizontal.study("risk", dataset="digits", clients=2, dry_run=True, **dealing, **QUIET)
+    result = horizontal.study("risk", dataset="digits", clients=2, dry_run=True, **partition, **QUIET)
     assert set(result.runs["seed"]) == seeds
     assert len(result.runs) == 4 * len(seeds)
 

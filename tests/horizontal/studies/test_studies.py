@@ -10,11 +10,11 @@ from scipy.stats import ttest_rel
 
 from flkit import horizontal, vertical
 from flkit.horizontal import FlkitError, InputError, studies
-from flkit.horizontal.studies import course
-from flkit.horizontal.studies.grid import Grid
+from flkit.horizontal.studies.course import rankings
+from flkit.horizontal.studies.course.grid import CourseGrid
 from flkit.shared.parallel import workers
-from flkit.shared.study.comparisons import family
-from flkit.shared.study.design import Design
+from flkit.shared.study.comparisons import compare_paired
+from flkit.shared.study.study_file import StudyFile
 
 BASE = 'base = { dataset = "digits", clients = 3, rounds = 2, precision = "fp32", device = "cpu" }\n'
 
@@ -186,7 +186,7 @@ def test_built_in_studies_are_valid_and_report_before_any_run(name, quick, capsy
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[3].glob("examples/*.toml")), ids=lambda path: path.stem)
 def test_example_studies_are_valid(path):
-    for point in Design.read(path, quick=False).points({}):
+    for point in StudyFile.read(path, quick=False).combinations({}):
         assert horizontal.Spec.build({key: value for key, value in point.options.items() if "." not in key}).rounds
 
 
@@ -227,7 +227,9 @@ def answers(scores):
         for name, by_alpha in scores.items()
         for alpha, seeds in zip((1000, 1, 0.1), by_alpha, strict=True)
     }
-    return [answer.text for answer in course.answers(None, Grid([1000, 1, 0.1], list(scores), cells))]
+    grid = CourseGrid([1000, 1, 0.1], list(scores), cells)
+    questions = (rankings.similarity_answer, rankings.degradation_answer, rankings.improvement_answer)
+    return [answer(grid).text for answer in questions]
 
 
 def test_the_questions_find_what_is_there_and_do_not_rank_a_diverging_strategy():
@@ -235,7 +237,7 @@ def test_the_questions_find_what_is_there_and_do_not_rank_a_diverging_strategy()
     fedavg = [[level] * 3 for level in (0.9, 0.88, 0.7)]
     robust = [level + noise for level in (0.9, 0.86, 0.85)]
     robust[0] = 0.9 - noise
-    alike, degrading, improving, *_ = answers({"fedavg": fedavg, "robust": robust})
+    alike, degrading, improving = answers({"fedavg": fedavg, "robust": robust})
     assert alike.startswith("Yes.")
     assert "robust loses least; in points: robust 5.0, fedavg 20.0. Detectably larger losses: fedavg" in degrading
     assert "Detectably reversed: fedavg and robust." in degrading
@@ -296,7 +298,7 @@ def test_the_stopping_report_prices_each_criterion():
 )
 def test_the_words_that_a_difference_earns(differences, others, verdict):
     noise = {str(number): pd.Series([0.1, -0.1]) for number in range(others)}
-    assert family({"it": pd.Series(differences, dtype=float)} | noise)[0].verdict() == verdict
+    assert compare_paired({"it": pd.Series(differences, dtype=float)} | noise)[0].verdict() == verdict
 
 
 def test_the_same_runner_serves_vertical_comparisons():

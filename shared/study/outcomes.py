@@ -1,0 +1,80 @@
+"""The status of each run of a study, and the winner of each tuning, read from the study's folder alone."""
+
+from statistics import fmean
+
+from ..errors import InputError
+from ..storage.run_folder import SUMMARY, Json, RunFolder
+from .cells import StudyCell, TuningChoice
+
+FAILURE = "failure.json"  # In a run's folder.
+TIMING = "timing.json"  # In the study's folder.
+
+
+class RunOutcomes:
+    """Reads how a study's runs ended. A status is "finished", "diverged", "failed" or "unfinished"."""
+
+    def __init__(self, study_folder: RunFolder) -> None:
+        self._study_folder = study_folder
+        self._summaries: dict[str, Json] = {}  # A summary never changes, whereas a failed run may be tried again.
+
+    def folder(self, run: str) -> RunFolder:
+        """Return the folder of the run with this name."""
+        return RunFolder(self._study_folder.path / "runs" / run)
+
+    def outcome(self, run: str) -> Json:
+        """Return the summary of a finished run, or else a dictionary with its status and any message."""
+        if run in self._summaries:
+            return self._summaries[run]
+        folder = self.folder(run)
+        try:
+            if folder.has(SUMMARY):
+                self._summaries[run] = folder.read_json(SUMMARY)
+                return self._summaries[run]
+            return folder.read_json(FAILURE) if folder.has(FAILURE) else {"status": "unfinished"}
+        except InputError:
+            return {"status": "failed", "message": f"Its records are damaged. Delete {folder.path} to run it anew."}
+
+    def status(self, run: str) -> str:
+        """Return a run's status."""
+        return str(self.outcome(run)["status"])
+
+    def precision(self, run: str) -> str | None:
+        """Return the precision in which a run was begun, or None if it has recorded none."""
+        try:
+            plan = self.folder(run).manifest().get("plan", {})
+        except InputError:
+            return None
+        return str(plan["precision"]) if "precision" in plan else None
+
+    def score(self, choice: TuningChoice) -> float | None:
+        """Return the mean validation accuracy of a choice's trials, or None unless all have finished."""
+        if any(self.status(run) != "finished" for run in choice.trials):
+            return None
+        return fmean(self.outcome(run)["validation"]["accuracy"] for run in choice.trials)
+
+    def awaits_trials(self, cell: StudyCell) -> bool:
+        """Return whether some of a cell's tuning trials have yet to end."""
+        return any(self.status(run) == "unfinished" for run in cell.trials)
+
+    def best_choice(self, cell: StudyCell) -> TuningChoice | None:
+        """Return the first of a cell's best choices, or None while trials are open or if none has a score."""
+        if not cell.trials:
+            return cell.choices[0]
+        if self.awaits_trials(cell):
+            return None
+        scored = [choice for choice in cell.choices if self.score(choice) is not None]
+        return max(scored, key=lambda choice: self.score(choice) or 0, default=None)
+
+    def cell_outcome(self, cell: StudyCell) -> Json:
+        """Return the outcome of the run that gives a cell its result."""
+        choice = self.best_choice(cell)
+        if choice:
+            return self.outcome(choice.run)
+        if self.awaits_trials(cell):
+            return {"status": "unfinished"}
+        return {"status": "failed", "message": "No value of its grid finished its trials."}
+
+
+def record_failure(run_folder: RunFolder, message: str) -> None:
+    """Mark a run as failed."""
+    run_folder.write_json(FAILURE, {"status": "failed", "message": message})
