@@ -13,11 +13,9 @@ from ..wording import METRIC_TITLES, join_words
 def overview(summary: Json) -> Overview:
     """Return the scores of every model, the verdict, and what else a reader should know."""
     findings = [summary["verdict"]]
-    if holder_without_columns(summary):
-        findings.append(
-            f"The scores of {join_words(summary['columns'])} alone suppose being given the true labels, which a "
-            "federation does not do."
-        )
+    holder = holder_without_columns(summary)
+    if holder:
+        findings.append(f"Only {holder} has labels. Another party's row shows what it would reach if it had them.")
     if "matching" in summary:
         findings += [*_contributions_text(summary), label_text(summary), *matching_text(summary), *summary["notes"]]
     findings += _audit_text(summary)
@@ -100,7 +98,8 @@ def _score_table(summary: Json) -> list[list[str]]:
     headline = headline_metric(summary)
     judged = judged_models(summary)[0]
     gains = summary[GAINS_KEYS[judged]]
-    rows = [["", *(METRIC_TITLES[metric] for metric in metrics), f"{METRIC_TITLES[headline]} gain of {judged}"]]
+    gain_title = f"{METRIC_TITLES[headline]} gain of {'deployment' if judged == PRIVATE else judged}"
+    rows = [["", *(METRIC_TITLES[metric] for metric in metrics), gain_title]]
     holder = holder_without_columns(summary)
     if holder:
         chance = [f"{CHANCE[headline]:.3f}" if metric == headline else "" for metric in metrics]

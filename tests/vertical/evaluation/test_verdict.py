@@ -77,7 +77,7 @@ def test_protection_that_costs_more_than_federating_gains_is_reported(compare):
     gain = result.private_gains.query("party == 'hospital_1' and metric == 'auc'").iloc[0]
     assert gain["mean"] == pytest.approx(auc["split_private"] - auc["hospital_1"])
     header, first_party, *_ = result.overview().cells
-    assert header[-1] == "AUC gain of split_private"
+    assert header[-1] == "AUC gain of deployment"
     assert first_party[-1].startswith(f"{gain['mean']:+.3f}")
 
 
