@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...shared.training import modules
 from ...shared.training.accel.stack import Copies as Copies
 from ...shared.training.accel.stack import Stack, StackOptimizer
-from ...shared.training.optimizer import Optimizer, OptimizerConfig
+from ...shared.training.optimizer import Optimizer, OptimizerConfig, foreach
 
 # The `trainings` argument for a training that runs by itself, as in a deployment.
 SINGLE_TRAINING: Copies = (0,)
@@ -76,11 +76,11 @@ class Learner:
         if not self._averaging:
             return
         copies = self._last_copies
-        torch._foreach_add_([self._steps_by_copy[copy] for copy in copies], 1)
+        foreach("add_", [self._steps_by_copy[copy] for copy in copies], 1)
         # The window is shorter at first, so that the random initial weights are soon forgotten.
         self._average_rates.copy_(1 / torch.minimum(self._average_windows, 1 + self._steps // 4))
         rates = [self._average_rate_by_copy[copy] for copy in copies for _ in self._weights[copy]]
-        torch._foreach_lerp_(_flatten(self._averages, copies), _flatten(self._weights, copies), rates)
+        foreach("lerp_", _flatten(self._averages, copies), _flatten(self._weights, copies), rates)
 
     @torch.no_grad()
     def predict(self, copies: Copies, *inputs: Tensor) -> Tensor:
@@ -89,9 +89,9 @@ class Learner:
             return self._run(copies, inputs, train=False)
         weights = _flatten(self._weights, copies)
         backup = [tensor.clone() for tensor in weights]
-        torch._foreach_copy_(weights, _flatten(self._averages, copies))
+        foreach("copy_", weights, _flatten(self._averages, copies))
         outputs = self._run(copies, inputs, train=False)
-        torch._foreach_copy_(weights, backup)
+        foreach("copy_", weights, backup)
         return outputs
 
     def keep(self, copies: Copies) -> None:

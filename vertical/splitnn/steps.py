@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...shared.training.accel.replay import RecordedSteps
 from ...shared.training.accel.stack import Copies
+from ...shared.training.optimizer import foreach
 from .head import Head
 
 
@@ -87,7 +88,7 @@ class SplitStepRunner:
 
         def step_into_buffers(rows: Tensor) -> Tensor:
             traffic = split_step(self._parties, self._head, trainings, rows, buffers.present)
-            torch._foreach_copy_(list(buffers.traffic), list(traffic))
+            foreach("copy_", list(buffers.traffic), list(traffic))
             return buffers.traffic.losses
 
         self._recorded_steps(key, step_into_buffers, rows)
