@@ -120,12 +120,12 @@ class ClientRunner:
         """Return the work that a request needs, and the function that turns its result into the outcome."""
         own_hooks = ("train", "step", "loss") if isinstance(request, Train) else ("personalize",)
         if self.strategy.overrides(*own_hooks):
-            needed = {"train", "validation", request.split if isinstance(request, Evaluate) else "train"}
-            rows = {split: participant.rows[split] for split in needed}
-            return Call((request, Participant(rows, participant.state)), len(rows["train"])), lambda outcome: outcome
+            return _whole_request(request, participant)
         if isinstance(request, Train):
             client = self._client(request, participant, None)
             self._call("before_training", client)
+            if client.has_module:  # That very module must train, and it cannot be sent, so the worker starts again.
+                return _whole_request(request, participant)
             return client.next_job(), partial(self._finish_training, request, participant, client)
         local = participant.part(LOCAL_WEIGHTS, selected=request.selected)
         # Jobs that have the very same dictionary of weights are scored in one pass.
@@ -197,5 +197,13 @@ class ClientRunner:
                 getattr(self.strategy, hook)(client)
 
 
+def _whole_request(request: Request, participant: Participant) -> tuple[Call, Callable[[Any], _Outcome]]:
+    """Return the call in which a worker answers a request by itself. It carries only the rows that are needed."""
+    splits = {"train", "validation", request.split if isinstance(request, Evaluate) else "train"}
+    rows = {split: participant.rows[split] for split in splits}
+    return Call((request, Participant(rows, participant.state)), cost=len(rows["train"])), lambda outcome: outcome
+
+
 def _changed(weights: Weights, global_weights: Weights) -> Weights:
+    """Return the weights that differ from the global ones, or are not among them."""
     return {name: w for name, w in weights.items() if not np.array_equal(w, global_weights.get(name, ()))}

@@ -80,6 +80,8 @@ class ClientRound:
 class Client:
     """One client in one round, as a strategy sees it.
 
+    The object lasts for the round, so a hook may also leave attributes of its own on it for a later hook.
+
     Attributes:
         number: The client's number, from 0.
         round: The round's number, from 1. It is 0 when the untrained model is scored.
@@ -205,6 +207,8 @@ class Client:
             return
         job = self.next_job(epochs)
         step = partial(_gradient_step, loss) if loss else self._setup.step
+        if step is None and self.has_module:  # The strategy may have changed the module, such as by adding hooks.
+            step = partial(_gradient_step, _plain_loss)
         self.accept(self._run_with_step(self._execute, job, step) if step else self._execute([job])[0])
 
     # The rest is for flkit itself, and not for strategies.
@@ -242,13 +246,14 @@ class Client:
         self.results.append(result)
 
     def weights_as_arrays(self) -> Weights:
-        return modules.to_arrays(modules.tensors(self.model)) if self._has_module else self._weights
+        return modules.to_arrays(modules.tensors(self.model)) if self.has_module else self._weights
 
     def state_to_save(self) -> ArrayTree:
         return to_arrays(self.state, "client.state") if "state" in vars(self) else self._start.state
 
     @property
-    def _has_module(self) -> bool:
+    def has_module(self) -> bool:
+        """Whether the strategy has asked for `model`. Until then, the training loop may use a faster copy."""
         return "model" in vars(self)
 
     def _tensors(self, tree: ArrayTree) -> TensorTree:
@@ -261,7 +266,7 @@ class Client:
 
     def _set_weights(self, weights: Weights) -> None:
         self._weights = weights
-        if self._has_module:
+        if self.has_module:
             modules.assign(modules.tensors(self.model), weights)
 
     def _weights_with(self, changes: Mapping[str, Tensor]) -> Weights:
@@ -298,6 +303,7 @@ class Client:
     def _run_with_step(self, execute: Execute, job: Job, step: Step) -> JobResult | JobFailure:
         """Run a job on `model` itself, with a step of the strategy's."""
         parameters = [self.model.get_parameter(name) for name in job.frozen]
+        parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._offsets = None if job.offsets is None else torch.from_numpy(job.offsets).to(self._setup.plan.device)
         for parameter in parameters:
             parameter.requires_grad_(False)
@@ -335,6 +341,10 @@ class Client:
         for module, training in modes.items():
             module.training = training
         return outputs
+
+
+def _plain_loss(client: Client, inputs: Tensor, targets: Tensor) -> Tensor:
+    return client.task_loss(client.model(inputs), targets)
 
 
 def _gradient_step(loss: Loss, client: Client, inputs: Tensor, targets: Tensor) -> None:

@@ -16,8 +16,8 @@ from flkit.horizontal.experiment import Experiment
 from flkit.horizontal.runner import run_experiment
 from flkit.horizontal.strategies.registry import BUILT_IN
 from flkit.horizontal.strategies.server import Updates
-from flkit.shared.training import parallel
 from flkit.horizontal.transforms import UpdatePipeline, UpdateTransform
+from flkit.shared.training import parallel
 
 PROXIMAL = """
 from flkit import horizontal
@@ -68,7 +68,10 @@ def test_a_class_from_a_cell_reaches_the_workers(run, monkeypatch, start_method)
     cell = {"__name__": "__main__"}
     exec(PROXIMAL, cell)
     options = {"optimizer": "sgd", "rounds": 1, "remedy": "logit-adjustment", "available": "0:never"}
-    assert_close(run(strategy=cell["Proximal"](mu=0.5), workers=2, **options), run(strategy="fedprox", param={"mu": 0.5}, **options))
+    assert_close(
+        run(strategy=cell["Proximal"](mu=0.5), workers=2, **options),
+        run(strategy="fedprox", param={"mu": 0.5}, **options),
+    )
 
 
 class Counting(Strategy):
@@ -138,7 +141,9 @@ def test_training_metrics_come_from_the_real_inputs_when_a_loss_changes_them(run
             return 0 * super().loss(client, torch.zeros_like(inputs), targets)
 
     options = {"optimizer": "sgd", "rounds": 1}
-    assert run(strategy=Blank, **options).history["train_loss"][1] == pytest.approx(run(lr=1e-12, **options).history["train_loss"][1])
+    assert run(strategy=Blank, **options).history["train_loss"][1] == pytest.approx(
+        run(lr=1e-12, **options).history["train_loss"][1]
+    )
 
 
 def hooks(**methods):
