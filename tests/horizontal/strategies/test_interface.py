@@ -84,7 +84,7 @@ class Counting(Strategy):
         return {"count": server_count}
 
     def after_training(self, client):
-        assert client.received["count"] == client.round - 1
+        torch.testing.assert_close(client.received["count"], torch.tensor(client.round - 1))
         client.state["count"] = client.state.get("count", 0) + self.step_size
         client.extras["count"] = client.state["count"]
         for tensor in client.global_weights.values():
