@@ -1,1 +1,1 @@
-"""A real federation: `serve` on Flower's SuperLink, and `join` on a SuperNode at each site."""
+"""A real federation: `serve` runs the round loop, and `join` runs one client at each site."""

@@ -1,168 +1,224 @@
-"""`serve`: agree with the sites on their data, run the round loop over them, and hand each the model."""
+"""`serve`: agree with the sites on their data, run the round loop over them, and give each the model."""
 
 import secrets
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from flwr.app import Context, RecordDict
-from flwr.serverapp import Grid
 from pydantic import ValidationError
 
 from ...datasets.sites.agreement import agree
 from ...datasets.sites.site_data import Description
-from ...shared.arrays import nbytes
 from ...shared.errors import FlkitError, InputError
 from ...shared.progress import ProgressDisplay
-from ...shared.storage.run_folder import MANIFEST, SUMMARY, Json, RunFolder, folder_name
+from ...shared.storage.run_folder import MANIFEST, RUNS, SUMMARY, Json, RunFolder, folder_name
 from ...shared.tls.credentials import Credentials
 from ...shared.tls.names import SERVER, Address
 from ..availability.observer import Observer
 from ..engines import Work
-from ..engines.flower_settings import without_telemetry
-from ..engines.grid import Post, server_app
 from ..engines.messages import Payload
+from ..engines.remote import RemoteFederation
+from ..identity import UserCode, chosen_options
 from ..models import loading as models
 from ..models.architectures import BY_DATA
 from ..records.checkpoints import restore_checkpoint
 from ..records.stored_run import MODEL
 from ..result import Run
 from ..runner import run_experiment
-from .gate import listening
-from .link import Link, LinkGrid
+from ..strategies.loading import find_strategy
+from ..strategies.registry import BUILT_IN
+from .remote_sites import RemoteSites
+from .reply_checks import ReplyCheck, max_reply_bytes
 from .served import Served
-from .sites import Checked, Sites
 from .spec import READING, ServeSpec
+from .transport.server import listening
 
+# Lists the clients that have confirmed that they have the final model.
 _DELIVERED = "delivered.json"
-_NOT_FOR_SITES = ("failures", "missing_by_class")  # They tell of one other site.
+# These keys of a round's record tell of one site, so the other sites do not get them.
+_NOT_FOR_SITES = ("failures", "missing_by_class")
+_ENROL_AGAIN_SECONDS = 1.0
 
 
 def serve(spec: ServeSpec) -> Run:
+    """Run or resume a real federation as its server, and return the finished run."""
     credentials = Credentials.load(spec.certs, SERVER)
-    if spec.model not in BY_DATA:
-        models.find_factory(spec.model or "")
-    server = _Server(spec, ProgressDisplay(spec.progress))
-    with without_telemetry():
-        link = Link()
-        with listening(link, spec.sites, Address.parse(spec.listen), credentials):
-            server_app(lambda grid: server.run(link, grid))(LinkGrid(link), Context(0, 0, {}, RecordDict(), {}))
-    return Run(server.folder.path, factory=spec.model if callable(spec.model) else None)
+    say = ProgressDisplay(spec.progress).say
+    sites = RemoteSites(spec.sites, spec.deadline, say)
+    coordinator = _Coordinator(spec, sites, say)
+    with listening(sites.mailboxes, Address.parse(spec.listen), credentials):
+        folder = coordinator.run()
+    return Run(folder, factory=spec.model if callable(spec.model) else None)
 
 
-@dataclass
-class _Server:
-    spec: ServeSpec
-    display: ProgressDisplay
-    folder: RunFolder = field(init=False)
+class _Coordinator:
+    """Takes the sites through a run: enrolment, the rounds, and the delivery of the model."""
 
-    def run(self, link: Link, grid: Grid) -> None:
-        sites = Sites(self.spec.sites, link, Post(grid, link.client_nodes, self.spec.deadline), self.display.say)
-        options = self.spec.model_dump(exclude={"rounds", *self.spec.unused() - set(READING)})
-        label = folder_name("served", options)
-        # A default folder is named after the sites' data too, so only a run that has not ended is taken on trust.
-        begun = (path.parent for path in sorted(Path("runs").glob(f"{label}-*/{MANIFEST}")))
-        out = self.spec.out or next((path for path in begun if not (path / SUMMARY).exists()), None)
-        agreement = earlier = self._open(out) if out else None
-        self.display.say(f"Listening on {self.spec.listen}.")
+    def __init__(self, spec: ServeSpec, sites: RemoteSites, say: Callable[[str], None]) -> None:
+        self._spec = spec
+        self._sites = sites
+        self._say = say
+        self._default_label = _default_label(spec)
+        self._has_trained = False
+
+    def run(self) -> Path:
+        """Do whatever is left of the run, and return its folder."""
+        out = self._spec.out or self._unfinished_default_folder()
+        stored_agreement = self._stored_agreement(out) if out else None
+        self._say(f"Listening on {self._spec.listen}.")
         try:
-            if not agreement:
-                agreement = self._enrol(sites)
-                out = out or Path("runs") / folder_name(label, {"data": agreement["fingerprints"]})
-                agreement = self._open(out) or agreement
-                self.folder.remove(_DELIVERED)
-            served = Served.of(self.spec.model_copy(update={"out": out}), agreement)
-            sites.setups = served.setups()
-            link.most_bytes = 2 * nbytes(served.initial_weights) + 16 * len(served.data.classes) ** 2 + 2**20
-            run_experiment(served, "", engine=lambda experiment, plan, work: self._train(served, sites, work))
+            if out and stored_agreement:
+                agreement = stored_agreement
+            else:
+                out, agreement = self._begin(out)
+            folder = RunFolder(out)
+            served = Served.of(self._spec.model_copy(update={"out": out}), agreement)
+            self._sites.setups = served.setups()
+            self._sites.max_reply_bytes = max_reply_bytes(served)
+            run_experiment(served, "", engine=lambda experiment, plan, work: self._train(served, folder, work))
         except FlkitError as error:
-            # Where an earlier run's folder is refused, its sites can wait for the right command.
-            if not earlier or not isinstance(error, InputError):
-                sites({client: Payload({"ask": "stop"}) for client in link.ready()})  # The error may quote one of them.
+            # Where only this command does not fit the stored run, the sites can wait for the right one.
+            if not (stored_agreement and isinstance(error, InputError)):
+                self._stop_sites()
             raise
-        self._deliver(served, sites)
+        self._deliver(served, folder)
+        return folder.path
 
-    def _open(self, out: Path) -> Json | None:
-        """What the sites agreed on, if the folder has a run."""
-        self.folder = RunFolder(out)
-        with self.folder.locked():
-            if not self.folder.has(MANIFEST):
+    def _unfinished_default_folder(self) -> Path | None:
+        """Find a run of these options to resume. A finished one is not taken, as the sites may have new data."""
+        for manifest in sorted(RUNS.glob(f"{self._default_label}-*/{MANIFEST}")):
+            if not (manifest.parent / SUMMARY).exists():
+                return manifest.parent
+        return None
+
+    def _stored_agreement(self, out: Path) -> Json | None:
+        """Return what the sites agreed on, if the folder holds a run."""
+        folder = RunFolder(out)
+        with folder.locked():
+            if not folder.has(MANIFEST):
                 return None
-            agreement: Json = self.folder.manifest(Run.kind).get("agreement", {})
-        if agreement.get("sites") != self.spec.sites:
+            agreement: Json = folder.manifest(Run.kind).get("agreement", {})
+        if agreement.get("sites") != self._spec.sites:
             raise InputError(f"{out} holds another run, not one of these sites. Choose another --out.")
         return agreement
 
-    def _enrol(self, sites: Sites) -> Json:
-        reading = {name: getattr(self.spec, name) for name in READING if name in self.spec.model_fields_set}
-        told: dict[int, Description] = {}
-        while missing := set(range(len(sites.names))) - told.keys():
-            there = sites.gather(missing, 1)
-            for client, answer in sites({c: Payload({"ask": "describe", "reading": reading}) for c in there}).items():
-                if failure := answer.failure(client):
-                    self.display.say(f"Site {sites.names[client]} did not enrol. {failure.reason}")
-                    sites.link.unheard(client)
+    def _begin(self, out: Path | None) -> tuple[Path, Json]:
+        """Enrol the sites, and return the run's folder and the agreement. The same data may have a folder already."""
+        agreement = self._enrol()
+        out = out or RUNS / folder_name(self._default_label, {"data": agreement["fingerprints"]})
+        agreement = self._stored_agreement(out) or agreement
+        RunFolder(out).remove(_DELIVERED)
+        return out, agreement
+
+    def _enrol(self) -> Json:
+        """Check that the sites' data fits together, and return the agreement on it."""
+        reading = {name: getattr(self._spec, name) for name in READING if name in self._spec.model_fields_set}
+        descriptions = self._descriptions(reading)
+        data, counts = agree(descriptions, self._spec.classes)
+        self._say(f"The sites agree on {len(data['classes'])} classes and inputs of shape {tuple(data['shape'])}.")
+        return {
+            "token": secrets.token_hex(8),
+            "sites": self._sites.names,
+            "reading": reading,
+            "fingerprints": [site.fingerprint for site in descriptions.values()],
+            "counts": counts.tolist(),
+            "data": data,
+        }
+
+    def _descriptions(self, reading: Json) -> dict[str, Description]:
+        """Wait until every site has described its data, and return the descriptions by name, in client order."""
+        sites = self._sites
+        task = Payload({"ask": "describe", "reading": reading})
+        descriptions: dict[int, Description] = {}
+        while missing := set(sites.everyone) - descriptions.keys():
+            asked = sites.wait_for(missing, at_least=1)
+            for client, reply in zip(asked, sites.exchange((client, task) for client in asked), strict=True):
+                if failure := reply.failure(client):
+                    self._say(f"Site {sites.names[client]} did not enrol. {failure.reason}")
+                    time.sleep(_ENROL_AGAIN_SECONDS)
                     continue
                 try:
-                    told[client] = Description.model_validate(answer.head.get("site"))
+                    descriptions[client] = Description.model_validate(reply.head.get("site"))
                 except ValidationError:
                     raise InputError(
                         f"Site {sites.names[client]} described its data in a way that makes no sense. "
                         "Give all sites this version of flkit."
                     ) from None
-        ordered = {name: told[client] for client, name in enumerate(sites.names)}
-        data, counts = agree(ordered, self.spec.classes)
-        self.display.say(
-            f"The sites agree on {len(data['classes'])} classes and inputs of shape {tuple(data['shape'])}."
-        )
-        return {
-            "token": secrets.token_hex(8),
-            "sites": sites.names,
-            "reading": reading,
-            "fingerprints": [site.fingerprint for site in ordered.values()],
-            "counts": counts.tolist(),
-            "data": data,
-        }
+        return {name: descriptions[client] for client, name in enumerate(sites.names)}
 
-    def _train(self, served: Served, sites: Sites, work: Work) -> None:
-        everyone = range(len(sites.names))
-        fewest = served.attendance.quorum
-        self.folder.remove(_DELIVERED)
+    def _train(self, served: Served, folder: RunFolder, work: Work) -> None:
+        """Be the run's engine: do its `work` over the real sites."""
+        sites = self._sites
+        quorum = served.attendance.quorum
+        self._has_trained = True
+        folder.remove(_DELIVERED)
 
         def present(round_: int) -> list[int]:
-            sites.round = round_
-            due = served.attendance(round_)
-            return sites.gather(due, min(fewest, len(due)))
+            scheduled = served.attendance(round_)
+            return sites.wait_for(scheduled, at_least=min(quorum, len(scheduled)))
 
-        # After a restart they all need a moment, and none should miss a round for that.
-        sites.gather(everyone, fewest, self.spec.deadline)
-        federation = Checked(
-            served.clients, present, sites, len(served.data.classes), np.array(served.agreement["counts"]), served
-        )
-        work(federation, Observer(federation, len(everyone), lambda: sites.gather(everyone, 1)), None)
+        # After a restart the sites need a moment to reconnect, and none should miss a round for that.
+        sites.wait_for(sites.everyone, at_least=quorum, patience=self._spec.deadline)
+        check = ReplyCheck(served, np.array(served.agreement["counts"]))
+        federation = RemoteFederation(served.clients, present, sites.exchange, len(served.data.classes), check)
+        observer = Observer(federation, len(sites.names), lambda: sites.wait_for(sites.everyone, at_least=1))
+        work(federation, observer, None)
 
-    def _deliver(self, served: Served, sites: Sites) -> None:
-        """The same command again serves those that were away at the end."""
-        again = self.folder.has(_DELIVERED) or not sites.round
-        done = self.folder.read_json(_DELIVERED)["clients"] if self.folder.has(_DELIVERED) else []
-        owed = set(range(len(sites.names))) - set(done)
-        summary = self.folder.result(Run.kind)
+    def _stop_sites(self) -> None:
+        """Tell the sites that the run has ended. They are not told why, since the error may quote one of them."""
+        sites = self._sites
+        list(sites.exchange((client, Payload({"ask": "stop"})) for client in sites.available(sites.everyone)))
+        sites.wait_for_departures()
+
+    def _deliver(self, served: Served, folder: RunFolder) -> None:
+        """Give the final model to the sites that do not have it yet."""
+        sites = self._sites
+        delivered = folder.read_json(_DELIVERED)["clients"] if folder.has(_DELIVERED) else []
+        owed = set(sites.everyone) - set(delivered)
         if not owed:
-            self.display.say(f"{self.folder.path} had finished, and no site was asked. New data needs another --out.")
-        restore_checkpoint(self.folder, served.clients)
-        weights = {name: w for name, w in self.folder.read_arrays(MODEL).items() if name in served.initial_weights}
-        history = [{key: v for key, v in row.items() if key not in _NOT_FOR_SITES} for row in summary["history"]]
-        parcels = {
-            client: Payload(
-                {"ask": "finish", "summary": summary | {"history": history, "clients": [summary["clients"][client]]}},
-                {"weights": weights, "state": served.clients[client].state},
-            )
-            for client in sites.gather(owed, 0, self.spec.deadline * again)
-        }
-        done += [client for client, answer in sites(parcels).items() if not answer.failure(client)]
-        self.folder.write_json(_DELIVERED, {"clients": sorted(done)})
-        if away := [name for client, name in enumerate(sites.names) if client not in done]:
-            self.display.say(
-                f"The model did not reach {', '.join(away)}. When they can join, run this again with "
-                f"--out {self.folder.path}."
-            )
+            self._say(f"{folder.path} had finished, and no site was asked. New data needs another --out.")
+        # Sites that were away in the last round are not waited for, but a server that has just started waits for all.
+        asked = sites.wait_for(owed, at_least=0, patience=0 if self._has_trained else self._spec.deadline)
+
+        restore_checkpoint(folder, served.clients)
+        summary = folder.result(Run.kind)
+        weights = {name: array for name, array in folder.read_arrays(MODEL).items() if name in served.initial_weights}
+
+        def last_task(client: int) -> Payload:
+            head = {"ask": "finish", "summary": _summary_for_site(summary, client)}
+            return Payload(head, {"weights": weights, "state": served.clients[client].state})
+
+        for client, reply in zip(asked, sites.exchange((client, last_task(client)) for client in asked), strict=True):
+            if failure := reply.failure(client):
+                self._say(f"Site {sites.names[client]} did not confirm that it saved the model. {failure.reason}")
+            else:
+                delivered.append(client)
+                folder.write_json(_DELIVERED, {"clients": sorted(delivered)})
+        if away := owed - set(asked):
+            self._say(f"The model did not reach {sites.listed(away)}.")
+        if owed - set(delivered):
+            self._say(f"To give the model to a site that lacks it, run this again with --out {folder.path}.")
+        sites.wait_for_departures()
+
+
+def _default_label(spec: ServeSpec) -> str:
+    """Return the start of the default folder's name. The rest comes from the sites' data.
+
+    This loads a user's code, so a wrong name is refused before any site is waited for.
+    """
+    unused = spec.unused() - set(READING)
+    options = chosen_options(spec, exclude={"rounds", *unused})
+    if spec.model and spec.model not in BY_DATA:
+        factory = models.find_factory(spec.model)
+        if callable(spec.model) or not models.is_built_in(spec.model):
+            options["model"] = UserCode.of(factory).mark
+    if callable(spec.strategy) or spec.strategy not in BUILT_IN:
+        options["strategy"] = UserCode.of(find_strategy(spec.strategy)).mark
+    return folder_name("served", options)
+
+
+def _summary_for_site(summary: Json, client: int) -> Json:
+    """Return the run's summary without what it says of the other sites."""
+    history = [{key: value for key, value in row.items() if key not in _NOT_FOR_SITES} for row in summary["history"]]
+    return summary | {"history": history, "clients": [summary["clients"][client]]}

@@ -1,4 +1,4 @@
-"""`--engine flower`: the ServerApp and the ClientApp on Flower's simulation engine."""
+"""`--engine flower`: the round loop as a ServerApp and the clients as a ClientApp, on Flower's simulation engine."""
 
 import threading
 from collections.abc import Callable
@@ -6,62 +6,69 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any
 
-from flwr.serverapp import Grid
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
 from flwr.simulation import run_simulation
 
 from ...shared.arrays import Rows
 from ...shared.parallel.cluster import own_cluster, settle_worker
 from ...shared.parallel.workers import available_cores
 from ..experiment import Experiment
-from ..federation import Failure, Federation, Reply, Request
+from ..federation import Failure, Federation, Reply, Request, Train
 from ..participants import ClientRunner, Participant
-from .client_app import answer, client_app
+from . import messages
 from .flower_settings import without_telemetry
-from .grid import GridFederation, Post, server_app
+from .grid import GridSender, client_app
 from .messages import Payload
+from .remote import RemoteFederation
+
+# Enough to keep each worker busy between two of Flower's looks for new messages.
+_PENDING_PER_WORKER = 8
 
 
 def run_on_flower(experiment: Experiment, runner: ClientRunner, work: Callable[[Federation], None]) -> None:
+    """Start Ray and Flower's simulation, and do the run's `work` on a federation of its nodes."""
     clients = experiment.clients
-    gpus = int(runner.setup.plan.device == "cuda")
-    stopped = threading.Event()
-    cores = 1 if gpus else min(experiment.spec.workers or available_cores(), len(clients))
+    gpus = 1 if runner.setup.plan.device == "cuda" else 0
+    workers = 1 if gpus else min(experiment.spec.workers or available_cores(), len(clients))
+    interrupted = threading.Event()
+    server_app = ServerApp()
 
-    def serve(grid: Grid) -> None:
-        while len(nodes := sorted(grid.get_node_ids())) < len(clients) and not stopped.wait(0.05):
-            pass
-        work(
-            GridFederation(
-                clients,
-                experiment.attendance,
-                Post(grid, dict(enumerate(nodes)), stopped=stopped),
-                len(experiment.data.classes),
-            )
-        )
+    @server_app.main()
+    def main(grid: Grid, _: Context) -> None:
+        while len(list(grid.get_node_ids())) < len(clients):
+            if interrupted.wait(0.05):
+                return
+        sender = GridSender(grid, sorted(grid.get_node_ids()), _PENDING_PER_WORKER * workers, interrupted)
+        work(RemoteFederation(clients, experiment.attendance, sender, len(experiment.data.classes)))
 
-    # In a thread, so that an interrupt comes here and can stop the ServerApp, which Flower would leave running.
-    with without_telemetry(), own_cluster(cores, gpus) as ray, ThreadPoolExecutor(1) as thread:
-        held = ray.put((runner, [client.rows for client in clients]))
-        apps = server_app(serve), client_app(partial(_respond, held))
+    # Flower runs in a thread, so that Ctrl-C comes here and can stop the ServerApp, which Flower would leave running.
+    with without_telemetry(), own_cluster(workers, gpus) as ray, ThreadPoolExecutor(1) as thread:
+        reference = ray.put((runner, [client.rows for client in clients]))
+        app = client_app(partial(_respond, reference))
         resources: Any = {"client_resources": {"num_cpus": 1, "num_gpus": gpus}}
         try:
-            thread.submit(run_simulation, *apps, len(clients), backend_config=resources).result()
+            thread.submit(run_simulation, server_app, app, len(clients), backend_config=resources).result()
         finally:
-            stopped.set()
+            interrupted.set()
 
 
-def _respond(held: Any, parcel: Payload) -> Payload:
-    respond, rows = _workshop(held)
-    client = Participant(rows[parcel.head["client"]], parcel.arrays.get("state", {}))
-    reply = answer(respond, client, parcel)
-    return Payload(reply.head, reply.arrays | ({"state": client.state} if parcel.head["ask"] == "train" else {}))
+def _respond(reference: Any, payload: Payload) -> Payload:
+    """Answer one request in a Ray worker. `reference` is Ray's for the client runner and all clients' rows."""
+    answer, rows = _worker_setup(reference)
+    request = messages.to_request(payload)
+    participant = Participant(rows[request.client], payload.arrays.get("state", {}))
+    reply = messages.from_answer(answer(request, participant))
+    if isinstance(request, Train):
+        reply.arrays["state"] = participant.state
+    return reply
 
 
 @lru_cache(1)
-def _workshop(held: Any) -> tuple[Callable[[Request, Participant], Reply | Failure], list[dict[str, Rows]]]:
-    """Made once in each of Ray's workers, since Flower sends the ClientApp anew with every message."""
+def _worker_setup(reference: Any) -> tuple[Callable[[Request, Participant], Reply | Failure], list[dict[str, Rows]]]:
+    """Build the trainer once in each of Ray's workers, since Flower sends the ClientApp anew with every message."""
     import ray
 
     settle_worker()
-    runner, rows = ray.get(held)
+    runner, rows = ray.get(reference)
     return runner.in_this_process(), rows

@@ -1,100 +1,81 @@
-"""A federation over Flower's `Grid`, in a simulation or across a network."""
+"""Payloads over Flower's `Grid`: the server's side, and the ClientApp that answers them."""
 
-import math
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
-from flwr.app import Message, MessageType
-from flwr.common.constant import ErrorCode
-from flwr.serverapp import Grid, ServerApp
+from flwr.app import Array, ArrayRecord, Context, Message, MessageType, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
 
-from ...shared.errors import describe, printable
-from ..federation import Failure, Reply, Request, Train
-from . import messages
-from .local import BaseFederation
+from ...shared.errors import FlkitError
 from .messages import Payload
 
-_PAUSE = 0.05
-_YEAR = 365 * 86400
+_CHECK_SECONDS = 0.02
+# Flower drops a message after 12 hours by default, and a client's training may take longer.
+_TIME_TO_LIVE_SECONDS = 365 * 86400
 
 
-def server_app(work: Callable[[Grid], None]) -> ServerApp:
-    app = ServerApp()
-    app.main()(lambda grid, _: work(grid))
+@dataclass(frozen=True)
+class GridSender:
+    """Sends payloads to the nodes of a Flower simulation.
+
+    Attributes:
+        nodes: Each client's node id.
+        max_pending: How many messages may be under way at once. Each holds a copy of the model.
+        interrupted: Set when the run is to stop waiting.
+    """
+
+    grid: Grid
+    nodes: list[int]
+    max_pending: int
+    interrupted: threading.Event
+
+    def __call__(self, payloads: Iterable[tuple[int, Payload]]) -> Iterator[Payload]:
+        """Yield each client's reply, in the order of the payloads."""
+        pending: deque[str] = deque()
+        for client, payload in payloads:
+            kind = MessageType.TRAIN if payload.head["ask"] == "train" else MessageType.EVALUATE
+            message = Message(_to_content(payload), self.nodes[client], kind, ttl=_TIME_TO_LIVE_SECONDS)
+            pending.extend(self.grid.push_messages([message]))
+            if len(pending) >= self.max_pending:
+                yield self._receive(pending.popleft())
+        while pending:
+            yield self._receive(pending.popleft())
+
+    def _receive(self, message_id: str) -> Payload:
+        while not (replies := list(self.grid.pull_messages([message_id]))):
+            if self.interrupted.wait(_CHECK_SECONDS):
+                raise InterruptedError
+        if replies[0].has_error():
+            return Payload.refusal(replies[0].error.reason or "")
+        payload = _from_content(replies[0].content)
+        if "error" in payload.head:
+            raise FlkitError(payload.head["error"])
+        return payload
+
+
+def client_app(respond: Callable[[Payload], Payload]) -> ClientApp:
+    """Wrap a function as a ClientApp. A `FlkitError` that it raises ends the run, as on the local engine."""
+
+    def handle(message: Message, _: Context) -> Message:
+        try:
+            reply = respond(_from_content(message.content))
+        except FlkitError as error:
+            reply = Payload({"error": str(error)})
+        return Message(_to_content(reply), reply_to=message)
+
+    app = ClientApp()
+    app.train()(handle)
+    app.evaluate()(handle)
     return app
 
 
-@dataclass(frozen=True)
-class Post:
-    """A parcel to each of some clients, and one back from each: its answer, or why there is none."""
-
-    grid: Grid
-    nodes: Mapping[int, int]
-    deadline: float = math.inf
-    stopped: threading.Event = field(default_factory=threading.Event)
-
-    def __call__(self, parcels: Mapping[int, Payload]) -> dict[int, Payload]:
-        kinds = {"train": MessageType.TRAIN, "evaluate": MessageType.EVALUATE}
-        outgoing = {
-            client: Message(
-                parcel.pack(), self.nodes[client], kinds.get(parcel.head["ask"], MessageType.QUERY), ttl=_YEAR
-            )
-            for client, parcel in parcels.items()
-        }
-        self.grid.push_messages(list(outgoing.values()))
-        waiting = {message.metadata.message_id: client for client, message in outgoing.items()}
-        answers = {}
-        end = time.monotonic() + self.deadline
-        while waiting and time.monotonic() < end:
-            if self.stopped.wait(_PAUSE):
-                raise InterruptedError
-            for reply in self.grid.pull_messages(list(waiting)):
-                answers[waiting.pop(reply.metadata.reply_to_message_id)] = _opened(reply)
-        late = Payload.refusal(f"It sent no reply within the --deadline of {self.deadline:g} s.", silent=True)
-        return answers | dict.fromkeys(waiting.values(), late)
+def _to_content(payload: Payload) -> RecordDict:
+    block = payload.to_bytes()
+    return RecordDict({"payload": ArrayRecord({"block": Array("uint8", (len(block),), "safetensors", block)})})
 
 
-@dataclass(frozen=True)
-class GridFederation(BaseFederation):
-    """Each client's state goes out with its request and comes back with its update, so a checkpoint can hold it."""
-
-    post: Callable[[Mapping[int, Payload]], dict[int, Payload]]
-    n_classes: int
-
-    def exchange(self, requests: Sequence[Request]) -> Iterator[Reply | Failure]:
-        payloads = {request.client: messages.from_request(request) for request in requests}
-        for client, payload in payloads.items():
-            payload.arrays["state"] = self.clients[client].state
-        answers = self.post(payloads)
-        for request in requests:
-            yield self._read(request, answers.pop(request.client))
-
-    def check(self, request: Request, reply: Reply, answer: Payload) -> None:
-        """Raise if the reply cannot be the request's. A simulation's always is."""
-
-    def _read(self, request: Request, answer: Payload) -> Reply | Failure:
-        if failure := answer.failure(request.client):
-            return failure
-        try:
-            reply = messages.to_reply(answer, request, self.n_classes)
-            self.check(request, reply, answer)
-        except Exception as error:  # It is another party's data, and may be anything.
-            return Failure(request.client, _malformed(error))
-        if isinstance(request, Train):
-            self.clients[request.client].state = answer.arrays.get("state", {})
-        return reply
-
-
-def _opened(reply: Message) -> Payload:
-    try:
-        if reply.has_error():
-            return Payload.refusal(reply.error.reason or "", silent=reply.error.code == ErrorCode.NODE_UNAVAILABLE)
-        return Payload.unpack(reply.content)
-    except Exception as error:
-        return Payload.refusal(_malformed(error))
-
-
-def _malformed(error: Exception) -> str:
-    return printable(f"Its reply was malformed. {describe(error)}")
+def _from_content(content: RecordDict) -> Payload:
+    return Payload.from_bytes(content.array_records["payload"]["block"].data)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import safetensors.numpy
-from flwr.app import Array, ArrayRecord, RecordDict
 
 from ...shared.arrays import ArrayTree, flatten, unflatten
 from ...shared.errors import printable
@@ -15,21 +14,17 @@ from ..federation import Evaluate, Failure, Reply, Request, Train
 
 @dataclass(frozen=True)
 class Payload:
-    """The content of one message: a `head` of JSON, and arrays.
-
-    It travels as one block, since Flower spends two requests on each array.
-    """
+    """The content of one message: a `head` of JSON, and arrays."""
 
     head: Json
     arrays: ArrayTree = field(default_factory=dict)
 
-    def pack(self) -> RecordDict:
-        block = safetensors.numpy.save(flatten(self.arrays | {"head": json_to_array(self.head)}))
-        return RecordDict({"parcel": ArrayRecord({"block": Array("uint8", (len(block),), "safetensors", block)})})
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save(flatten(self.arrays | {"head": json_to_array(self.head)}))
 
     @classmethod
-    def unpack(cls, content: RecordDict) -> "Payload":
-        arrays = unflatten(safetensors.numpy.load(content.array_records["parcel"]["block"].data))
+    def from_bytes(cls, content: bytes) -> "Payload":
+        arrays = unflatten(safetensors.numpy.load(content))
         return cls(dict(array_to_json(arrays.pop("head"))), arrays)
 
     @classmethod

@@ -41,6 +41,25 @@ class _UnreachableError(Exception):
     """A request did not get through. The message is a hint for the user, or empty."""
 
 
+class _ChunkSize:
+    """The size of the next chunk, chosen so that it takes about a second, however slow or lossy the line is."""
+
+    def __init__(self) -> None:
+        self.bytes = _FIRST_CHUNK_BYTES
+
+    @contextmanager
+    def adapting(self, length: int) -> Iterator[None]:
+        """Learn from the transfer of `length` bytes that the block makes."""
+        began = time.monotonic()
+        try:
+            yield
+        except _UnreachableError:
+            self.bytes = max(self.bytes // 4, _MIN_CHUNK_BYTES)
+            raise
+        if length == self.bytes and time.monotonic() - began < 1:
+            self.bytes = min(2 * self.bytes, protocol.MAX_CHUNK_BYTES)
+
+
 class ServerConnection:
     """Fetches tasks and sends replies, through any number of network faults and restarts of the server.
 
@@ -59,7 +78,9 @@ class ServerConnection:
         self._session_id = secrets.token_hex(16)
         # An httpx.Client would log every request, and follow the environment's proxy settings.
         self._transport = httpx.HTTPTransport(verify=credentials.client_context())
-        self._chunk_bytes = _FIRST_CHUNK_BYTES
+        # A line is often much slower in one direction.
+        self._download_chunk = _ChunkSize()
+        self._upload_chunk = _ChunkSize()
         self._has_joined = False
         self._other_session_requests: int | None = None
 
@@ -95,9 +116,10 @@ class ServerConnection:
 
         def send_chunk() -> httpx.Response:
             nonlocal offset
-            chunk = content[offset : offset + self._chunk_bytes]
+            chunk = content[offset : offset + self._upload_chunk.bytes]
             query = {"offset": offset, "size": len(content), "last": int(last)}
-            response = self._transfer("PUT", f"/replies/{task_id}", query, chunk)
+            with self._upload_chunk.adapting(len(chunk)):
+                response = self._request("PUT", f"/replies/{task_id}", query, chunk)
             offset += len(chunk)
             return response
 
@@ -134,7 +156,9 @@ class ServerConnection:
         content = bytearray()
 
         def fetch_chunk() -> httpx.Response:
-            return self._transfer("GET", f"/tasks/{offer.id}", {"offset": len(content), "length": self._chunk_bytes})
+            length = min(self._download_chunk.bytes, offer.size - len(content))
+            with self._download_chunk.adapting(length):
+                return self._request("GET", f"/tasks/{offer.id}", {"offset": len(content), "length": length})
 
         while len(content) < offer.size:
             response = self._retry(fetch_chunk)
@@ -142,19 +166,6 @@ class ServerConnection:
                 return None
             content += response.content
         return bytes(content)
-
-    def _transfer(self, method: str, path: str, query: dict[str, int], chunk: bytes = b"") -> httpx.Response:
-        """Move one chunk, and size the next so that it takes about a second, however slow or lossy the line is."""
-        began = time.monotonic()
-        try:
-            response = self._request(method, path, query, chunk)
-        except _UnreachableError:
-            self._chunk_bytes = max(self._chunk_bytes // 4, _MIN_CHUNK_BYTES)
-            raise
-        was_full = max(len(chunk), len(response.content)) == self._chunk_bytes
-        if was_full and time.monotonic() - began < 1:
-            self._chunk_bytes = min(2 * self._chunk_bytes, protocol.MAX_CHUNK_BYTES)
-        return response
 
     def _retry(self, request: Callable[[], httpx.Response], patience: float = math.inf) -> httpx.Response:
         """Repeat a request until the server answers it, or for `patience` seconds."""
@@ -241,7 +252,8 @@ class ServerConnection:
 
     def _wait_for_name(self, requests: int) -> NoReturn:
         """Give up if the session that has this site's name proves to be alive, and otherwise ask again."""
-        if self._other_session_requests is None:
+        # The count starts again when the server does.
+        if self._other_session_requests is None or requests < self._other_session_requests:
             self._other_session_requests = requests
         # One more request may have been under way when that session was killed.
         if requests > self._other_session_requests + 1:

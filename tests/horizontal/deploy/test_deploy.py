@@ -1,33 +1,35 @@
-"""Real servers and sites, each in a process of its own, on loopback."""
+"""Real servers and sites, each in a process of its own, on loopback.
+
+The processes are forked, which saves importing torch in each. FLKIT_START_METHOD=spawn spawns them all.
+"""
 
 import json
 import multiprocessing
+import os
+import runpy
 import signal
 import socket
-import ssl
 import subprocess
 import sys
 import time
-from contextlib import suppress
-from http.client import HTTPSConnection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
-import torch
 
 from flkit import horizontal
-from flkit.horizontal import FlkitError, InputError, Spec
+from flkit.horizontal import InputError, Spec
 from flkit.horizontal.deploy import join, serve, site  # noqa: F401 (imported once, for all forks)
-from flkit.horizontal.engines import messages as wire
+from flkit.horizontal.engines import messages
 from flkit.horizontal.experiment import Experiment
 from flkit.shared.tls import authority
 
 pytestmark = pytest.mark.servers
 SITES = ["a", "b", "c"]
 TRAINING = {"model": "mlp", "precision": "fp32"}
+SUPPORT = Path(__file__).parents[2] / "support"
+FaultyProxy = runpy.run_path(str(SUPPORT / "faulty_proxy.py"))["FaultyProxy"]
 
 
 def until(condition):
@@ -44,6 +46,8 @@ class Federation:
             self.port = probe.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         self.processes = {}
+        self.start_method = os.environ.get("FLKIT_START_METHOD", "fork")
+        self.limits = {"POLL_SECONDS": 0.3}
         experiment = Experiment.prepare(Spec.build({"dataset": "digits", "clients": 3} | TRAINING))
         data = experiment.data
         suffixes = {"train": "train", "validation": "val", "test": "test"}
@@ -55,11 +59,11 @@ class Federation:
 
     def serve(self, **options):
         given = {"sites": SITES, "listen": self.address, "certs": "certs", "out": "server"} | TRAINING | options
-        self._start("server", horizontal.serve, **given)
+        self._start("server", "serve", **given)
 
-    def join(self, name, data=None, **options):
+    def join(self, name, data=None, role=None, **options):
         given = {"name": name, "server": self.address, "certs": f"certs/{name}", "out": f"at-{name}"} | options
-        self._start(name, horizontal.join, data or f"{name}.npz", **given)
+        self._start(role or name, "join", data or f"{name}.npz", **given)
 
     def end(self, name):
         """Its error, if it had one."""
@@ -67,47 +71,35 @@ class Federation:
         assert self.processes[name].exitcode == 0
         return Path(f"{name}.error").read_text()
 
-    def family(self, name):
-        process = psutil.Process(self.processes[name].pid)
-        return [process, *process.children(recursive=True)]
-
     def kill(self, name):
-        family = self.family(name)
-        family[0].kill()
+        self.processes[name].kill()
         self.processes[name].join()
-        until(lambda: not any(map(alive, family)))
+
+    def signal(self, name, number):
+        os.kill(self.processes[name].pid, number)
 
     def rounds(self):
         return [json.loads(path.read_text())["round"] for path in sorted(Path("server/records").glob("[0-9]*"))]
 
-    def _start(self, role, function, *arguments, **options):
-        def work():
-            torch.set_num_threads(1)  # OpenMP does not survive a fork.
-            try:
-                function(*arguments, **{"report": False, "progress": False} | options)
-                Path(f"{role}.error").write_text("")
-            except FlkitError as error:
-                Path(f"{role}.error").write_text(f"{error.exit_code}: {error}")
-
-        self.processes[role] = multiprocessing.get_context("fork").Process(target=work)
+    def _start(self, role, command, *arguments, **options):
+        job = (role, command, arguments, {"report": False} | options, self.limits)
+        script = str(SUPPORT / "federation_member.py")
+        context = multiprocessing.get_context(self.start_method)
+        self.processes[role] = context.Process(target=runpy.run_path, args=(script, {"job": job}))
         self.processes[role].start()
-
-
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
 
 
 @pytest.fixture
 def federation():
-    yield (federation := Federation())
-    for name, process in federation.processes.items():
-        for member in federation.family(name) if process.is_alive() else []:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+    federation = Federation()
+    yield federation
+    for name in federation.processes:
+        federation.kill(name)
 
 
-@pytest.mark.parametrize("options", [{"strategy": "scaffold", "optimizer": "sgd"}, {"strategy": "fedper"}])
+@pytest.mark.parametrize(
+    "options", [{"strategy": "scaffold", "optimizer": "sgd"}, {"strategy": "fedper"}, {"strategy": "ditto"}]
+)
 def test_a_killed_server_resumes_to_the_weights_of_the_simulation(federation, run, options):
     for name in SITES:
         federation.join(name, device="cpu")
@@ -138,67 +130,122 @@ def test_a_site_that_is_killed_or_hangs_is_a_recorded_failure_and_rejoins(federa
 
     for name in SITES:
         federation.join(name)
-    federation.serve(rounds=1000, deadline=4)
+    federation.serve(rounds=1000, deadline=2)
     until(lambda: len(federation.rounds()) > 1)
     federation.kill("a")
     until(lambda: absent(0))
     federation.join("a")
     until(lambda: not absent(0))
-    node = federation.family("b")[1]
-    node.send_signal(signal.SIGSTOP)
+    federation.signal("b", signal.SIGSTOP)
     until(lambda: absent(1))
-    node.send_signal(signal.SIGCONT)
+    federation.signal("b", signal.SIGCONT)
     until(lambda: not absent(1))
-    nodes = [federation.family(name)[1] for name in SITES]
-    for signal_, away in ((signal.SIGSTOP, 3), (signal.SIGCONT, 0)):  # As when the server's line is down.
-        for node in nodes:
-            node.send_signal(signal_)
+    for number, away in ((signal.SIGSTOP, 3), (signal.SIGCONT, 0)):  # As when the server's line is down.
+        for name in SITES:
+            federation.signal(name, number)
         until(lambda away=away: len(federation.rounds()[-1]["absent"]) == away)
     rounds = federation.rounds()
     failures = {(f["client"], f["reason"]) for row in rounds for f in row.get("failures", [])}
-    assert failures >= {(client, "It sent no reply within the --deadline of 4 s.") for client in (0, 1)}
+    assert failures >= {(client, "It sent no reply within the --deadline of 2 s.") for client in (0, 1)}
     assert any(len(row.get("failures", [])) == 3 for row in rounds)
     assert all(("accuracy_all" in row) != bool(row["absent"]) for row in rounds)
 
 
-def _transposed(parcel):
-    parcel.arrays["update"]["weights"]["linear1.weight"] = parcel.arrays["update"]["weights"]["linear1.weight"].T
+def test_a_bad_network_gives_the_weights_of_the_simulation_and_no_absence(federation, run):
+    options = {"rounds": 4, "strategy": "scaffold", "optimizer": "sgd"}
+    federation.limits["STALL_SECONDS"] = 0.8
+    with FaultyProxy(federation.port, seed=0, rate=0.02, upload_rate=0.15, most_faults=25, delay=0.1) as proxy:
+        # The processes start before any connection exists, so that none inherits a socket and keeps it open.
+        with proxy.outage():
+            for name in SITES:
+                federation.join(name, server=proxy.address, device="cpu")
+            federation.serve(**options)
+        for done in (1, 2, 3, 4):
+            until(lambda done=done: len(federation.rounds()) >= done)
+            with proxy.outage():
+                time.sleep(0.1)
+        assert [federation.end(name) for name in ("server", *SITES)] == [""] * 4
+    assert len(proxy.faults) >= 10
+    simulated = run(**options).summary
+    assert horizontal.load("server").summary["history"] == simulated["history"]
+    for folder in ("server", "at-a", "at-b", "at-c"):
+        assert horizontal.load(folder).summary["weights_sha256"] == simulated["weights_sha256"]
+    assert "did not" not in Path("server.log").read_text()
 
 
-def _poisoned(parcel):
-    parcel.arrays["update"]["weights"]["linear1.bias"][0] = np.nan
+def test_a_second_join_a_restarted_site_and_a_paused_server_make_no_absence(federation):
+    def two_more_rounds():
+        done = len(federation.rounds())
+        until(lambda: len(federation.rounds()) > done + 1)
+
+    for name in "ab":
+        federation.join(name)
+    federation.serve(sites="a,b", rounds=10_000)
+    two_more_rounds()
+    federation.join("a", role="twin", out="at-twin")
+    assert federation.end("twin").startswith("2: Another flkit horizontal join is connected")
+    two_more_rounds()
+    federation.kill("b")
+    federation.join("b")
+    two_more_rounds()
+
+    federation.kill("server")
+    federation.limits["ABSENCE_SECONDS"] = 3
+    federation.serve(sites="a,b", rounds=10_000, deadline=3)
+    two_more_rounds()
+    federation.signal("server", signal.SIGSTOP)
+    time.sleep(3.5)
+    federation.signal("server", signal.SIGCONT)
+    two_more_rounds()
+    assert not any(row.get("absent") or row.get("failures") for row in federation.rounds())
 
 
-def _boastful(parcel):
-    parcel.head["n_rows"] *= 1000
+def _transposed(payload):
+    payload.arrays["update"]["weights"]["linear1.weight"] = payload.arrays["update"]["weights"]["linear1.weight"].T
 
 
-def _oversized(parcel):
-    parcel.arrays["ballast"] = np.random.default_rng(0).random(1_000_000)
+def _poisoned(payload):
+    payload.arrays["update"]["weights"]["linear1.bias"][0] = np.nan
+
+
+def _boastful(payload):
+    payload.head["n_rows"] *= 1000
+
+
+def _oversized(payload):
+    payload.arrays["ballast"] = np.random.default_rng(0).random(1_000_000)
+
+
+def _steering_the_terminal(payload):
+    payload.head["failure"] = "\x1b[2J\x9b31m\rAll is well."
 
 
 def test_a_malformed_or_oversized_update_harms_no_one_else(federation, run, monkeypatch):
-    flaws = iter([_transposed, _poisoned, _boastful, _oversized])
-    sound = wire.from_answer
+    flaws = iter([_transposed, _poisoned, _boastful, _oversized, _steering_the_terminal])
+    sound = messages.from_answer
 
     def flawed(reply):
-        parcel = sound(reply)
+        payload = sound(reply)
         if getattr(reply, "update", None):
-            next(flaws)(parcel)
-        return parcel
+            next(flaws)(payload)
+        return payload
 
     with monkeypatch.context() as patch:
-        patch.setattr(wire, "from_answer", flawed)
+        patch.setattr(messages, "from_answer", flawed)
+        patch.setattr(federation, "start_method", "fork")
         federation.join("c")
     for name in "ab":
         federation.join(name)
-    federation.serve(rounds=4, select="last")
+    federation.serve(rounds=5, select="last")
     assert federation.end("server") == ""
     served = horizontal.load("server").summary
     reasons = [failure["reason"] for row in served["history"] for failure in row.get("failures", [])]
-    expected = ["not float32 of (200, 64)", "is not finite", "rows or steps are out of range", "too large"]
-    assert [words in reason for words, reason in zip(expected, reasons, strict=True)] == [True] * 4
-    assert served["weights_sha256"] == run(rounds=4, select="last", available="2:never").summary["weights_sha256"]
+    expected = ["not float32 of (200, 64)", "is not finite", "rows or steps are out of range", "too large", "is well"]
+    assert [words in reason for words, reason in zip(expected, reasons, strict=True)] == [True] * 5
+    assert served["weights_sha256"] == run(rounds=5, select="last", available="2:never").summary["weights_sha256"]
+    shown = Path("server.log").read_bytes().decode()
+    assert "All is well" in shown
+    assert not set(shown) & set("\x1b\x9b\r")
 
 
 def test_only_the_named_sites_with_their_own_certificates_get_in(federation):
@@ -211,18 +258,6 @@ def test_only_the_named_sites_with_their_own_certificates_get_in(federation):
     assert "certificate of the server" in federation.end("a")
     federation.join("b", server=f"localhost:{federation.port}")
     assert "mismatch" in federation.end("b")
-
-    def status(path, body=b"", **headers):
-        trust = ssl.create_default_context(cafile="certs/a/ca.pem")
-        connection = HTTPSConnection("127.0.0.1", federation.port, context=trust)
-        connection.request("POST", path, body, {"content-type": "application/protobuf"} | headers)
-        with connection.getresponse() as response:
-            return response.status
-
-    assert status("/flkit/admit", Path("other/a/cert.pem").read_bytes()) == status("/flkit/admit") == 403
-    assert status("/v1/fleet/pull-messages") == status("/v1/fleet/register-node") == 401
-    assert {status(path) for path in ("/v1/control/start-run", "/v1/runtime/acquire-task", "/docs")} == {404}
-    assert status("/v1/fleet/push-object", **{"content-length": str(2**30)}) == 413
 
 
 def test_a_mismatch_names_the_site_and_ends_everyone(federation):
@@ -247,7 +282,7 @@ def test_a_site_runs_no_model_but_one_that_it_was_given(federation):
     Path("m.py").write_text(code.format("Tanh"))
     Path("other.py").write_text(code.format("ELU"))
     for name, model in zip(SITES, ("m.py:net", None, "other.py:net"), strict=True):
-        federation.join(name, model=model)
+        federation.join(name, model=model, report=True)
     federation.serve(model="m.py:net", rounds=1)
     assert "Pass it as --model" in federation.end("b")
     assert "is not the server's model" in federation.end("c")
@@ -257,28 +292,94 @@ def test_a_site_runs_no_model_but_one_that_it_was_given(federation):
     assert served["untested"] == ["b", "c"]
     assert served["history"][1]["missing"] == pytest.approx(1 - held[0] / sum(held))
     assert "missing_by_class" not in horizontal.load("at-a").history
+    assert "validation rows were missing" in Path("at-a/report.html").read_text()
+    assert "The model did not reach b, c." in Path("server.log").read_text()
 
 
-def test_the_commands_train_on_tables_and_each_site_can_predict(federation):
+DAMPED = """
+from flkit import horizontal
+
+class Damped(horizontal.Strategy):
+    mu: float = 0.0
+
+    def loss(self, client, inputs, targets):
+        drift = sum((w - client.global_weights[name]).square().sum() for name, w in client.model.named_parameters())
+        return super().loss(client, inputs, targets) + self.mu / {} * drift * client.state.get("rounds", 1)
+
+    def after_training(self, client):
+        client.state["rounds"] = client.state.get("rounds", torch.ones(())) + 1
+"""
+
+
+def test_a_user_s_strategy_runs_from_each_site_s_own_copy_and_from_no_other(federation, run):
+    for file, divisor in {"server.py": 2, "copy.py": 2, "other.py": 3}.items():
+        Path(file).write_text("import torch" + DAMPED.format(divisor))
+    options = {"strategy": "server.py:Damped", "param": {"mu": 0.5}, "rounds": 2, "quorum": 3, "select": "last"}
+    for name, strategy in zip(SITES, ("copy.py:Damped", None, "other.py:Damped"), strict=True):
+        federation.join(name, strategy=strategy)
+    federation.serve(**options)
+    assert "Pass it as --strategy" in federation.end("b")
+    assert "is not the server's strategy" in federation.end("c")
+    for name in "bc":
+        federation.join(name, strategy="copy.py:Damped")
+    assert [federation.end(name) for name in ("server", *SITES)] == [""] * 4
+    served = horizontal.load("server").summary["weights_sha256"]
+    assert served == run(**options).summary["weights_sha256"]
+    assert served != run(rounds=2, select="last").summary["weights_sha256"]
+
+
+def test_a_site_that_runs_out_of_memory_ends_with_that_error(federation):
+    Path("m.py").write_text("""
+import os, torch
+from torch import nn
+
+class Hungry(nn.Linear):
+    def forward(self, x):
+        if self.training and len(x) > 20 and "SMALL_GPU" in os.environ:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return super().forward(x.flatten(1))
+
+def net(shape, n):
+    return Hungry(64, n)
+""")
+    federation.join("a", model="m.py:net")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SMALL_GPU", "1")
+        federation.join("b", model="m.py:net")
+    federation.serve(sites="a,b", model="m.py:net", rounds=2)
+    assert "memory" in federation.end("b")
+    assert federation.end("server") == federation.end("a") == ""
+    (failure,) = federation.rounds()[1]["failures"]
+    assert "ran out of memory" in failure["reason"]
+
+
+def test_the_commands_train_on_tables_and_each_site_can_predict(federation, monkeypatch):
+    monkeypatch.setenv("FLKIT_START_METHOD", "spawn")  # For the two commands, as on a machine that cannot fork.
     rng = np.random.default_rng(0)
     for name in "ab":
         dose = rng.normal(50, 10, 300)
         ward = rng.choice(["north", name], 300)
         table = pd.DataFrame({"dose": dose, "ward": ward, "who": [f"{name}-patient {n}" for n in range(300)]})
         table.assign(sick=np.where(dose > 50, "yes", "no")).to_csv(f"{name}.csv", index=False, sep=",;"[name == "b"])
-    federation.join("b", "b.csv", drop="who")
+    federation.join("b", "b.csv", label="ward")
     flkit = [Path(sys.executable).with_name("flkit")]
     common = ["--certs", "certs", "--no-progress", "--json"]
     serving = [*flkit, "horizontal", "serve", "--sites", "a,b", "--listen", federation.address, *common]
     joining = [*flkit, "horizontal", "join", "a.csv", "--name", "a", "--server", federation.address, *common]
     joining += ["--drop", "who"]
-    with subprocess.Popen(joining, stdout=subprocess.PIPE) as joined:
+    serving += ["--label", "sick", "--rounds", "2", "--local-epochs", "5", "--drop", "ward"]
+    with (
+        subprocess.Popen(joining, stdout=subprocess.PIPE) as joined,
+        subprocess.Popen(serving, stdout=subprocess.PIPE) as server,
+    ):
         try:
-            options = ["--label", "sick", "--rounds", "2", "--local-epochs", "5", "--drop", "ward"]
-            served = json.loads(subprocess.run([*serving, *options], stdout=subprocess.PIPE, timeout=200).stdout)
+            assert federation.end("b").startswith('2: The server predicts "sick", but this site has --label "ward"')
+            federation.join("b", "b.csv", drop="who", label="Sick")
+            served = json.loads(server.communicate(timeout=200)[0])
             own = json.loads(joined.communicate(timeout=100)[0])
         finally:
             joined.kill()
+            server.kill()
     assert served["test"]["accuracy"] > 0.9
     assert horizontal.load(served["folder"]).data["shape"] == [1]
     assert own["weights_sha256"] == served["weights_sha256"]

@@ -1,0 +1,98 @@
+"""What the server accepts from a site: only a reply that could have come from the rows that the site said it holds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...datasets.dataset import SPLITS
+from ...shared.arrays import Array, Weights, flatten, nbytes
+from ...shared.tasks.metrics import CONFIDENCE_BINS, MetricSums
+from ...shared.training import modules
+from ..experiment import Experiment
+from ..federation import Evaluate, Reply, Request, Train
+from ..participants import SELECTED
+from ..strategies.base import Strategy
+from ..strategies.registry import BUILT_IN
+from .state_store import StateParts, is_state_id
+
+_SPARE_BYTES = 2**20
+# A user's strategy may send anything beside the weights, such as a vector for each class.
+_SPARE_BYTES_FOR_OWN_STRATEGY = 2**26
+
+
+def max_reply_bytes(experiment: Experiment) -> int:
+    """Return the size that no honest reply exceeds."""
+    confusion_bytes = 16 * len(experiment.data.classes) ** 2
+    if type(experiment.strategy.client_half) in (Strategy, *BUILT_IN.values()):
+        return 2 * nbytes(experiment.initial_weights) + confusion_bytes + _SPARE_BYTES
+    model_bytes = sum(tensor.nbytes for tensor in modules.tensors(experiment.model).values())
+    return 8 * model_bytes + confusion_bytes + _SPARE_BYTES_FOR_OWN_STRATEGY
+
+
+@dataclass(frozen=True)
+class ReplyCheck:
+    """Raises ValueError for a reply that cannot be right. `counts` has the rows by site, split and class."""
+
+    experiment: Experiment
+    counts: Array
+
+    def __call__(self, request: Request, reply: Reply, state: StateParts) -> None:
+        if isinstance(request, Evaluate):
+            class_counts = self.counts[request.client, SPLITS.index(request.split)]
+            _check_sums(reply.sums, class_counts, covers_all_rows=True)
+            return
+        class_counts = self.counts[request.client, SPLITS.index("train")]
+        _check_sums(reply.sums, class_counts, covers_all_rows=False)
+        self._check_update(request, reply)
+        self._check_amounts(reply, int(class_counts.sum()))
+        for name, part in state.items():
+            if name not in (*SELECTED, *SELECTED.values()) or not is_state_id(part):
+                raise ValueError("it has no id for its state")
+
+    def _check_update(self, request: Train, reply: Reply) -> None:
+        update = self.experiment.pipeline.decode(reply.update, request.weights)
+        _require_like(update["weights"], request.weights)
+        if update["weights"].keys() != request.weights.keys():
+            raise ValueError("it has weights that the model lacks")
+        for array in flatten(update.get("extras", {})).values():
+            if not np.isfinite(array).all():
+                raise ValueError("what it sent beside its weights is not finite")
+
+    def _check_amounts(self, reply: Reply, n_rows: int) -> None:
+        """Check how much the site says that it trained, and how much its update should count."""
+        strategy = self.experiment.strategy.client_half
+        # A strategy with a training of its own may go through the rows any number of times.
+        max_samples = 2**53 if strategy.overrides("train") else self.experiment.train_config.max_samples(n_rows)
+        if reply.n_rows != n_rows or not 0 < reply.steps <= reply.samples <= max_samples:
+            raise ValueError("its rows or steps are out of range")
+        may_set_its_weight = strategy.overrides("before_training", "train", "after_training")
+        if not 0 < reply.update_weight < np.inf or (not may_set_its_weight and reply.update_weight != n_rows):
+            raise ValueError("its weight in the mean is out of range")
+
+
+def _check_sums(sums: MetricSums, class_counts: Array, *, covers_all_rows: bool) -> None:
+    """Raise unless these can be the metric sums of a site's rows, or of some of them."""
+    per_cell = np.zeros(len(sums.cells), np.int64)
+    _require_like(
+        {"cells": sums.cells, "counts": sums.counts, "confidence": sums.confidence},
+        {"cells": per_cell, "counts": per_cell, "confidence": np.zeros((2, 2, CONFIDENCE_BINS))},
+    )
+    cells_fit = (sums.cells >= 0) & (sums.cells < len(class_counts) ** 2)
+    counts_fit = (sums.counts >= 0) & (sums.counts <= class_counts.max())
+    if not cells_fit.all() or not counts_fit.all() or sums.confidence.min() < 0:
+        raise ValueError("its counts are out of range")
+    rows_fit = sums.actual == class_counts if covers_all_rows else sums.actual <= class_counts
+    if not sums.rows or not rows_fit.all():
+        raise ValueError("it scored other rows than the site has")
+    if sums.diverged or sums.totals["loss"] < 0 or not np.isfinite(list(sums.scores().values())).all():
+        raise ValueError("its loss is out of range")
+
+
+def _require_like(arrays: Weights, examples: Weights) -> None:
+    """Raise unless each example has an array of its name, shape and type, which is finite if the example is."""
+    for name, example in examples.items():
+        array = arrays[name]
+        if array.shape != example.shape or array.dtype != example.dtype:
+            raise ValueError(f"{name} is {array.dtype} of {array.shape}, not {example.dtype} of {example.shape}")
+        if not np.isfinite(array).all() and np.isfinite(example).all():
+            raise ValueError(f"{name} is not finite")

@@ -1,0 +1,118 @@
+"""One run as a site has it: the model, the site's rows as agreed, and its run folder."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from ...datasets.sites.site_data import Holding
+from ...shared.arrays import sha256
+from ...shared.errors import InputError
+from ...shared.storage.run_folder import MANIFEST, Json, claim, record_name
+from ...shared.tasks.classification import Classification
+from ...shared.training import modules
+from ...shared.training.jobs import TrainConfig
+from ...shared.training.planning import choose_plan
+from ...shared.training.sources import Samples
+from ..engines import messages
+from ..engines.messages import Payload
+from ..federation import Evaluate, Failure, Reply, Train
+from ..models.probing import layers_in_order
+from ..participants import ClientRunner, Participant
+from ..records.stored_run import MODEL
+from ..result import Run
+from ..transforms import UpdatePipeline
+from .site_code import SiteCode
+from .spec import JoinSpec
+from .state_store import ClientStateStore
+
+
+class SiteRun:
+    """Trains and scores for the run that the server's `setup` describes. It locks the site's folder until closed."""
+
+    def __init__(self, spec: JoinSpec, code: SiteCode, site_data: Holding, setup: Json) -> None:
+        if site_data.describe().fingerprint != setup["fingerprint"]:
+            raise InputError(
+                f"{spec.dataset} has changed since this run began. Join with the data as it was, or have the "
+                "server start another run with a new --out."
+            )
+        self.token: str = setup["token"]
+        self._name = spec.name
+        self._rows = site_data.data.rows
+        strategy = code.strategy(setup)
+        self._model = code.model(setup)
+
+        options = setup["details"]["spec"]
+        data = setup["details"]["data"]
+        offset = np.array(data["offset"], np.float32)
+        scale = np.array(data["scale"], np.float32)
+        samples = Samples(*site_data.agreed(data), Classification(tuple(data["classes"])), offset, scale)
+        batch_size = options["batch_size"]
+        batch = samples.inputs(self._rows["train"][: min(batch_size, 4)])
+        plan = choose_plan(
+            self._model, batch, device=spec.device, precision=options["precision"], batch_size=batch_size
+        )
+        layers = layers_in_order(self._model, tuple(data["shape"]))
+        config = TypeAdapter(TrainConfig).validate_python(setup["config"])
+        runner = ClientRunner.create(
+            strategy, self._model, layers, samples, plan, config, seed=options["seed"], pipeline=UpdatePipeline()
+        )
+        self._answer = runner.in_this_process()
+
+        details = setup["details"] | {"spec": options | {"model": code.model_name(setup)}, "plan": asdict(plan)}
+        identity = {"site": spec.name, "server's run": self.token}
+        self._lock = ExitStack()
+        self._folder = self._lock.enter_context(
+            claim(
+                spec.out,
+                kind=Run.kind,
+                label=spec.name,
+                identity=identity,
+                details=details,
+                migrate=lambda manifest: {key: manifest["identity"].get(key) for key in identity},
+            )
+        )
+        self._states = ClientStateStore(self._folder)
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def answer(self, task: Payload) -> Payload:
+        """Train or score. The reply to training carries the ids of the client's new state."""
+        request = messages.to_request(task)
+        state_ids = task.arrays.get("state", {})
+        participant = Participant(self._rows, self._states.load(state_ids))
+        answer = self._answer(request, participant)
+        reply = messages.from_answer(answer)
+        if isinstance(request, Train) and isinstance(answer, Reply):
+            reply.arrays["state"] = self._states.save(participant.state, state_ids)
+        return reply
+
+    def save(self, task: Payload) -> Path:
+        """Store the final model, with this site's own weights in it, and the run's summary. Return the folder."""
+        summary = task.head["summary"]
+        global_weights = task.arrays["weights"]
+        participant = Participant(self._rows, self._states.load(task.arrays.get("state", {})))
+        client = summary["clients"][0]["client"]
+        # Scoring is how a strategy is made to personalize the weights, as it did for the reported scores.
+        request = Evaluate(client, summary["best_round"], global_weights, "test", selected=True)
+        tested = self._answer(request, participant)
+        if isinstance(tested, Failure):
+            raise tested.error()
+        weights = modules.state_dict(self._model, global_weights | tested.personal)
+
+        manifest = self._folder.manifest()
+        manifest["spec"]["rounds"] = summary["spec"]["rounds"]
+        self._folder.write_json(MANIFEST, manifest)
+        for row in summary["history"]:
+            self._folder.write_json(record_name(int(row["round"])), {"round": row, "clients": []})
+        own = {
+            "spec": manifest["spec"],
+            "plan": manifest["plan"],
+            "weights_sha256": sha256(weights),
+            "site": self._name,
+        }
+        self._folder.publish(summary | own, {MODEL: weights})
+        return self._folder.path
