@@ -1,10 +1,9 @@
-"""Everything that a spec stands for, loaded and checked before anything trains or is written."""
+"""The data, model, strategy and clients of a run, loaded and checked before anything trains or is written."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from torch import nn
@@ -15,7 +14,7 @@ from ..datasets.partitioning.partitions import SETTLED, ClientRows, partition
 from ..datasets.spec import DataSpec, PartitionSpec
 from ..shared.arrays import Array, Rows, Weights
 from ..shared.cache import Cache
-from ..shared.errors import FlkitError, InputError
+from ..shared.errors import InputError
 from ..shared.options import FolderOptions, Options
 from ..shared.storage.run_folder import Json, without_defaults
 from ..shared.training import modules
@@ -27,16 +26,16 @@ from ..shared.training.stopping import StoppingRule
 from ..shared.user_code import anchored
 from .availability.attendance import Attendance
 from .availability.windows import by_client
+from .factories import model_factory, strategy_factory
 from .format_2 import Format2Run
 from .identity import UserCode, added_option_defaults, run_identity
 from .inputs import describe_data, make_samples
 from .models import loading as models
-from .models.architectures import BY_DATA, Factory, suited
+from .models.architectures import BY_DATA, suited
 from .models.probing import layer_table, layers_in_order
 from .participants import LOCAL_WEIGHTS, ClientRunner, Participant
 from .spec import Spec
-from .strategies.loading import LoadedStrategy, find_strategy, load_strategy
-from .strategies.registry import BUILT_IN
+from .strategies.loading import LoadedStrategy, load_strategy
 from .transforms import UpdatePipeline
 
 
@@ -79,7 +78,7 @@ class Experiment:
         """Load what a simulation needs. The runs of a study share a `cache`, and so their data and networks."""
         cache = cache or Cache()
         if spec.model not in BY_DATA:
-            _model_factory(spec, cache)  # A wrong name is refused before any download.
+            model_factory(spec, cache)  # A wrong name is refused before any download.
         data_key = _cache_key(spec, DataSpec)
         data = cache(("data", data_key), lambda: load_chosen(spec))
         spec = with_model(spec, data)
@@ -105,7 +104,7 @@ class Experiment:
         cache: Cache,
     ) -> "Experiment":
         """Add the strategy, the clients and their schedule to the data and the network."""
-        factory, code = _strategy_factory(spec, cache)
+        factory, code = strategy_factory(spec, cache)
         layers = cache(("layers", network.name, data.shape), lambda: layers_in_order(network.model, data.shape))
         cohort = Attendance(len(rows), {}, quorum=spec.quorum, fraction=spec.fraction).cohort_size(len(rows))
         strategy = load_strategy(factory, spec.param, network.model, layers, seed=spec.seed, cohort=cohort)
@@ -113,10 +112,7 @@ class Experiment:
         weights = modules.to_arrays(modules.tensors(network.model))
         local_weights = {name: weights.pop(name) for name in sorted(strategy.local_weights)}
         clients = [Participant(own, {LOCAL_WEIGHTS: local_weights}) for own in rows]
-        files = {name: text for name in ("model", "strategy") if isinstance(text := getattr(spec, name), str)}
-        spec = spec.model_copy(
-            update={name: cache(("path", text), partial(anchored, text)) for name, text in files.items()}
-        )
+        spec = _with_absolute_paths(spec, cache)
         attendance = _attendance(spec, len(rows), strategy)
         return Experiment(spec, data, samples, counts, network, layers, weights, strategy, code, clients, attendance)
 
@@ -162,7 +158,7 @@ class Experiment:
         return replace(self, network=replace(self.network, plan=plan))
 
     def validation_class_counts(self) -> Array:
-        """Return each class's validation rows, at all who ever score a round."""
+        """Return the number of validation rows of each class, over the server or all clients that score rounds."""
         if self.spec.server_validates:
             return self.data.class_counts("validation")
         rows = np.concatenate([client.rows["validation"] for client in self.clients])
@@ -190,7 +186,7 @@ class Experiment:
         return Format2Run(self.chosen_identity(), self.network.name, self.model, self.data.shape, self.counts)
 
     def details(self) -> Json:
-        """Return the rest of the folder's manifest."""
+        """Return what the folder's manifest holds besides the identity."""
         return {
             "spec": self.spec.model_dump(),
             "plan": asdict(self.network.plan),
@@ -210,12 +206,22 @@ def with_model(spec: Spec, data: Dataset) -> Spec:
 
 def build_model(spec: Spec, data: Dataset, cache: Cache) -> tuple[nn.Module, UserCode | None]:
     """Return the untrained model and, if it is a user's, what identifies it."""
-    factory, code = _model_factory(spec, cache)
+    factory, code = model_factory(spec, cache)
     model = models.build(factory, data.shape, len(data.classes), spec.seed)
     if code:
         key = ("initial state", code.mark, data.shape, len(data.classes), spec.seed)
         code = cache.pinned(key, partial(code.with_initial_state, model))
     return model, code
+
+
+def _with_absolute_paths(spec: Spec, cache: Cache) -> Spec:
+    """Return the spec with the files of a user's code named so that they are found from any working directory."""
+    absolute = {}
+    for option in ("model", "strategy"):
+        reference = getattr(spec, option)
+        if isinstance(reference, str):
+            absolute[option] = cache(("path", reference), partial(anchored, reference))
+    return spec.model_copy(update=absolute)
 
 
 def _cache_key(spec: Spec, part: type[Options]) -> Hashable:
@@ -224,43 +230,9 @@ def _cache_key(spec: Spec, part: type[Options]) -> Hashable:
     return repr([getattr(spec, name) for name in names])
 
 
-def _model_factory(spec: Spec, cache: Cache) -> tuple[Factory, UserCode | None]:
-    """Return the model's class or function and, if it is a user's, what identifies it."""
-
-    def load() -> tuple[Factory, UserCode | None]:
-        factory = models.find_factory(spec.model or "")
-        name = spec.model_dump()["model"]
-        return factory, None if models.is_built_in(name) else _identify("model", name, factory, cache)
-
-    return cache(("model factory", spec.model), load)
-
-
-def _strategy_factory(spec: Spec, cache: Cache) -> tuple[Callable[..., Any], UserCode | None]:
-    """Return the strategy's class or function and, if it is a user's, what identifies it."""
-    if isinstance(spec.strategy, str) and spec.strategy in BUILT_IN:
-        return BUILT_IN[spec.strategy], None
-
-    def load() -> tuple[Callable[..., Any], UserCode]:
-        factory = find_strategy(spec.strategy)
-        return factory, _identify("strategy", spec.model_dump()["strategy"], factory, cache)
-
-    # A Flower strategy may keep state in its module, so each run loads the file again.
-    return cache.anew(("strategy factory", spec.strategy), load)
-
-
-def _identify(option: str, name: str, factory: Callable[..., Any], cache: Cache) -> UserCode:
-    """Identify a user's code once for a whole study, whose workers must all use the same mark for it."""
-    code = cache.pinned(("code", option, name), partial(UserCode.of, factory))
-    file = Path(anchored(name).rpartition(":")[0])
-    if file.is_file():
-        content = file.read_bytes()
-        is_edited = content != cache.pinned(("file content", name), lambda: content)
-        if is_edited and UserCode.of(factory).mark != code.mark:
-            raise FlkitError(f"{name} was edited while the study ran. Restore it, or start the study again.")
-    return code
-
-
 def _network(spec: Spec, data: Dataset, data_key: Hashable, cache: Cache) -> tuple[Samples, Network]:
+    """Return the samples as the model sees them, and the untrained model with its plan."""
+
     def build() -> tuple[Samples, Network]:
         module, code = build_model(spec, data, cache)
         samples = make_samples(spec, data, module)
@@ -274,12 +246,14 @@ def _network(spec: Spec, data: Dataset, data_key: Hashable, cache: Cache) -> tup
 def _plan(
     model: nn.Module, data: Dataset, samples: Samples, batch_size: int, device: str, precision: str
 ) -> ExecutionPlan:
+    """Choose the device, precision and speed-ups, by trying the model on a few rows."""
     batch = samples.inputs(data.rows["train"][: min(batch_size, 4)])
     with models.blamed_on_model(data.shape, len(data.classes)):
         return choose_plan(model, batch, device=device, precision=precision, batch_size=batch_size)
 
 
 def _client_rows(spec: Spec, data: Dataset) -> ClientRows:
+    """Partition the data among the clients, or pool their rows for the centralized baseline."""
     if spec.pools_data and spec.deals_all:
         return ClientRows(spec, data.class_counts("train")[None], [data.rows])
     partitioned = partition(data, spec)
@@ -314,6 +288,7 @@ def _check_strategy(spec: Spec, strategy: LoadedStrategy, n_clients: int) -> Non
 
 
 def _attendance(spec: Spec, n_clients: int, strategy: LoadedStrategy) -> Attendance:
+    """Return the schedule of which clients are present in each round."""
     if spec.is_baseline:  # There is no federation to be absent from.
         return Attendance(n_clients, {})
     quorum = max(spec.quorum, strategy.server_half.min_updates)

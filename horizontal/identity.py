@@ -54,9 +54,8 @@ class UserCode:
             for name, value in sorted(vars(layer).items())
             if name not in torch_bookkeeping
         ]
-        tensors = [
-            (name, source_digest(tensor.data)) for name, tensor in (*model.named_parameters(), *model.named_buffers())
-        ]
+        named_tensors = (*model.named_parameters(), *model.named_buffers())
+        tensors = [(name, source_digest(tensor.data)) for name, tensor in named_tensors]
         return replace(self, initial_state=source_digest((tensors, settings)))
 
 
@@ -108,13 +107,19 @@ def require_servers_code(option: str, digests: Json, factory: Callable[..., Any]
         )
 
 
-def require_trained_code(reference: str, digests: Json, factory: Callable[..., Any]) -> None:
-    """Refuse to predict with the file that a stored run names if its model was edited after training."""
-    if _differs("model", digests["model"], factory, "the one that trained"):
+def check_trained_code(reference: str, digests: Json, factory: Callable[..., Any], *, passed_again: bool) -> None:
+    """Refuse to predict with a user's model that is not the code that trained.
+
+    A model that the user has `passed_again` only draws a warning, since that is the way to use edited code.
+    """
+    if "model" not in digests or not _differs("model", digests["model"], factory, "the one that trained"):
+        return
+    if not passed_again:
         raise InputError(
-            f"{reference} has been edited since training. Restore it, or use it as it is now by passing it as model= "
-            "or --model."
+            f"{reference} was edited after training, and perhaps no longer computes the same. Restore it, or use it "
+            "as it is now by passing it as model= or --model."
         )
+    print(f"This model's source or arguments differ from those of {reference}, which trained.", file=sys.stderr)
 
 
 def _differs(option: str, expected: str | None, factory: Callable[..., Any], other: str) -> bool:

@@ -1,4 +1,8 @@
-"""Runs that differ only in who is there later on have the same first rounds, which a study computes once."""
+"""Sharing first rounds between the runs of a study.
+
+Runs that differ only in which clients are absent are identical until the first round in which attendance differs.
+The first run to reach that round saves its records and checkpoint, a *prefix*, and the others start from a copy.
+"""
 
 import os
 import shutil
@@ -11,12 +15,21 @@ from ..availability.attendance import Attendance
 from ..experiment import Experiment
 from .checkpoints import CHECKPOINT
 
-_MOST_ROUNDS = 1000  # A run that stops early may ask for any number.
+_MAX_COMPARED_ROUNDS = 1000  # A run that stops early may ask for any number of rounds.
+_ABSENCE_OPTIONS = ("available", "dropout", "remedy")
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """All that a run's rounds depend on. Those of one `family` are alike in all else."""
+    """One run's schedule of absences.
+
+    Attributes:
+        family: A hash of the rest of the run's identity. Only runs of one family can share rounds.
+        attendance: The clients that are present in each round.
+        rounds: How many rounds the run asks for.
+        remedy: The --remedy option, which acts only in rounds with an absence.
+        absences: The --available and --dropout options, by which scenarios are compared.
+    """
 
     family: str
     attendance: Attendance = field(compare=False)
@@ -27,48 +40,63 @@ class Scenario:
     @classmethod
     def of(cls, experiment: Experiment) -> "Scenario":
         spec = experiment.spec
-        alike = {k: v for k, v in experiment.identity().items() if k not in ("available", "dropout", "remedy")}
+        rest = {key: value for key, value in experiment.identity().items() if key not in _ABSENCE_OPTIONS}
         absences = (tuple(spec.available), spec.dropout)
-        return cls(folder_name("", alike, digits=16), experiment.attendance, spec.rounds, spec.remedy, absences)
+        return cls(folder_name("", rest, digits=16), experiment.attendance, spec.rounds, spec.remedy, absences)
 
     def common(self, other: "Scenario") -> int:
-        """How many rounds the two have in common."""
-        last = min(self.rounds, other.rounds, _MOST_ROUNDS)
-        return next((round_ for round_ in range(last) if self._at(round_ + 1) != other._at(round_ + 1)), last)
+        """Return how many first rounds are the same in both scenarios."""
+        last = min(self.rounds, other.rounds, _MAX_COMPARED_ROUNDS)
+        for round_ in range(1, last + 1):
+            if self._conditions(round_) != other._conditions(round_):
+                return round_ - 1
+        return last
 
     def name(self, rounds: int) -> str:
-        """Of the state after so many rounds."""
-        return folder_name(str(rounds), {self.family: [self._at(round_ + 1) for round_ in range(rounds)]}, digits=16)
+        """Return the folder name of the prefix of so many rounds, which is the same for all runs that share it."""
+        history = [self._conditions(round_) for round_ in range(1, rounds + 1)]
+        return folder_name(str(rounds), {self.family: history}, digits=16)
 
-    def _at(self, round_: int) -> tuple[list[int], str | None]:
+    def _conditions(self, round_: int) -> tuple[list[int], str | None]:
+        """Return who is present in a round, and the remedy if it is in effect."""
         present = self.attendance(round_)
-        return present, self.remedy if len(present) < self.attendance.clients else None
+        anyone_absent = len(present) < self.attendance.clients
+        return present, self.remedy if anyone_absent else None
 
 
 @dataclass(frozen=True)
 class Prefixes:
-    """`forks` has, for each round after which another run parts from this one, where that state is kept."""
+    """The prefixes that one run shares with others.
 
-    forks: dict[int, Path] = field(default_factory=dict)
+    Attributes:
+        folders: Where each prefix is kept, by its number of rounds. A folder exists once some run has saved it.
+    """
 
-    def take(self, folder: RunFolder) -> None:
-        """Start a new run from the longest prefix that another has left."""
-        if round_ := max((round_ for round_, path in self.forks.items() if path.exists()), default=0):
-            _copy(RunFolder(self.forks[round_]), folder, round_)
+    folders: dict[int, Path] = field(default_factory=dict)
 
-    def leave(self, folder: RunFolder, round_: int) -> None:
-        path = self.forks.get(round_)
+    def restore_longest(self, folder: RunFolder) -> None:
+        """Copy the longest prefix that has been saved, if any, into a new run's folder."""
+        saved = [rounds for rounds, path in self.folders.items() if path.exists()]
+        if saved:
+            longest = max(saved)
+            _copy_rounds(RunFolder(self.folders[longest]), folder, longest)
+
+    def save_if_shared(self, folder: RunFolder, rounds: int) -> None:
+        """Save the state of a run that has just finished so many rounds, if another run can start from it."""
+        path = self.folders.get(rounds)
         if not path or path.exists():
             return
         # A client's failure is in no schedule, so the other run might not have had it.
-        if not any("failures" in folder.read_json(record_name(r))["round"] for r in range(round_ + 1)):
-            draft = path.with_name(f"{path.name}.{os.getpid()}")
-            _copy(folder, RunFolder(draft), round_)
-            with suppress(OSError):  # Another run was first.
-                draft.rename(path)
-            shutil.rmtree(draft, ignore_errors=True)
+        if any("failures" in folder.read_json(record_name(round_))["round"] for round_ in range(rounds + 1)):
+            return
+        draft = path.with_name(f"{path.name}.{os.getpid()}")
+        _copy_rounds(folder, RunFolder(draft), rounds)
+        with suppress(OSError):  # Another run has saved it first.
+            draft.rename(path)
+        shutil.rmtree(draft, ignore_errors=True)
 
 
-def _copy(source: RunFolder, target: RunFolder, last: int) -> None:
+def _copy_rounds(source: RunFolder, target: RunFolder, last: int) -> None:
+    """Copy the records up to round `last`, and then the checkpoint, which must never be there without them."""
     for name in (*map(record_name, range(last + 1)), CHECKPOINT):
         target.write(name, source.read(name))

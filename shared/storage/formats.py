@@ -40,6 +40,9 @@ class _Unchecked(dict[str, Any]):
         super().__init__(content)
         self._path = path
 
+    def __or__(self, other: Any) -> dict[Any, Any]:
+        return _Unchecked(self._path, {**self, **other})
+
     def __missing__(self, key: str) -> Any:
         raise _MissingKeyError(str(damaged(self._path, f'it has no "{key}"')))
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 import sys
 from functools import partial
@@ -13,7 +14,8 @@ from flkit.horizontal import format_2
 from flkit.horizontal.experiment import Experiment
 from flkit.horizontal.identity import require_servers_code
 from flkit.horizontal.spec import Spec
-from flkit.shared.errors import InputError
+from flkit.shared.cache import Cache
+from flkit.shared.errors import FlkitError, InputError
 from flkit.shared.storage.run_folder import RunFolder, folder_name
 from flkit.shared.user_code import load_named
 
@@ -109,7 +111,7 @@ def test_a_new_option_changes_only_the_runs_that_use_it():
     assert identity(Later, clip=2) != identity()
 
 
-def test_predict_and_join_go_by_source(monkeypatch):
+def test_predict_and_join_go_by_source(monkeypatch, capsys):
     Path("own.py").write_text(FILE)
     trained = run(model="own.py:net")
     Path("own.py").write_text(f"rounds = 20\n{FILE}", newline="\r\n")
@@ -118,8 +120,10 @@ def test_predict_and_join_go_by_source(monkeypatch):
     assert torch.equal(horizontal.load(trained.folder).model[1].weight, trained.model[1].weight)
     require_servers_code("model", trained.manifest["code"], load_named("own.py:net", "--model"))
     Path("own.py").write_text(FILE.replace("n))", "n), nn.Identity())"))
-    with pytest.raises(InputError, match="edited since training"):
+    with pytest.raises(InputError, match="edited after training"):
         horizontal.load(trained.folder).client_model(0)
+    horizontal.load(trained.folder, model="own.py:net").client_model(0)
+    assert "source or arguments differ" in capsys.readouterr().err
     with pytest.raises(InputError, match="not the server's model"):
         require_servers_code("model", trained.manifest["code"], load_named("own.py:net", "--model"))
 
@@ -157,3 +161,14 @@ def test_a_users_model_of_format_2_is_never_found_by_name_and_never_refused_for_
     monkeypatch.setattr(format_2, "_trial_fingerprint", lambda *_: "rounded otherwise")
     assert horizontal.load(folder).client_model(1)
     assert "does not compute exactly" in capsys.readouterr().err
+
+
+def test_a_file_that_is_edited_during_a_study_is_not_run_under_its_old_identity():
+    Path("own.py").write_text(FILE)
+    spec = Spec.build(SMALL | {"model": "own.py:net"})
+    cache = Cache()
+    Experiment.prepare(spec, cache)
+    in_a_worker = pickle.loads(pickle.dumps(cache))
+    Path("own.py").write_text(FILE.replace("n))", "n), nn.Identity())"))
+    with pytest.raises(FlkitError, match="edited while the study ran"):
+        Experiment.prepare(spec, in_a_worker)

@@ -37,6 +37,7 @@ COMMANDS = {
     "images": f"horizontal run --dataset digits --model course-cnn --clients 2 --rounds 2 --local-epochs 4 {EXACT}",
     "personal": "horizontal run --dataset digits --strategy fedper --clients 3 "
     f"--rounds 3 --available 0:1-2 {TINY} {CPU}",
+    "ditto": f"horizontal run --dataset digits --strategy ditto --clients 2 --rounds 2 {TINY} {CPU}",
     "table": f"horizontal run {SITES} --rounds 2 --shapley {EXACT}",
     "study": f"horizontal study study.toml {SITES} {TINY} {CPU}",
     "pima": f"vertical pima --folds 2 --repeats 1 {SMALL}",
@@ -59,6 +60,7 @@ VERTICAL = {
 PREDICTIONS = {
     "images": "horizontal predict images digits.npz",
     "personal": "horizontal predict personal digits.npz --client 1",
+    "ditto": "horizontal predict ditto digits.npz --client 1",
     "table": "horizontal predict table new.csv",
     "site": "horizontal predict site new.csv",
     "vertical": "vertical predict vertical new.csv",

@@ -13,7 +13,9 @@ from flkit import horizontal
 from flkit.shared.errors import FlkitError, InputError
 from flkit.shared.storage.run_folder import RunFolder
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
+# Every set is read by the same code, so one will do. The oldest also goes through the migrations.
+OLDEST_SET = pytest.mark.parametrize("stored", [Path(__file__).with_name("set-1")], ids=["set-1"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn"), OLDEST_SET]
 KINDS = ["data", "partition", "personal", "table", "study", "served", "site"]
 KINDS += ["pima", "vertical", "vertical-study", "vertical-served", "party"]
 

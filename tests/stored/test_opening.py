@@ -61,13 +61,14 @@ def test_an_unfinished_run_resumes_and_ends_as_it_would_have(stored):
     assert_holds("out.csv", "expected/unfinished.csv", 1e-3)
 
 
-def test_a_run_with_personal_layers_can_be_extended(stored):
-    before = horizontal.load("personal").summary["history"]
-    for name in ("personal", "anew"):
-        stored.flkit(f"{stored.commands['personal']} --rounds 4 --out {name} --no-report --workers 1")
-    longer, anew = (horizontal.load(name).summary["history"] for name in ("personal", "anew"))
-    assert longer[:4] == before
-    assert longer[4]["validation_loss"] == pytest.approx(anew[4]["validation_loss"], abs=0.01)
+def test_a_run_with_client_state_can_be_extended(stored):
+    for name in sorted(stored.commands.keys() & {"personal", "ditto"}):
+        before = horizontal.load(name).summary["history"]
+        for out in (name, f"{name}-anew"):
+            stored.flkit(f"{stored.commands[name]} --rounds 4 --out {out} --no-report --workers 1")
+        longer, anew = (horizontal.load(out).summary["history"] for out in (name, f"{name}-anew"))
+        assert longer[: len(before)] == before
+        assert longer[4]["validation_loss"] == pytest.approx(anew[4]["validation_loss"], abs=0.01)
 
 
 def test_keys_still_open_and_the_authority_signs_on(stored):
