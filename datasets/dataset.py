@@ -1,7 +1,7 @@
-"""A labelled data set in memory, split three ways."""
+"""A labelled data set in memory, as it was read and as it is split into training, validation and test rows."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,83 +12,120 @@ from ..shared.storage.run_folder import Json
 SPLITS = ("train", "validation", "test")
 MOST_CLASSES = 1000
 MOST_BYTES = 8 * 2**30
-FEWEST_ROWS = 2  # Of a client, since BatchNorm cannot train on one.
+FEWEST_ROWS = 2  # Per client, since BatchNorm cannot train on one row.
 
 
 @dataclass(frozen=True)
-class Tabular:
-    """What a table adds to a data set. `about` goes into the run folder, and `site` indexes `about["sites"]`.
+class SiteAssignment:
+    """Which site holds each row, for data that says so itself. `of_row` indexes `names`."""
 
-    `hashes` are of the rows as they were read, since the inputs' last bits depend on the CPU.
+    names: list[str]
+    of_row: Rows
+
+    def rows_by_site(self, rows: Rows) -> list[Rows]:
+        """Divide `rows` among the sites, keeping their order."""
+        site = self.of_row[rows]
+        ends = np.cumsum(np.bincount(site, minlength=len(self.names)))
+        return np.split(rows[np.argsort(site, kind="stable")], ends[:-1])
+
+
+@dataclass(frozen=True)
+class RawData:
+    """What a reader returns: a data set before it is split.
+
+    Attributes:
+        x: The inputs, of shape (rows, features) or (rows, channels, height, width).
+        y: Each row's class, as an index into `classes`.
+        classes: The names of the classes.
+        given_split: The name of the split that each row came in, which is "train" if the source has no splits.
+        pixels: Whether the inputs are known to be pixels, as those of image files are.
+        site_assignment: Each row's site, if the source names them.
+    """
+
+    x: Array
+    y: Rows
+    classes: tuple[str, ...]
+    given_split: Array
+    pixels: bool = False
+    site_assignment: SiteAssignment | None = None
+
+
+@dataclass(frozen=True)
+class TableOrigin:
+    """What a data set remembers of the table that it came from.
+
+    Attributes:
+        about: How the table was read and encoded, for the run's records.
+        row_hashes: A hash of each row as it was read. The encoded inputs cannot identify the data, because their last
+            bits depend on the CPU.
     """
 
     about: Json
-    site: Rows
-    hashes: Array
+    row_hashes: Array
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`x` is (rows, channels, height, width) or (rows, features), `y` indexes `classes`, and `rows` has each split."""
+    """A data set that is ready to be partitioned. The fields that it shares with `RawData` mean the same.
+
+    Attributes:
+        rows: The row numbers of each split.
+        pooled: Whether flkit made the splits, and not the source.
+        table: Where the inputs came from, if they encode a table.
+        earlier_record: The `data` entry of a run that is being continued, if that run predates today's scaling rule.
+    """
 
     name: str
     x: Array
     y: Rows
     classes: tuple[str, ...]
     rows: dict[str, Rows]
-    pooled: bool = False  # The splits are flkit's, and not the source's.
-    table: Tabular | None = None
+    pooled: bool = False
+    table: TableOrigin | None = None
+    pixels: bool = False
+    site_assignment: SiteAssignment | None = None
+    earlier_record: Json = field(default_factory=dict)
 
     @property
     def sites(self) -> list[str]:
-        """The holders that the data itself names, if any."""
-        return list(self.table.about["sites"]) if self.table else []
+        """The names of the sites, if the data has any."""
+        return self.site_assignment.names if self.site_assignment else []
 
     @property
     def about(self) -> Json:
-        """What a folder's records say of a table."""
-        return {"table": self.table.about} if self.table else {}
+        """What a folder's records say about the data's table or sites."""
+        if self.table:
+            return {"table": self.table.about}
+        return {"sites": self.sites} if self.sites else {}
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one row's inputs."""
         return self.x.shape[1:]
 
     def class_counts(self, split: str) -> Array:
+        """Count the rows of each class in one split."""
         return np.bincount(self.y[self.rows[split]], minlength=len(self.classes))
 
     @cached_property
-    def scaling(self) -> tuple[Array, Array]:
-        """The offset and scale of the training rows: a model sees `(x - offset) / scale`.
-
-        Features are standardized one by one. Images are divided by their largest magnitude, as a rule 255.
-        A table's inputs are scaled already.
-        """
-        if self.table:
-            return np.array(0, np.float32), np.array(1, np.float32)
-        flat = self.x.reshape(len(self.x), -1)
-        train = self.rows["train"]
-        if self.x.ndim == 2:
-            offset = flat[train].mean(axis=0, dtype=float)
-            scale = flat[train].std(axis=0, dtype=float)
-        else:
-            offset = 0
-            scale = max(float(flat.max(axis=1)[train].max()), -float(flat.min(axis=1)[train].min()))
-        return np.asarray(offset, np.float32), np.where(scale, scale, 1).astype(np.float32)
-
-    @cached_property
     def fingerprint(self) -> str:
-        content = {"x": self.x}
+        """A short hash of the inputs, labels, splits and sites, by which a stored run knows its data."""
+        content = {"y": self.y, "classes": np.array(self.classes), **self.rows}
+        if self.site_assignment:
+            content["site"] = self.site_assignment.of_row
         if self.table:
-            about = json.loads(json.dumps(self.table.about), parse_float=lambda x: f"{round(float(x), 6) + 0:.6g}")
-            content = {"x": self.table.hashes, "site": self.table.site, "about": np.array(json.dumps(about))}
-        return sha256({"y": self.y, "classes": np.array(self.classes), **self.rows, **content})[:16]
+            content.setdefault("site", np.zeros_like(self.y))
+            content["x"] = self.table.row_hashes
+            content["about"] = np.array(_with_rounded_floats(self.table.about))
+        else:
+            content["x"] = self.x
+        return sha256(content)[:16]
 
 
-@dataclass(frozen=True)
-class Source:
-    """A data set as it was read. `given` names the split that each row came in."""
+def _with_rounded_floats(record: Json) -> str:
+    """Write a record as JSON without the last digits of its floats, which depend on the CPU."""
 
-    x: Array
-    y: Rows
-    classes: tuple[str, ...]
-    given: Array
+    def rounded(number: str) -> str:
+        return f"{round(float(number), 6) + 0:.6g}"  # Adding 0 turns -0.0 into 0.0.
+
+    return json.dumps(json.loads(json.dumps(record), parse_float=rounded))

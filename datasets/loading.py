@@ -1,57 +1,63 @@
-"""What `--dataset` names: a built-in set, an .npz file, a folder of class folders, or tables."""
+"""Loading what `--dataset` names: a built-in set, arrays or images, or tables, from one source or one per site."""
 
 from pathlib import Path
 
-from ..shared.errors import InputError, suggest
 from ..shared.options import expanded
-from .dataset import Dataset, Source
+from .dataset import Dataset
+from .earlier_runs import EarlierData, earlier_data
 from .images.builtin import BUILT_IN, load_built_in
-from .images.folders import read_folder
-from .images.npz import read_npz
-from .layout import PLAIN, TABLES, hidden
+from .images.formats import array_files_by_site, read_arrays
 from .spec import DataSpec
-from .splits import for_silos, split_source, thinned
+from .splits import for_silos, split_dataset, subsampled
+from .table_files import holds_tables
+
+__all__ = ["holds_tables", "load", "load_chosen"]
 
 
 def load_chosen(spec: DataSpec) -> Dataset:
-    if spec.label:
-        from .sites.tables import load_tables  # pandas takes a while to import.
+    """Load and split the data that a spec chooses, as the folder `spec.out` knows it if that was begun earlier."""
+    data = _load_anew(spec)
+    earlier = earlier_data(spec.out)
+    if found := _first_match(earlier, data):
+        return found
+    if earlier and data.table and data.sites:
+        from .sites.tables import load_tables
 
-        return load_tables(spec)
-    assert isinstance(spec.dataset, str)
-    data = load(spec.dataset, split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size)
-    return thinned(data, spec.sample) if spec.sample else data
+        return _first_match(earlier, load_tables(spec, jointly=True)) or data
+    return data
 
 
 def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, image_size: int | None = None) -> Dataset:
-    """Under `split="auto"` a built-in set is pooled, and a user's own test split is kept."""
+    """Load a built-in set, or one file or folder of arrays or images.
+
+    Under `split="auto"` a built-in set is pooled, and a user's own test split is kept.
+    """
     if split == "silos":
-        kept = "official" if dataset in BUILT_IN and dataset != "digits" else "auto"
-        return for_silos(load(dataset, split=kept, data_dir=data_dir, image_size=image_size))
+        has_test_split = dataset in BUILT_IN and dataset != "digits"
+        mode = "official" if has_test_split else "auto"
+        return for_silos(load(dataset, split=mode, data_dir=data_dir, image_size=image_size))
     if dataset in BUILT_IN and not image_size:
         return load_built_in(dataset, split="official" if split == "official" else "pooled", data_dir=data_dir)
-    return split_source(expanded(dataset).resolve().name, read_source(dataset, image_size), split)
+    return split_dataset(expanded(dataset).resolve().name, read_arrays(dataset, image_size), split)
 
 
-def read_source(dataset: str, image_size: int | None) -> Source:
-    path = expanded(dataset)
-    if image_size and (dataset in BUILT_IN or not path.is_dir()):
-        raise InputError(f"--image-size resizes a folder of images, and {dataset} is not one. Leave it out.")
-    if dataset in BUILT_IN:
-        raise InputError(f"{dataset} is a built-in set, and a site brings a file or folder of its own. Pass that.")
-    if not path.exists():
-        raise InputError(f'"{dataset}" is not a file, a folder or a built-in data set. {suggest(dataset, BUILT_IN)}')
-    try:
-        if holds_tables(path):
-            raise InputError(f"Say which column of {dataset} to predict, with --label COLUMN.")
-        return read_folder(path, image_size) if path.is_dir() else read_npz(path)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+def _load_anew(spec: DataSpec) -> Dataset:
+    # The modules for sites import pandas, which takes a while, so other data does without them.
+    if spec.label:
+        from .sites.tables import load_tables
+
+        return load_tables(spec)
+    if files := array_files_by_site(spec.dataset):
+        from .sites.arrays import load_array_sites
+
+        data = load_array_sites(files, spec)
+    else:
+        data = load(str(spec.dataset), split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size)
+    return subsampled(data, spec.sample)
 
 
-def holds_tables(path: Path) -> bool:
-    return path.exists() and all(entry.suffix.lower() in TABLES + PLAIN for entry in _visible(path))
-
-
-def _visible(path: Path) -> list[Path]:
-    return (path.is_dir() and [entry for entry in path.iterdir() if not hidden(entry.name)]) or [path]
+def _first_match(earlier: list[EarlierData], data: Dataset) -> Dataset | None:
+    for stored in earlier:
+        if found := stored.matching(data):
+            return found
+    return None

@@ -21,7 +21,14 @@ _NEVER_ZERO = ["Glucose", "BloodPressure", "SkinThickness", "Insulin", "BMI"]
 
 
 def load_pima() -> pd.DataFrame:
-    """All 768 patients, with NaN where the source has a zero that no living person can have."""
+    """Load the Pima diabetes table.
+
+    Returns:
+        All 768 patients, with the label in "Outcome", and NaN where the source has a zero that no living person has.
+
+    Example:
+        >>> load_pima().to_csv("pima.csv", index=False)
+    """
     from faraway.datasets import pima
 
     table: pd.DataFrame = pima.load().rename(columns=_KAGGLE_NAMES)
@@ -30,7 +37,10 @@ def load_pima() -> pd.DataFrame:
 
 
 def standardized(columns: pd.DataFrame, train: Rows) -> Array:
-    """One input a column, as in the published networks: the training rows' median for a gap, then standard scores."""
+    """Encode each column as one input, as the published networks do: fill in the median, then standardize.
+
+    Both steps use the statistics of the `train` rows.
+    """
     values = columns.to_numpy(float)
     medians = np.nan_to_num(pd.DataFrame(values[train]).median())
     values = np.where(np.isnan(values), medians, values)

@@ -1,4 +1,4 @@
-"""The options that choose a data set, and those that deal it to clients."""
+"""The options that choose a data set, and those that partition it among clients."""
 
 import os
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -11,39 +11,56 @@ from ..shared.options import PATH_AS_TEXT, FolderOptions, UserPath, flag
 MOST_CLIENTS = 10_000
 LARGEST_SIDE = 512
 _TABLE_OPTIONS = ("label", "client_column", "drop", "categorical", "header")
-# The partitions that an option goes with. It implies the first.
-_NEEDS = {"counts": ["counts"], "shards": ["shards"], "quantity_alpha": ["silos"], "target_hd": ["dirichlet", "capped"]}
+# The partitions that each option goes with. Giving the option selects the first of them.
+_PARTITIONS_BY_OPTION = {
+    "counts": ["counts"],
+    "shards": ["shards"],
+    "quantity_alpha": ["silos"],
+    "target_hd": ["dirichlet", "capped"],
+}
 
 
-def _implied(given: dict[str, Any]) -> Any:
-    return next((kinds[0] for name, kinds in _NEEDS.items() if given[name]), "dirichlet")
+def _default_partition(options: dict[str, Any]) -> Any:
+    """Return the partition that the other options imply."""
+    for name, partitions in _PARTITIONS_BY_OPTION.items():
+        if options[name]:
+            return partitions[0]
+    return "dirichlet"
 
 
-def _for_tables(default: Any, description: str) -> Any:
-    """An option that is recorded only where it is given, so that runs on images show none of them."""
+def _recorded_if_given(default: Any, description: str) -> Any:
+    """Declare an option that is left out of a run's records and identity while it has its default."""
     value: Any = {"default_factory": list} if default == [] else {"default": default}
     return Field(**value, description=description, exclude_if=lambda given: given == default)
 
 
 class DataSpec(FolderOptions):
-    label_elsewhere: ClassVar[bool] = False  # Another party may name it.
+    """The options that say which data to read, and how to split and scale it."""
+
+    # Whether another machine may name the label, as a server does for its sites.
+    label_elsewhere: ClassVar[bool] = False
     dataset: str | tuple[str, ...] = Field(
         "fashion-mnist",
         description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file, a folder of class folders, or a "
-        "table (CSV, TSV, xlsx, Parquet). For a table a site, give their folder or repeat this.",
+        "table (CSV, TSV, xlsx, Parquet). For one file per site, give their folder or repeat this.",
     )
-    label: str | None = _for_tables(None, "A table's column to predict.")
-    client_column: str | None = _for_tables(None, "A table's column that says which site holds a row.")
-    drop: list[str] = _for_tables([], "A table's columns to leave out, as COL,COL; repeatable.")
-    categorical: list[str] = _for_tables([], "A table's columns to read as categories, as COL,COL; repeatable.")
-    header: bool = _for_tables(True, "The table has a header. Without one, columns are numbered from 1.")
+    label: str | None = _recorded_if_given(None, "A table's column to predict.")
+    client_column: str | None = _recorded_if_given(None, "A table's column that says which site holds a row.")
+    drop: list[str] = _recorded_if_given([], "A table's columns to leave out, as COL,COL; repeatable.")
+    categorical: list[str] = _recorded_if_given([], "A table's columns to read as categories, as COL,COL; repeatable.")
+    header: bool = _recorded_if_given(True, "The table has a header. Without one, columns are numbered from 1.")
     split: Literal["auto", "pooled", "official", "silos"] = Field(
         "auto",
         description="Pool all rows and split 60/10/30, or keep the test split. auto pools built-in sets only. "
         "silos keeps any test split, and splits the other rows 70/30.",
     )
+    scaling: Literal["auto", "none", "range", "standardize"] = _recorded_if_given(
+        "auto",
+        "What is done to arrays and images before a model sees them. auto leaves token ids and values near unit scale "
+        "unchanged, divides pixels by their range, and standardizes the rest per feature or channel.",
+    )
     image_size: int | None = Field(
-        None, ge=1, le=LARGEST_SIDE, description="Resize a folder's images to this many pixels a side."
+        None, ge=1, le=LARGEST_SIDE, description="Resize a folder's images to this many pixels per side."
     )
     sample: int | None = Field(None, ge=1, description="Use about this many rows, from every split and class alike.")
     data_dir: UserPath | None = Field(
@@ -52,7 +69,7 @@ class DataSpec(FolderOptions):
 
     @field_validator("dataset", mode="before")
     @classmethod
-    def _name_or_path(cls, value: Any) -> Any:
+    def _name_or_paths(cls, value: Any) -> Any:
         names = list(value) if isinstance(value, list | tuple) else [value]
         if not all(isinstance(name, str | os.PathLike) for name in names):
             raise InputError(
@@ -71,57 +88,69 @@ class DataSpec(FolderOptions):
     @field_validator("drop", "categorical", mode="before")
     @classmethod
     def _one_column_or_many(cls, value: Any) -> Any:
-        return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
+        names = value if isinstance(value, list | tuple) else [value]
+        return [str(name) for name in names]
 
     @model_validator(mode="after")
-    def _table_or_not(self) -> Self:
-        for_tables = self.model_dump(include=set(_TABLE_OPTIONS)) or isinstance(self.dataset, tuple)
-        if for_tables and not self.label and not self.label_elsewhere:
+    def _require_one_kind_of_data(self) -> Self:
+        table_options = self.model_dump(include=set(_TABLE_OPTIONS))
+        if table_options and not self.label and not self.label_elsewhere:
             raise InputError("These options are for tables. Say which column to predict, with --label COLUMN.")
         if self.label and self.image_size:
             raise InputError("--image-size is for images, and --label for tables. Leave one out.")
+        if self.label and self.scaling != "auto":
+            raise InputError(
+                "--scaling is for arrays and images. A table's columns are always encoded one by one, so leave it "
+                "out, or save your prepared inputs as an .npz file."
+            )
         return self
 
 
 class PartitionSpec(DataSpec):
+    """The options that say how a data set's rows are partitioned among simulated clients."""
+
     clients: int = Field(10, ge=1, le=MOST_CLIENTS, description="Number of clients.")
     alpha: float = Field(0.5, gt=0, le=1e9, description="Dirichlet concentration; the lower, the more skew.")
     target_hd: float | None = Field(None, gt=0, lt=1, description="Find the alpha that gives this Hellinger distance.")
-    shards: int | None = Field(None, ge=1, description="Label shards a client. Default: 2 under --partition shards.")
+    shards: int | None = Field(None, ge=1, description="Label shards per client. Default: 2 under --partition shards.")
     counts: Annotated[str | None, PATH_AS_TEXT] = Field(
-        None, min_length=1, description="A CSV with a header of class names and a row of training counts a client."
+        None, min_length=1, description="A CSV with a header of class names and one row of training counts per client."
     )
     quantity_alpha: float | None = Field(
         None, gt=0, le=1e9, description="Concentration of the clients' sizes. Default: 2.5 under --partition silos."
     )
     partition: Literal["dirichlet", "capped", "iid", "quantity", "shards", "counts", "silos", "paper-base", "sites"] = (
         Field(
-            default_factory=_implied,
-            description="How rows are dealt. Default: the sites of a table that has them; else dirichlet, unless "
-            "--shards, --counts or --quantity-alpha is given.",
+            default_factory=_default_partition,
+            description="How rows are divided among clients. Default: the sites of data that names them; else "
+            "dirichlet, unless --shards, --counts or --quantity-alpha is given.",
         )
     )
     population: int | None = Field(
-        None, ge=1, le=MOST_CLIENTS, description="Deal to this many clients, of whom the first --clients take part."
+        None,
+        ge=1,
+        le=MOST_CLIENTS,
+        description="Partition among this many clients, of whom the first --clients take part.",
     )
 
     @property
     def deals_all(self) -> bool:
-        """Whether every row is sure to be at a client that takes part."""
+        """Whether every row is sure to go to a client that takes part."""
         return self.partition not in ("counts", "paper-base") and not self.population
 
     def unused(self) -> set[str]:
-        """The options that the others leave without effect, and that so cannot tell two runs apart."""
-        drawn = self.partition in ("dirichlet", "capped", "quantity", "silos")
-        unset = {name for name in ("quantity_alpha", "population") if getattr(self, name) is None}
-        # The alpha that was found stands for the target.
-        unset |= set(_TABLE_OPTIONS)  # The data's fingerprint stands for them.
-        return unset | ({"target_hd"} if drawn else {"target_hd", "alpha"})
+        """Return the options that cannot tell two runs apart, and so stay out of a run's identity."""
+        names = {name for name in ("quantity_alpha", "population") if getattr(self, name) is None}
+        names.update(_TABLE_OPTIONS)  # The data's fingerprint stands for them.
+        names.add("target_hd")  # The alpha that was found stands for it.
+        if self.partition not in ("dirichlet", "capped", "quantity", "silos"):
+            names.add("alpha")
+        return names
 
     @model_validator(mode="after")
-    def _one_way_to_deal(self) -> Self:
-        for name, kinds in _NEEDS.items():
-            if getattr(self, name) and self.partition not in kinds:
+    def _require_one_partition(self) -> Self:
+        for name, partitions in _PARTITIONS_BY_OPTION.items():
+            if getattr(self, name) and self.partition not in partitions:
                 raise InputError(f"{flag(name)} does not go with the {self.partition} partition. Leave one out.")
         if self.partition == "counts" and not self.counts:
             raise InputError("--partition counts needs a table. Pass --counts FILE.csv.")
@@ -133,17 +162,17 @@ class PartitionSpec(DataSpec):
 
 
 def dealing(spec: dict[str, Any]) -> str:
-    """A recorded partition in a few words."""
-    how = {
-        "dirichlet": f"alpha {spec['alpha']:g}",
+    """Describe the partition of a recorded spec in a few words, such as "10 clients, alpha 0.5"."""
+    alpha = f"alpha {spec['alpha']:g}"
+    descriptions = {
+        "dirichlet": alpha,
         "iid": "IID",
         "shards": f"{spec.get('shards')} shards each",
         "counts": "given counts",
-        "silos": f"alpha {spec['alpha']:g}, quantity alpha {spec.get('quantity_alpha') or 0:g}",
+        "silos": f"{alpha}, quantity alpha {spec.get('quantity_alpha') or 0:g}",
         "paper-base": "Table I",
-        "sites": "a site each",
+        "sites": "one per site",
     }
+    description = descriptions.get(spec["partition"], f"{spec['partition']}, {alpha}")
     among = f" of {spec['population']}" if spec.get("population") else ""
-    return f"{spec['clients']}{among} clients, " + how.get(
-        spec["partition"], f"{spec['partition']}, alpha {spec['alpha']:g}"
-    )
+    return f"{spec['clients']}{among} clients, {description}"

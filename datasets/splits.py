@@ -1,4 +1,4 @@
-"""Training, validation and test rows. They depend on the data alone, never on a run's seed."""
+"""Splitting rows for training, validation and testing. The splits depend on the data alone, never on a run's seed."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,111 +8,177 @@ import numpy as np
 
 from ..shared.arrays import Rows
 from ..shared.errors import InputError
-from .dataset import MOST_CLASSES, SPLITS, Dataset, Source
+from .dataset import MOST_CLASSES, SPLITS, Dataset, RawData
 
 if TYPE_CHECKING:
-    from .tables.identifiers import Groups
+    from .tables.identifiers import RowGroups
 
+SplitRows = dict[str, Rows]
+FEWEST_SITE_ROWS = 5  # The training rows that a site of a real federation needs.
 _RANDOM_STATE = 42
-_TURNS = np.array([0, 0, 2, 0, 1, 2, 0, 0, 2, 0])  # Which of SPLITS each of ten rows in turn goes to.
+# The split of each of ten consecutive rows, as an index into SPLITS. Any run of rows is then split about 60/10/30.
+_SPLIT_CYCLE = np.array([0, 0, 2, 0, 1, 2, 0, 0, 2, 0])
 
 
-def split_source(name: str, source: Source, how: str) -> Dataset:
-    """Pool and split 60/10/30, or keep the source's own splits and take validation rows from its training rows."""
-    if not 2 <= len(source.classes) <= MOST_CLASSES:
-        raise InputError(f"{name} has {len(source.classes)} distinct labels. flkit classifies 2 to {MOST_CLASSES}.")
-    train, validation, test = (np.flatnonzero(source.given == split) for split in SPLITS)
-    if how == "official" and not len(test):
-        raise InputError(f"{name} has no test split of its own. Leave out --split official.")
-    if pooled := how == "pooled" or not len(test):
-        train, rest = _stratified(name, source, np.arange(len(source.y)), 6, 10)
-        validation, test = _stratified(name, source, rest, 1, 4)
-    elif not len(validation):
-        train, validation = _stratified(name, source, train, 6, 7)
-    if unseen := sorted(set(source.y.tolist()) - set(source.y[train].tolist())):
+def with_splits(name: str, raw: RawData, rows: SplitRows, *, pooled: bool) -> Dataset:
+    """Make a data set from what was read and the rows of each split."""
+    return Dataset(
+        name, raw.x, raw.y, raw.classes, rows, pooled, pixels=raw.pixels, site_assignment=raw.site_assignment
+    )
+
+
+def split_dataset(name: str, raw: RawData, mode: str) -> Dataset:
+    """Pool all rows and split them 60/10/30, or keep the given splits. `mode` is auto, pooled or official."""
+    if not 2 <= len(raw.classes) <= MOST_CLASSES:
+        raise InputError(f"{name} has {len(raw.classes)} distinct labels. flkit classifies 2 to {MOST_CLASSES}.")
+    rows = _given_rows(raw)
+    require_test_split(name, raw, mode)
+    pooled = mode == "pooled" or not len(rows["test"])
+    sites = raw.site_assignment
+    if pooled and sites:
+        rows = split_sites_jointly(name, raw.y, sites.of_row)
+    elif pooled:
+        rows["train"], held_out = _stratified(name, raw, np.arange(len(raw.y)), 6, 10)
+        rows["validation"], rows["test"] = _stratified(name, raw, held_out, 1, 4)
+    elif sites and not len(rows["validation"]):
+        parts = [_hold_out_validation(raw.y, train) for train in sites.rows_by_site(rows["train"])]
+        rows["train"] = np.concatenate([train for train, _ in parts])
+        rows["validation"] = np.concatenate([validation for _, validation in parts])
+    elif not len(rows["validation"]):
+        rows["train"], rows["validation"] = _stratified(name, raw, rows["train"], 6, 7)
+    untrained = np.setdiff1d(raw.y, raw.y[rows["train"]])
+    if len(untrained):
         raise InputError(
-            f'In {name}, class "{source.classes[unseen[0]]}" has no training rows. '
+            f'In {name}, class "{raw.classes[untrained[0]]}" has no training rows. '
             "Check that every split spells its labels alike, or pass --split pooled."
         )
-    rows = {"train": train, "validation": validation, "test": test}
-    return Dataset(name, source.x, source.y, source.classes, rows, pooled)
+    return with_splits(name, raw, rows, pooled=pooled)
 
 
-def split_sites(name: str, source: Source, site: Rows) -> Dataset:
-    """60/10/30 within each site, and within each of its classes as nearly as their sizes allow."""
-    order = np.lexsort((np.random.default_rng(_RANDOM_STATE).random(len(site)), source.y, site))
-    place = np.arange(len(site)) - np.searchsorted(site[order], site[order])
-    split = np.empty_like(site)
-    split[order] = _TURNS[place % len(_TURNS)]
-    for label in np.setdiff1d(source.y, source.y[split == 0]):  # A rare class can miss every turn.
-        split[np.argmax(source.y == label)] = 0
-    rows = {split_name: np.flatnonzero(split == number) for number, split_name in enumerate(SPLITS)}
-    if not all(map(len, rows.values())):
+def require_test_split(name: str, raw: RawData, mode: str) -> None:
+    """Refuse `--split official` for data that came with no test split."""
+    if mode == "official" and "test" not in raw.given_split:
+        raise InputError(f"{name} has no test split of its own. Leave out --split official.")
+
+
+def split_one_site(name: str, raw: RawData) -> SplitRows:
+    """Split the rows of one site, which knows nothing of the others. Simulated and real sites both use this.
+
+    Unlike a whole data set, a site may have classes that are too rare to be in every split.
+    """
+    rows = _given_rows(raw)
+    if not len(rows["test"]):
+        rows = split_sites_jointly(name, raw.y, np.zeros_like(raw.y))
+    elif not len(rows["validation"]):
+        rows["train"], rows["validation"] = _hold_out_validation(raw.y, rows["train"])
+    if len(rows["train"]) < FEWEST_SITE_ROWS or not len(rows["validation"]):
+        raise InputError(f"{name} has too few rows to train on and to hold some out. Give it at least 10.")
+    return rows
+
+
+def split_sites_jointly(name: str, labels: Rows, site: Rows) -> SplitRows:
+    """Split every site 60/10/30 in one pass, and each of its classes as nearly so as their sizes allow."""
+    shuffle = np.random.default_rng(_RANDOM_STATE).random(len(site))
+    order = np.lexsort((shuffle, labels, site))
+    place_in_site = np.arange(len(site)) - np.searchsorted(site[order], site[order])
+    split_of_row = np.empty_like(site)
+    split_of_row[order] = _SPLIT_CYCLE[place_in_site % len(_SPLIT_CYCLE)]
+    # All rows of a rare class can fall outside the training split, which then takes the first of them.
+    for label in np.setdiff1d(labels, labels[split_of_row == 0]):
+        split_of_row[np.argmax(labels == label)] = 0
+    rows = {split: np.flatnonzero(split_of_row == number) for number, split in enumerate(SPLITS)}
+    if not all(len(part) for part in rows.values()):
         raise InputError(f"The sites of {name} are too small to hold rows out. Give them at least 10 labelled rows.")
-    return Dataset(name, source.x, source.y, source.classes, rows, pooled=True)
+    return rows
 
 
-def keeping_together(
-    groups: "Groups | None", source: Source, how: str, split: Callable[[Source, Rows], Dataset]
-) -> Dataset:
-    """`split` sees one row of each group, that of its rarest class, and its place in `source`. The others follow."""
+def split_by_group(
+    groups: "RowGroups | None", raw: RawData, mode: str, split: Callable[[RawData, Rows], SplitRows]
+) -> SplitRows:
+    """Split a table so that the rows of a group, such as one patient's, stay together.
+
+    Each group is represented by one row, that of its rarest class. `split` receives these rows and their numbers in
+    `raw`, and the other rows follow their representative.
+    """
     if not groups:
-        return split(source, np.arange(len(source.y)))
-    # A source's own splits stand, but under auto only if they part no group.
-    pooled = how == "pooled" or "test" not in source.given
-    given = np.zeros_like(source.y) if pooled else np.unique(source.given, return_inverse=True)[1]
-    codes = groups.codes * len(SPLITS) + given
-    if how != "official" and (parted := len(np.unique(codes)) - len(np.unique(groups.codes))):
+        return split(raw, np.arange(len(raw.y)))
+    codes = groups.codes * len(SPLITS)
+    if mode != "pooled" and "test" in raw.given_split:
+        # The given splits stand, so a group that lies in two of them counts as two groups.
+        codes = codes + np.unique(raw.given_split, return_inverse=True)[1]
+    divided = len(np.unique(codes)) - len(np.unique(groups.codes))
+    if divided and mode != "official":
         raise InputError(
-            f"Rows {groups.what} are in more than one of the given splits ({parted:,} times), so scores would be too "
+            f"Rows {groups.what} are in more than one of the given splits ({divided:,} times), so scores would be too "
             "high. Keep them in one file. To split anew pass --split pooled, or to keep yours --split official."
         )
-    order = np.argsort(np.bincount(source.y)[source.y], kind="stable")
-    heads = np.sort(order[np.unique(codes[order], return_index=True)[1]])
+    rarest_first = np.argsort(np.bincount(raw.y)[raw.y], kind="stable")
+    _, first_of_group = np.unique(codes[rarest_first], return_index=True)
+    representatives = np.sort(rarest_first[first_of_group])
+    reduced = replace(raw, y=raw.y[representatives], given_split=raw.given_split[representatives])
     try:
-        data = split(replace(source, y=source.y[heads], given=source.given[heads]), heads)
+        rows = split(reduced, representatives)
     except InputError as error:
         raise InputError(f"{error} Rows {groups.what} count as one.") from None
-    rows = {name: np.flatnonzero(np.isin(codes, codes[heads[part]])) for name, part in data.rows.items()}
-    return replace(data, y=source.y, rows=rows)
+    return {name: np.flatnonzero(np.isin(codes, codes[representatives[part]])) for name, part in rows.items()}
 
 
-def _shuffled_classes(data: Dataset, rows: Rows, rng: np.random.Generator) -> list[Rows]:
+def for_silos(data: Dataset) -> Dataset:
+    """Keep the test split, and split all other rows 70/30 in each class for training and validation."""
+    rng = np.random.default_rng(_RANDOM_STATE)
+    rows = np.sort(np.append(data.rows["train"], data.rows["validation"]))
+    train = []
+    validation = []
+    for class_rows in _shuffled_by_class(data, rows, rng):
+        cut = len(class_rows) * 3 // 10
+        validation.append(class_rows[:cut])
+        train.append(class_rows[cut:])
+    return replace(data, rows=data.rows | {"train": np.concatenate(train), "validation": np.concatenate(validation)})
+
+
+def subsampled(data: Dataset, wanted: int | None) -> Dataset:
+    """Keep about `wanted` rows: the same share of each class in each split, rounded up so that no class is lost."""
+    total = len(data.y)
+    if wanted is None or wanted >= total:
+        return data
+    rng = np.random.default_rng(_RANDOM_STATE)
+    kept = {}
+    for split, rows in data.rows.items():
+        by_class = _shuffled_by_class(data, rows, rng)
+        kept[split] = np.concatenate([part[: (len(part) * wanted + total - 1) // total] for part in by_class])
+    return replace(data, rows=kept)
+
+
+def _given_rows(raw: RawData) -> SplitRows:
+    return {split: np.flatnonzero(raw.given_split == split) for split in SPLITS}
+
+
+def _hold_out_validation(labels: Rows, train: Rows) -> tuple[Rows, Rows]:
+    """Take every seventh of a site's training rows for validation, class by class. Return the rest, and those."""
+    shuffled = np.random.default_rng(0).permutation(train)
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    held_out = np.s_[3::7]
+    return np.delete(by_class, held_out), by_class[held_out]
+
+
+def _shuffled_by_class(data: Dataset, rows: Rows, rng: np.random.Generator) -> list[Rows]:
     labels = data.y[rows]
     return [rng.permutation(rows[labels == label]) for label in range(len(data.classes))]
 
 
-def for_silos(data: Dataset) -> Dataset:
-    """70/30 in each class, of all rows but the test's."""
-    rng = np.random.default_rng(_RANDOM_STATE)
-    rows = np.sort(np.append(data.rows["train"], data.rows["validation"]))
-    by_class = _shuffled_classes(data, rows, rng)
-    validation, train = zip(*(np.split(part, [len(part) * 3 // 10]) for part in by_class), strict=True)
-    return replace(data, rows=data.rows | {"train": np.concatenate(train), "validation": np.concatenate(validation)})
-
-
-def thinned(data: Dataset, wanted: int) -> Dataset:
-    """The same share of each class in each split, rounded up so that none is lost."""
-    rng = np.random.default_rng(_RANDOM_STATE)
-    kept = {}
-    for split, rows in data.rows.items():
-        by_class = _shuffled_classes(data, rows, rng)
-        kept[split] = np.concatenate([part[: -(-len(part) * wanted // len(data.y))] for part in by_class])
-    return replace(data, rows=kept) if wanted < len(data.y) else data
-
-
-def _stratified(name: str, source: Source, rows: Rows, parts: int, whole: int) -> tuple[Rows, Rows]:
-    from sklearn.model_selection import train_test_split  # Takes a second, which a cached data set is spared.
+def _stratified(name: str, raw: RawData, rows: Rows, parts: int, whole: int) -> tuple[Rows, Rows]:
+    """Divide `rows` in two with the same mix of classes, of which the first gets `parts` in every `whole` rows."""
+    from sklearn.model_selection import train_test_split  # It takes a second, which a cached data set is spared.
 
     try:
         first, second = train_test_split(
-            rows, train_size=len(rows) * parts // whole, stratify=source.y[rows], random_state=_RANDOM_STATE
+            rows, train_size=len(rows) * parts // whole, stratify=raw.y[rows], random_state=_RANDOM_STATE
         )
     except ValueError:
-        counts = np.bincount(source.y)
-        rarest = min(np.unique(source.y[rows]), key=lambda label: counts[label])
+        counts = np.bincount(raw.y)
+        rarest = min(np.unique(raw.y[rows]), key=lambda label: counts[label])
         raise InputError(
-            f'{name} has too few rows to split by class: class "{source.classes[rarest]}" has {counts[rarest]}. '
+            f'{name} has too few rows to split by class: class "{raw.classes[rarest]}" has {counts[rarest]}. '
             "Give every class at least 10, or leave the rare ones out."
         ) from None
     return first, second

@@ -18,7 +18,7 @@ from ..shared.errors import InputError
 from ..shared.options import FolderOptions, Options
 from ..shared.storage.run_folder import Json, without_defaults
 from ..shared.training import modules
-from ..shared.training.jobs import Samples, TrainConfig
+from ..shared.training.jobs import TrainConfig
 from ..shared.training.optimizer import OptimizerConfig
 from ..shared.training.plan import ExecutionPlan
 from ..shared.training.planning import choose_plan
@@ -29,7 +29,7 @@ from .availability.windows import by_client
 from .factories import model_factory, strategy_factory
 from .format_2 import Format2Run
 from .identity import UserCode, added_option_defaults, run_identity
-from .inputs import describe_data, make_samples
+from .inputs import ScaledSamples, describe_data, make_samples
 from .models import loading as models
 from .models.architectures import BY_DATA, suited
 from .models.probing import layer_table, layers_in_order
@@ -62,7 +62,7 @@ class Experiment:
 
     spec: Spec
     data: Dataset
-    samples: Samples
+    samples: ScaledSamples
     counts: Array
     network: Network
     layers: list[str]
@@ -97,7 +97,7 @@ class Experiment:
     def assemble(
         spec: Spec,
         data: Dataset,
-        samples: Samples,
+        samples: ScaledSamples,
         counts: Array,
         network: Network,
         rows: list[dict[str, Rows]],
@@ -166,7 +166,8 @@ class Experiment:
 
     def identity(self) -> Json:
         """Return what makes two runs the same."""
-        return run_identity(self.spec, self.data.fingerprint, self.counts, self.user_code)
+        identity = run_identity(self.spec, self.data.fingerprint, self.counts, self.user_code)
+        return identity | self.samples.scaling.identity(self.data.shape)
 
     def chosen_identity(self) -> Json:
         """Return the identity without the added options that are at their defaults. Folders are named after this."""
@@ -230,10 +231,10 @@ def _cache_key(spec: Spec, part: type[Options]) -> Hashable:
     return repr([getattr(spec, name) for name in names])
 
 
-def _network(spec: Spec, data: Dataset, data_key: Hashable, cache: Cache) -> tuple[Samples, Network]:
+def _network(spec: Spec, data: Dataset, data_key: Hashable, cache: Cache) -> tuple[ScaledSamples, Network]:
     """Return the samples as the model sees them, and the untrained model with its plan."""
 
-    def build() -> tuple[Samples, Network]:
+    def build() -> tuple[ScaledSamples, Network]:
         module, code = build_model(spec, data, cache)
         samples = make_samples(spec, data, module)
         plan = _plan(module, data, samples, spec.batch_size, spec.device, spec.precision)
@@ -244,7 +245,7 @@ def _network(spec: Spec, data: Dataset, data_key: Hashable, cache: Cache) -> tup
 
 
 def _plan(
-    model: nn.Module, data: Dataset, samples: Samples, batch_size: int, device: str, precision: str
+    model: nn.Module, data: Dataset, samples: ScaledSamples, batch_size: int, device: str, precision: str
 ) -> ExecutionPlan:
     """Choose the device, precision and speed-ups, by trying the model on a few rows."""
     batch = samples.inputs(data.rows["train"][: min(batch_size, 4)])

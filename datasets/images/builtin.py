@@ -16,8 +16,8 @@ from platformdirs import user_cache_path
 from ...shared.arrays import Array
 from ...shared.errors import InputError, describe
 from ...shared.options import expanded
-from ..dataset import SPLITS, Dataset, Source
-from ..splits import split_source
+from ..dataset import SPLITS, Dataset, RawData
+from ..splits import split_dataset
 
 _TORCHVISION = {"fashion-mnist": "FashionMNIST", "mnist": "MNIST", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
 BUILT_IN = (*_TORCHVISION, "digits")
@@ -29,51 +29,62 @@ _TIMEOUT_SECONDS = 8
 
 
 def load_built_in(name: str, *, split: str, data_dir: Path | None) -> Dataset:
-    """Decoding and splitting take seconds, with their imports, so the outcome is cached beside the download."""
+    """Load a built-in set, with `split` either pooled or official.
+
+    Decoding and splitting take seconds, so the result is cached beside the download.
+    """
     root = data_dir or expanded(os.environ.get("FLKIT_DATA") or user_cache_path("flkit"))
     cache = root / f"{name}.{split}.v1.npz"
     with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(cache) as saved:
         classes = tuple(saved["classes"].tolist())
         rows = {part: saved[part] for part in SPLITS}
-        return Dataset(name, saved["x"], saved["y"], classes, rows, pooled=split == "pooled")
-    data = split_source(name, _source(name, root), split)
+        return Dataset(name, saved["x"], saved["y"], classes, rows, pooled=split == "pooled", pixels=True)
+    data = split_dataset(name, _read(name, root), split)
     with suppress(OSError):  # A shared, read-only data folder still works, only more slowly.
-        root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
-            np.savez(
-                Path(scratch, cache.name), x=data.x, y=data.y, classes=data.classes, allow_pickle=False, **data.rows
-            )
-            Path(scratch, cache.name).replace(cache)
+        _write_cache(data, cache)
     return data
 
 
-def _source(name: str, root: Path) -> Source:
+def _write_cache(data: Dataset, cache: Path) -> None:
+    """Write the file atomically, since other runs may be reading it."""
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache.parent) as scratch:
+        draft = Path(scratch, cache.name)
+        np.savez(draft, x=data.x, y=data.y, classes=data.classes, allow_pickle=False, **data.rows)
+        draft.replace(cache)
+
+
+def _read(name: str, root: Path) -> RawData:
+    if name == "digits":
+        return _read_digits()
     downloaded = root / "FashionMNIST/raw/t10k-labels-idx1-ubyte"
     if name == "fashion-mnist" and DEBIAN_FASHION.is_dir() and not downloaded.exists():
-        return _debian_fashion()
-    return _digits() if name == "digits" else _download(name, root)
+        return _read_debian_fashion()
+    return _download(name, root)
 
 
-def _digits() -> Source:
+def _read_digits() -> RawData:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     x = digits.images[:, None].astype(np.uint8)
     y = digits.target.astype(np.int64)
-    return Source(x, y, tuple("0123456789"), np.full(len(y), "train"))
+    return RawData(x, y, tuple("0123456789"), np.full(len(y), "train"), pixels=True)
 
 
-def _debian_fashion() -> Source:
-    """Debian compresses the files anew, so torchvision would refuse their checksums."""
+def _read_debian_fashion() -> RawData:
+    """Read Debian's copy of Fashion-MNIST. It is compressed anew, so torchvision would refuse its checksums."""
 
-    def read(kind: str, header: int) -> list[Array]:
+    def read(kind: str, header_bytes: int) -> list[Array]:
         files = [DEBIAN_FASHION / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k")]
-        return [np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=header) for file in files]
+        return [np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=header_bytes) for file in files]
 
-    return _join([x.reshape(-1, 28, 28) for x in read("images-idx3", 16)], read("labels-idx1", 8), _FASHION_CLASSES)
+    images = [pixels.reshape(-1, 28, 28) for pixels in read("images-idx3", 16)]
+    return _from_train_and_test(images, read("labels-idx1", 8), _FASHION_CLASSES)
 
 
-def _download(name: str, root: Path) -> Source:
+def _download(name: str, root: Path) -> RawData:
+    """Read a set through torchvision, which downloads it unless it is in `root`."""
     from torchvision import datasets
 
     timeout = socket.getdefaulttimeout()
@@ -89,11 +100,14 @@ def _download(name: str, root: Path) -> Source:
         ) from None
     finally:
         socket.setdefaulttimeout(timeout)
-    return _join([np.asarray(p.data) for p in parts], [np.asarray(p.targets) for p in parts], tuple(parts[0].classes))
+    images = [np.asarray(part.data) for part in parts]
+    labels = [np.asarray(part.targets) for part in parts]
+    return _from_train_and_test(images, labels, tuple(parts[0].classes))
 
 
-def _join(images: list[Array], labels: list[Array], classes: tuple[str, ...]) -> Source:
+def _from_train_and_test(images: list[Array], labels: list[Array], classes: tuple[str, ...]) -> RawData:
+    """Join the training and the test images, and put their channels first."""
     x = np.concatenate(images)
     x = x[:, None] if x.ndim == 3 else np.ascontiguousarray(x.transpose(0, 3, 1, 2))
-    given = np.repeat(["train", "test"], [len(part) for part in labels])
-    return Source(x, np.concatenate(labels).astype(np.int64), classes, given)
+    given_split = np.repeat(["train", "test"], [len(part) for part in labels])
+    return RawData(x, np.concatenate(labels).astype(np.int64), classes, given_split, pixels=True)

@@ -1,4 +1,4 @@
-"""A user's .npz file."""
+"""Reading a user's .npz file."""
 
 import zlib
 from collections.abc import Collection
@@ -9,74 +9,130 @@ import numpy as np
 
 from ...shared.arrays import Array, Rows
 from ...shared.errors import InputError, describe
-from ..dataset import MOST_BYTES, Source
+from ..dataset import MOST_BYTES, RawData, SiteAssignment
+from ..spec import MOST_CLIENTS
+from ..tables.words import in_natural_order
 
+# The split that the end of an array's name stands for.
 _SUFFIXES = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 _REQUIRED = ("x_train", "y_train", "x_test", "y_test")
-_KEYS = {"class_names", *(f"{letter}_{suffix}" for letter in "xy" for suffix in _SUFFIXES)}
+_KNOWN = {"class_names", *(f"{prefix}_{suffix}" for prefix in ("x", "y", "client") for suffix in _SUFFIXES)}
+_LARGEST_EXACT_IN_FLOAT32 = 2**24
 
 
-def read_npz(path: Path) -> Source:
-    """Read x_train, y_train, x_test and y_test, and where they are there x_val, y_val and class_names."""
-    arrays = load_arrays(path, _KEYS)
-    suffixes = [suffix for suffix in _SUFFIXES if {f"x_{suffix}", f"y_{suffix}"} & arrays.keys()]
-    for key in (*_REQUIRED, *(f"{letter}_{suffix}" for suffix in suffixes for letter in "xy")):
-        if key not in arrays:
-            raise InputError(
-                f"{path} has no array {key}. It holds {', '.join(arrays) or 'nothing'}; "
-                f"save it with numpy.savez and the names {', '.join(_REQUIRED)}."
-            )
+def read_npz(path: Path) -> RawData:
+    """Read x_train, y_train, x_test and y_test, and any x_val, y_val, class_names and client_ arrays."""
+    arrays = load_arrays(path, _KNOWN)
+    suffixes = [suffix for suffix in _SUFFIXES if any(name.endswith(f"_{suffix}") for name in arrays.keys() & _KNOWN)]
+    has_clients = any(name.startswith("client_") for name in arrays.keys() & _KNOWN)
+    _require_known_names(path, arrays, suffixes, has_clients)
+
     inputs = [as_inputs(arrays[f"x_{suffix}"], f"x_{suffix} in {path}") for suffix in suffixes]
-    labels = [_labels(arrays[f"y_{suffix}"], f"y_{suffix} in {path}") for suffix in suffixes]
-    for suffix, x, y in zip(suffixes, inputs, labels, strict=True):
-        if len(x) != len(y):
-            raise InputError(f"In {path}, x_{suffix} has {len(x)} rows and y_{suffix} has {len(y)}. They must match.")
+    for suffix, x in zip(suffixes, inputs, strict=True):
         if x.shape[1:] != inputs[0].shape[1:]:
             shapes = f"x_train is {arrays['x_train'].shape} and x_{suffix} is {arrays[f'x_{suffix}'].shape}"
             raise InputError(f"In {path}, {shapes}. Their rows must have one shape.")
+    labels = _one_value_per_row(path, arrays, "y", suffixes)
     _require_one_range(path, suffixes, inputs)
-    y, classes = _encode(np.concatenate(labels), arrays.get("class_names"), path)
-    given = np.repeat([_SUFFIXES[suffix] for suffix in suffixes], [len(x) for x in inputs])
-    return Source(np.ascontiguousarray(np.concatenate(inputs)), y, classes, given)
+
+    x = concatenate_inputs(inputs)
+    y, classes = _encode_labels(labels, arrays.get("class_names"), path)
+    given_split = np.repeat([_SUFFIXES[suffix] for suffix in suffixes], [len(part) for part in inputs])
+    sites = _site_assignment(_one_value_per_row(path, arrays, "client", suffixes), path) if has_clients else None
+    return RawData(x, y, classes, given_split, pixels=x.dtype == np.uint8 and x.ndim == 4, site_assignment=sites)
 
 
 def load_arrays(path: Path, wanted: Collection[str]) -> dict[str, Array]:
-    """Arrays that are not `wanted` come back empty, unless there is only one."""
+    """Load an .npz file, with its names in lower case.
+
+    An array that is not `wanted` is not read and comes back empty, unless it is the only one.
+    """
     if not is_zipfile(path):
         raise InputError(f"{path} is not a whole .npz file. Pass one saved by numpy.savez, or a folder of images.")
+    arrays = {}
     try:
         with ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         if size <= MOST_BYTES:
             with np.load(path) as file:
-                used = [key for key in file if key.lower() in wanted or len(file) == 1]
-                return {key.lower(): np.asarray(file[key] if key in used else ()) for key in file}
+                names = list(file)
+                for name in names:
+                    is_wanted = name.lower() in wanted or len(names) == 1
+                    arrays[name.lower()] = np.asarray(file[name] if is_wanted else ())
     except (ValueError, EOFError, BadZipFile, zlib.error) as error:
         raise InputError(
             f"Cannot read {path} ({describe(error)}). Save it again with numpy.savez, as arrays of numbers or "
             "text (labels.astype(str)); flkit never loads Python objects."
         ) from None
-    raise InputError(f"{path} holds {size / 2**30:.1f} GiB, and the limit is {MOST_BYTES // 2**30}. Use fewer rows.")
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{path} holds {size / 2**30:.1f} GiB, and the limit is {MOST_BYTES // 2**30}. Use fewer rows."
+        )
+    if len(arrays) < len(names):
+        raise InputError(f"{path} has arrays whose names differ only in case: {', '.join(names)}. Keep one of each.")
+    return arrays
 
 
 def as_inputs(x: Array, where: str) -> Array:
+    """Check a user's array, and bring it to the shape (rows, features) or (rows, channels, height, width).
+
+    Bytes stay bytes to save memory. Other numbers become float32, except integers that it would round.
+    """
     if x.dtype.kind not in "biuf" or not 2 <= x.ndim <= 4 or not x.size:
         raise InputError(f"{where} is {x.dtype} of shape {x.shape}. It must be numbers: images, or rows of features.")
-    if x.dtype != np.uint8:
+    if x.dtype.kind in "iu" and _LARGEST_EXACT_IN_FLOAT32 < int(x.max()) < 2**63:
+        x = x.astype(np.int64, copy=False)
+    elif x.dtype != np.uint8:
         with np.errstate(over="ignore"):
             x = x.astype(np.float32, copy=False)
-        if bad := np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(axis=1)).tolist():
-            raise InputError(f"{where} has NaN or infinite values, first in row {bad[0]}. Fill or drop them.")
-    if x.ndim < 4:
-        return x[:, None] if x.ndim == 3 else x
+        finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
+        if not finite.all():
+            raise InputError(f"{where} has NaN or infinite values, first in row {finite.argmin()}. Fill or drop them.")
+    if x.ndim == 2:
+        return x
+    if x.ndim == 3:
+        return x[:, None]
     if x.shape[1] == x.shape[3]:
         raise InputError(f"{where} has shape {x.shape}, which hides which axis is the channels. Crop a column.")
-    return x if x.shape[1] < x.shape[3] else x.transpose(0, 3, 1, 2)
+    channels_first = x.shape[1] < x.shape[3]
+    return x if channels_first else x.transpose(0, 3, 1, 2)
+
+
+def concatenate_inputs(parts: list[Array]) -> Array:
+    """Join arrays from `as_inputs` into one, of a type that `as_inputs` could have given."""
+    x = np.ascontiguousarray(np.concatenate(parts))
+    if x.dtype != np.float64:
+        return x
+    # Only some parts had large integers.
+    return x.astype(np.int64 if np.array_equal(x, np.rint(x)) else np.float32)
+
+
+def typical_peak(x: Array) -> float:
+    """Return the largest magnitude of a typical row, which one outlier does not move."""
+    first_rows = x[:1000]
+    return float(np.median(np.abs(first_rows).reshape(len(first_rows), -1).max(axis=1)))
+
+
+def _require_known_names(path: Path, arrays: Collection[str], suffixes: list[str], has_clients: bool) -> None:
+    """Refuse a file that lacks an array, or has one that would be ignored."""
+    prefixes = ("x", "y", "client") if has_clients else ("x", "y")
+    needed = [*_REQUIRED, *(f"{prefix}_{suffix}" for suffix in suffixes for prefix in prefixes)]
+    for name in needed:
+        if name not in arrays:
+            raise InputError(
+                f"{path} has no array {name}. It holds {', '.join(arrays) or 'nothing'}; "
+                f"save it with numpy.savez and the names {', '.join(dict.fromkeys(needed))}."
+            )
+    if unknown := [name for name in arrays if name not in _KNOWN]:
+        raise InputError(
+            f"{path} holds {', '.join(unknown)}, which flkit would not use. It reads {', '.join(_REQUIRED)}, x_val, "
+            "y_val, class_names, client_train, client_val and client_test. Rename the others, or leave them out."
+        )
 
 
 def _require_one_range(path: Path, suffixes: list[str], inputs: list[Array]) -> None:
-    """Dividing only one split by 255 is a common slip, and would give a quietly wrong score."""
-    peaks = [float(np.median(np.abs(x[:1000]).reshape(-1, x[0].size).max(axis=1))) for x in inputs]
+    """Refuse splits on different scales. Dividing only one by 255 is a common slip, and gives a quietly wrong score."""
+    peaks = [typical_peak(x) for x in inputs]
     for suffix, peak in zip(suffixes, peaks, strict=True):
         if max(peak, peaks[0]) > 100 * min(peak, peaks[0]) > 0:
             raise InputError(
@@ -84,25 +140,62 @@ def _require_one_range(path: Path, suffixes: list[str], inputs: list[Array]) -> 
             )
 
 
-def _labels(y: Array, where: str) -> Array:
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
-        y = y.argmax(axis=1)
-    if y.ndim != 1 or y.dtype.kind not in "biufSU":
-        raise InputError(f"{where} is {y.dtype} of shape {y.shape}. It must hold one label a row, or be one-hot.")
-    if y.dtype.kind in "SU":
-        return np.strings.strip(np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y)
-    if bad := np.flatnonzero(~np.isfinite(y) | (y != np.round(y.astype(float)))).tolist():
-        raise InputError(f"{where} has {y[bad[0]]} in row {bad[0]}. Labels must be whole numbers or text.")
-    return y.astype(np.int64)
+def _one_value_per_row(path: Path, arrays: dict[str, Array], prefix: str, suffixes: list[str]) -> Array:
+    """Join the labels or the clients of all splits."""
+    parts = []
+    for suffix in suffixes:
+        name = f"{prefix}_{suffix}"
+        values = _as_labels(arrays[name], f"{name} in {path}")
+        rows = len(arrays[f"x_{suffix}"])
+        if len(values) != rows:
+            raise InputError(f"In {path}, x_{suffix} has {rows} rows and {name} has {len(values)}. They must match.")
+        parts.append(values)
+    return np.concatenate(parts)
 
 
-def _encode(labels: Array, names: Array | None, path: Path) -> tuple[Rows, tuple[str, ...]]:
-    values, codes = np.unique(labels, return_inverse=True)
-    if names is not None and labels.dtype.kind == "i":
-        names = _labels(names, f"class_names in {path}")
-        if len(names) != len(values) and not 0 <= values[0] <= values[-1] < len(names):
-            raise InputError(f"{path} has {len(names)} class_names for {len(values)} labels. Give each label one.")
-        values = names if len(names) == len(values) else names[values]
-    return codes.astype(np.int64), tuple(map(str, values))
+def _as_labels(values: Array, where: str) -> Array:
+    """Turn a column, or one-hot rows, into a vector of integers or of trimmed text."""
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        values = values.argmax(axis=1)
+    if values.ndim != 1 or values.dtype.kind not in "biufSU":
+        raise InputError(
+            f"{where} is {values.dtype} of shape {values.shape}. It must hold one value per row, or be one-hot."
+        )
+    if values.dtype.kind == "S":
+        values = np.strings.decode(values, errors="replace")
+    if values.dtype.kind == "U":
+        return np.strings.strip(values)
+    whole = np.isfinite(values) & (values == np.round(values.astype(float)))
+    if not whole.all():
+        row = whole.argmin()
+        raise InputError(f"{where} has {values[row]} in row {row}. Its values must be whole numbers or text.")
+    return values.astype(np.int64)
+
+
+def _encode_labels(labels: Array, names: Array | None, path: Path) -> tuple[Rows, tuple[str, ...]]:
+    """Return each row's class as an index, and the names of the classes."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    if names is not None:
+        names = _as_labels(names, f"class_names in {path}")
+        if labels.dtype.kind != "i":
+            if not np.isin(classes, names).all():
+                raise InputError(f"The labels in {path} are text, and class_names lists other words. Leave it out.")
+        elif len(names) == len(classes):
+            classes = names
+        elif classes[0] >= 0 and classes[-1] < len(names):
+            classes = names[classes]
+        else:
+            raise InputError(f"{path} has {len(names)} class_names for {len(classes)} labels. Give each label one.")
+    return codes.astype(np.int64), tuple(map(str, classes))
+
+
+def _site_assignment(clients: Array, path: Path) -> SiteAssignment:
+    """Number the clients that the rows name, in natural order."""
+    distinct, codes = np.unique(clients, return_inverse=True)
+    if len(distinct) > MOST_CLIENTS:
+        raise InputError(f"{path} names {len(distinct):,} clients, and the limit is {MOST_CLIENTS:,}. Merge some.")
+    names = in_natural_order(map(str, distinct))
+    numbers = {name: number for number, name in enumerate(names)}
+    return SiteAssignment(names, np.array([numbers[str(client)] for client in distinct], np.int64)[codes])

@@ -1,1 +1,1 @@
-"""Dividing a data set's rows among simulated clients, and measuring the skew."""
+"""Partitioning a data set's rows among simulated clients, and measuring how much their labels differ."""

@@ -1,4 +1,4 @@
-"""Dealing rows to clients. A partition is a table of counts, clients × classes."""
+"""Partitioning rows among clients: first a table of counts, clients × classes, and then the rows that fill it."""
 
 from dataclasses import dataclass
 
@@ -14,12 +14,19 @@ from ..spec import PartitionSpec
 from . import schemes, table_one
 from .draws import alpha_for, draw_counts
 
+# The options whose final values depend on the data, and which `partition` fills in.
 SETTLED = ("partition", "alpha", "quantity_alpha", "shards", "clients")
 
 
 @dataclass(frozen=True)
 class ClientRows:
-    """`spec` has a value for each of `SETTLED` that was left open."""
+    """The outcome of partitioning.
+
+    Attributes:
+        spec: The options, with a value for each of `SETTLED`.
+        counts: The training rows, as clients × classes.
+        rows: Each client's row numbers in each split.
+    """
 
     spec: PartitionSpec
     counts: Array
@@ -27,64 +34,72 @@ class ClientRows:
 
 
 def partition(data: Dataset, spec: PartitionSpec) -> ClientRows:
-    """Each client's rows of each split, all with its share of each class."""
-    everyone = _to_everyone(data, spec.model_copy(update={"clients": spec.population}) if spec.population else spec)
-    # Table I is a population too, of whom the first take part.
-    clients = spec.clients if spec.population or everyone.spec.partition == "paper-base" else len(everyone.rows)
+    """Give each client its rows of each split, with the same share of each class in all three."""
+    population_spec = spec.model_copy(update={"clients": spec.population}) if spec.population else spec
+    population = _partition_population(data, population_spec)
+    # Table I is a population too, of whom the first clients take part.
+    only_some_take_part = spec.population or population.spec.partition == "paper-base"
+    clients = spec.clients if only_some_take_part else len(population.rows)
     return ClientRows(
-        everyone.spec.model_copy(update={"clients": clients}), everyone.counts[:clients], everyone.rows[:clients]
+        population.spec.model_copy(update={"clients": clients}), population.counts[:clients], population.rows[:clients]
     )
 
 
-def _to_everyone(data: Dataset, spec: PartitionSpec) -> ClientRows:
-    chosen = "partition" in spec.model_fields_set
-    if spec.partition == "sites" or (data.sites and spec.partition == "dirichlet" and not chosen):
-        return _by_site(data, spec)
-    totals = data.class_counts("train")
-    spec, rng = _settled(data, spec), seeds.rng(spec.seed, "partition")
+def _partition_population(data: Dataset, spec: PartitionSpec) -> ClientRows:
+    is_default = spec.partition == "dirichlet" and "partition" not in spec.model_fields_set
+    if spec.partition == "sites" or (data.sites and is_default):
+        return _partition_by_site(data, spec)
+    spec = _with_defaults(data, spec)
+    rng = seeds.rng(spec.seed, "partition")
+    train_totals = data.class_counts("train")
     if spec.partition == "paper-base":
-        tables = _table_one(data, spec)
+        given = _table_one(data, spec)
+    elif spec.counts:
+        given = {"train": _user_counts(data, spec, spec.counts)}
     else:
-        tables = {"train": _given_counts(data, spec, spec.counts) if spec.counts else draw_counts(totals, spec, rng)}
-    counts = tables["train"]
-    dealt = {}
-    shares = _with_rest(counts, totals) / totals.clip(min=1)
+        given = {"train": draw_counts(train_totals, spec, rng)}
+
+    shares = _with_leftovers(given["train"], train_totals) / train_totals.clip(min=1)
+    rows = {}
     for split in SPLITS:
-        held = data.class_counts(split)
-        table = _with_rest(tables[split], held) if split in tables else schemes.apportion(held, shares, rng)
-        dealt[split] = _deal(data.rows[split], data.y, table, rng)
-    return ClientRows(spec, counts, _by_client(dealt, len(counts)))
+        totals = data.class_counts(split)
+        counts = _with_leftovers(given[split], totals) if split in given else schemes.apportion(totals, shares, rng)
+        rows[split] = _assign_rows(data.rows[split], data.y, counts, rng)
+    return ClientRows(spec, given["train"], _by_client(rows, len(given["train"])))
 
 
-def _by_client(dealt: dict[str, list[Rows]], clients: int) -> list[dict[str, Rows]]:
-    return [{split: dealt[split][client] for split in SPLITS} for client in range(clients)]
-
-
-def _by_site(data: Dataset, spec: PartitionSpec) -> ClientRows:
-    if not data.table or not (sites := data.sites):
-        raise InputError(f"{data.name} names no sites. Pass --client-column, or give --dataset a table a site.")
+def _partition_by_site(data: Dataset, spec: PartitionSpec) -> ClientRows:
+    """Make each site that the data names a client."""
+    if not data.site_assignment:
+        raise InputError(
+            f"{data.name} names no sites. Pass --client-column, give --dataset one file per site, or add client_train "
+            "and client_test to an .npz file."
+        )
+    sites = data.sites
     given = spec.model_fields_set
-    skewed = "partition" not in given and ("alpha" in given or spec.target_hd)
-    if skewed or ("clients" in given and spec.clients != len(sites)):
+    asks_for_skew = "partition" not in given and ("alpha" in given or spec.target_hd)
+    if asks_for_skew or ("clients" in given and spec.clients != len(sites)):
         raise InputError(
             f"The {len(sites)} sites in {data.name} are the clients. Pass --partition sites --clients {len(sites)} "
-            "to keep them, or --partition dirichlet to pool the rows and deal them anew."
+            "to keep them, or --partition dirichlet to pool the rows and partition them anew."
         )
-    dealt = {}
-    for split, held in data.rows.items():
-        site = data.table.site[held]
-        ends = np.cumsum(np.bincount(site, minlength=len(sites)))
-        dealt[split] = np.split(held[np.argsort(site, kind="stable")], ends[:-1])
-    counts = np.array([np.bincount(data.y[rows], minlength=len(data.classes)) for rows in dealt["train"]])
-    for small in np.flatnonzero(counts.sum(axis=1) < FEWEST_ROWS):
+    rows = {split: data.site_assignment.rows_by_site(data.rows[split]) for split in SPLITS}
+    counts = np.array([np.bincount(data.y[own], minlength=len(data.classes)) for own in rows["train"]])
+    too_small = counts.sum(axis=1) < FEWEST_ROWS
+    if too_small.any():
         raise InputError(
-            f'In {data.name}, the site "{sites[small]}" has under {FEWEST_ROWS} labelled rows for training. '
-            "Check its spelling, or merge it with another."
+            f'In {data.name}, the site "{sites[too_small.argmax()]}" has under {FEWEST_ROWS} labelled rows for '
+            "training. Check its spelling, or merge it with another."
         )
-    return ClientRows(spec.model_copy(update={"partition": "sites"}), counts, _by_client(dealt, len(sites)))
+    return ClientRows(spec.model_copy(update={"partition": "sites"}), counts, _by_client(rows, len(sites)))
 
 
-def _settled(data: Dataset, spec: PartitionSpec) -> PartitionSpec:
+def _by_client(rows: dict[str, list[Rows]], clients: int) -> list[dict[str, Rows]]:
+    return [{split: rows[split][client] for split in SPLITS} for client in range(clients)]
+
+
+def _with_defaults(data: Dataset, spec: PartitionSpec) -> PartitionSpec:
+    """Fill in the options that the user left open and that this partition needs."""
     totals = data.class_counts("train")
     if not spec.counts and spec.clients * FEWEST_ROWS > totals.sum():
         raise InputError(
@@ -97,11 +112,13 @@ def _settled(data: Dataset, spec: PartitionSpec) -> PartitionSpec:
         spec = spec.model_copy(update={"partition": "silos", "alpha": table_one.ALPHA})
     if spec.partition == "silos":
         return spec.model_copy(update={"quantity_alpha": spec.quantity_alpha or table_one.QUANTITY_ALPHA})
-    return spec.model_copy(update={"shards": spec.shards or 2}) if spec.partition == "shards" else spec
+    if spec.partition == "shards":
+        return spec.model_copy(update={"shards": spec.shards or 2})
+    return spec
 
 
-def _with_rest(counts: Array, totals: Array) -> Array:
-    """What a table leaves over goes to one more holder, who is no client."""
+def _with_leftovers(counts: Array, totals: Array) -> Array:
+    """Add one more row to `counts` for the rows that go to no client, if there are any."""
     return np.vstack([counts, totals - counts.sum(axis=0)]) if counts.sum() < totals.sum() else counts
 
 
@@ -110,11 +127,13 @@ def _table_one(data: Dataset, spec: PartitionSpec) -> dict[str, Array]:
     if spec.clients > len(train):
         raise InputError(f"Table I has {len(train)} clients, not {spec.clients}. Pass --partition silos for more.")
     if train.sum(axis=1).min() < FEWEST_ROWS:
-        raise InputError(f"{data.name} has too few rows to be dealt as in Table I. Use more, or another --partition.")
+        raise InputError(
+            f"{data.name} has too few rows for the partition of Table I. Use more, or another --partition."
+        )
     return {"train": train, "validation": validation}
 
 
-def _given_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
+def _user_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
     from .counts import read_counts  # pandas takes a while to import.
 
     counts = read_counts(expanded(path), data)
@@ -126,10 +145,11 @@ def _given_counts(data: Dataset, spec: PartitionSpec, path: str) -> Array:
     return counts
 
 
-def _deal(rows: Rows, labels: Rows, counts: Array, rng: Generator) -> list[Rows]:
-    """Hand out `rows` at random, so that each client gets its count of each class."""
-    rows = rng.permutation(rows)
-    by_class = rows[np.argsort(labels[rows], kind="stable")]
+def _assign_rows(rows: Rows, labels: Rows, counts: Array, rng: Generator) -> list[Rows]:
+    """Divide `rows` at random, so that each client gets its count of each class."""
+    shuffled = rng.permutation(rows)
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     clients, classes = counts.shape
-    owners = np.repeat(np.tile(np.arange(clients), classes), counts.T.ravel())
-    return np.split(by_class[np.argsort(owners, kind="stable")], np.cumsum(counts.sum(axis=1))[:-1])
+    client_of_row = np.repeat(np.tile(np.arange(clients), classes), counts.T.ravel())
+    by_client = by_class[np.argsort(client_of_row, kind="stable")]
+    return np.split(by_client, np.cumsum(counts.sum(axis=1))[:-1])

@@ -4,11 +4,11 @@ import numpy as np
 
 from ...shared.arrays import Array
 
-# The skew that it was drawn at.
+# The concentrations with which the paper drew the table.
 ALPHA = 1.0
 QUANTITY_ALPHA = 2.5
-# CIFAR-10's 5,000 rows a class, before each participant splits its own.
-ROWS_A_CLASS = 5000
+# The counts are of CIFAR-10's 5,000 rows per class, before each participant splits off its validation rows.
+ROWS_PER_CLASS = 5000
 COUNTS = np.array(
     [
         [454, 1604, 189, 243, 2737, 478, 939, 1473, 377, 413],
@@ -26,8 +26,8 @@ COUNTS = np.array(
 
 
 def scaled(train: Array, validation: Array) -> tuple[Array, Array]:
-    """The table's training and validation counts, for classes with so many rows of each."""
-    held = COUNTS * (train + validation) // ROWS_A_CLASS
+    """Scale the table to the given rows per class, and return its training and its validation counts."""
+    held = COUNTS * (train + validation) // ROWS_PER_CLASS
     edges = np.rint(held.cumsum(axis=0) * train / (train + validation)).astype(np.int64)
-    trained = np.diff(edges, axis=0, prepend=0)
-    return trained, held - trained
+    train_counts = np.diff(edges, axis=0, prepend=0)
+    return train_counts, held - train_counts

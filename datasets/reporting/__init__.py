@@ -1,1 +1,1 @@
-"""Reports on a data set and on a partition."""
+"""The figures, report sections and findings about a data set and about a partition."""

@@ -1,38 +1,51 @@
-"""What results say of a table, from the `table` entry of their records."""
+"""The sentences that results say about a table or about sites, from a run's records."""
 
 from ...shared.storage.run_folder import Json
 
 _MOST_NAMED = 12
-GIVES_AWAY = 0.9  # Of the way from chance to a perfect score, by one column alone.
 LEAK_CURE = "If it is not known before the outcome, leave it out with --drop."
 
 
-def site_names(table: Json | None, spec: Json) -> list[str]:
-    """The site of each client, unless the rows were dealt anew."""
+def site_names(record: Json | None, spec: Json) -> list[str]:
+    """Return each client's site, or no names if the rows were partitioned anew.
+
+    `record` is the part of a run's records that may list `sites`: its table if it has one, and else its data.
+    """
     if "sites" in spec:
         return list(spec["sites"])
-    return table["sites"][: spec["clients"]] if table and spec["partition"] == "sites" else []
+    if record and spec["partition"] == "sites":
+        return list(record.get("sites", [])[: spec["clients"]])
+    return []
 
 
 def table_findings(table: Json | None, sites: list[str]) -> list[str]:
+    """Say which columns are used, who the clients are, and what was left out or looks wrong."""
+    numbered_sites = [f"{number}: {site}" for number, site in enumerate(sites)]
+    clients = [f"The clients are {_listed(numbered_sites)}."] if sites else []
     if not table:
-        return []
-    used = table["features"]["columns"]
+        return clients
+    used = len(table["features"]["columns"])
+    columns = "1 column" if used == 1 else f"{used:,} columns"
+    how = ", scaled and coded from the sites' pooled training statistics" if table["sites"] else ""
+    findings = [f'"{table["label"]}" is predicted from {columns}{how}.', *clients]
     dropped = table["features"]["dropped"]
-    agreed = ", scaled and coded from the sites' pooled training moments" * bool(table["sites"])
-    findings = [f'"{table["label"]}" is predicted from {len(used):,} column{"s" * (len(used) > 1)}{agreed}.']
-    if sites:
-        findings.append(f"The clients are {_listed([f'{number}: {site}' for number, site in enumerate(sites)])}.")
     for reason in dict.fromkeys(dropped.values()):
         findings.append(f"Left out, as {reason}: {_listed([name for name in dropped if dropped[name] == reason])}.")
     for name, auc in list(table.get("giveaways", {}).items())[:5]:
         findings.append(f'Column "{name}" (AUC {auc:.3f} alone) gives the label away. {LEAK_CURE}')
     if table.get("together"):
         findings.append(f"Rows {table['together']} are kept in one split.")
+    if across := table.get("across_sites"):
+        findings.append(
+            f"Rows {across['rows']} occur at several sites ({across['groups']:,} times), and each site splits its rows "
+            "alone, as a real one does. If they are the same people, scores may be too high; one table with "
+            "--client-column keeps them in one split."
+        )
     if table["unlabelled"]:
         findings.append(f"Rows left out for having no label: {table['unlabelled']:,}.")
     return findings
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    listed = ", ".join(names[:_MOST_NAMED])
+    return f"{listed} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else listed

@@ -1,7 +1,7 @@
-"""What the sites of a real federation agree on before round 1: their classes, their columns, and the scaling."""
+"""What the sites of a federation agree on before round 1: their classes, and the form of their inputs."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -9,100 +9,129 @@ from ...shared.arrays import Array
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
 from ..dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS
+from ..input_statistics import InputStatistics
+from ..scaling import TABLE_SCALING
 from ..tables.features.encoder import Features
-from ..tables.features.moments import Moments
+from ..tables.labels import negative_first
 from ..tables.parsing.conventions import pooled
 from ..tables.words import column_key
 from .classes import common_classes
-from .site_data import Description
+from .description import Description
 
-Sites = Mapping[str, Description]
+Descriptions = Mapping[str, Description]
 
 
-def agree(sites: Sites, classes: list[str]) -> tuple[Json, Array]:
-    """The `data` entry of the run's records, and the sites' counts: sites × splits × classes."""
-    _require_alike(sites, lambda site: _form(site), "Give all sites data of one kind, or pass --image-size.")
-    classes = _classes(sites, classes)
-    places = {column_key(name): n for n, name in enumerate(classes)}
-    counts = np.zeros((len(sites), 3, len(classes)), int)
-    for own, (name, site) in zip(counts, sites.items(), strict=True):
-        for label, column in _held(site).items():
-            own[:, places[column_key(label)]] += column
-        if own[0].sum() < FEWEST_ROWS or not own.sum(axis=1).all():
-            raise InputError(f"Site {name} has too few rows to train, validate and test. Give it at least 10.")
+def agree(sites: Descriptions, classes: list[str], cure: str = "list them all in --classes") -> tuple[Json, Array]:
+    """Check that the sites' data fits together, and pool their descriptions.
+
+    Args:
+        sites: Each site's description, in client order.
+        classes: The classes that the user listed, if any.
+        cure: What an error tells the user to do if no site has all classes.
+
+    Returns:
+        The `data` entry of the run's records, and the row counts as sites × splits × classes. For arrays, the entry has
+        the pooled `statistics` in place of a scaling, which also depends on the model.
+    """
+    kinds = {name: _kind_of_data(site) for name, site in sites.items()}
+    _require_alike(kinds, "Give all sites data of one kind, or pass --image-size.")
+    classes = _agree_on_classes(sites, classes, cure)
+    counts = np.array([_counts_among(classes, name, site) for name, site in sites.items()])
     rows = dict(zip(SPLITS, counts.sum(axis=(0, 2)).tolist(), strict=True))
-    return {"name": "the sites' data", **_inputs(sites), "classes": classes, "rows": rows}, counts
+    arrays = {name: site.inputs for name, site in sites.items() if site.inputs}
+    inputs = _agree_on_arrays(arrays) if arrays else _agree_on_table(sites)
+    return {"name": "the sites' data", **inputs, "classes": classes, "rows": rows}, counts
 
 
-def _form(site: Description) -> str:
-    if site.table:
+def _kind_of_data(site: Description) -> str:
+    if not site.inputs:
         return "a table"
-    return (
-        f"rows of {site.shape[0]} numbers" if len(site.shape) == 1 else f"images of {' × '.join(map(str, site.shape))}"
-    )
+    shape = site.inputs.shape
+    return f"rows of {shape[0]} numbers" if len(shape) == 1 else f"images of {' × '.join(map(str, shape))}"
 
 
-def _require_alike(sites: Sites, trait: Callable[[Description], Hashable], cure: str) -> None:
-    found = {name: trait(site) for name, site in sites.items()}
+def _require_alike(found: Mapping[str, Hashable], cure: str) -> None:
+    """Name the first site that has something else than most sites have."""
     usual = Counter(found.values()).most_common(1)[0][0]
-    for name in (name for name in found if found[name] != usual):
-        other = next(other for other in found if found[other] == usual)
-        raise InputError(f"Site {name} has {found[name]}, and site {other} has {usual}. {cure}")
+    usual_site = next(site for site, value in found.items() if value == usual)
+    for site, value in found.items():
+        if value != usual:
+            raise InputError(f"Site {site} has {value}, and site {usual_site} has {usual}. {cure}")
 
 
-def _held(site: Description) -> dict[str, Array]:
-    """The classes that have rows."""
-    return {name: column for name, column in zip(site.classes, np.array(site.counts).T, strict=True) if column.any()}
+def _held_classes(site: Description) -> dict[str, Array]:
+    """Return the counts per split of each class that has rows at a site."""
+    by_class = np.array(site.counts).T
+    return {name: counts for name, counts in zip(site.classes, by_class, strict=True) if counts.any()}
 
 
-def _classes(sites: Sites, given: list[str]) -> list[str]:
+def _agree_on_classes(sites: Descriptions, given: list[str], cure: str) -> list[str]:
     named = {name: site.classes for name, site in sites.items()}
-    held = {n: list(_held(s)) for n, s in sites.items()}
-    classes = common_classes(named, held, given, "list them all in --classes")
-    if not 2 <= len(set(map(column_key, classes))) == len(classes) <= MOST_CLASSES:
+    held = {name: list(_held_classes(site)) for name, site in sites.items()}
+    classes = common_classes(named, held, given, cure)
+    distinct = {column_key(name) for name in classes}
+    if len(distinct) != len(classes) or not 2 <= len(classes) <= MOST_CLASSES:
         raise InputError(f"The sites' classes are {', '.join(classes[:9])}. It takes 2 to {MOST_CLASSES}, each once.")
-    return classes
+    are_tables = all(site.table for site in sites.values())
+    return negative_first(classes) if are_tables and not given else classes
 
 
-def _inputs(sites: Sites) -> Json:
-    first = next(iter(sites.values()))
-    if first.table:
-        return _table(sites, first.table)
-    if len(first.shape) == 1:
-        spreads = [Moments.pool([site.columns[name] for site in sites.values()]).plain for name in first.columns]
-        return {"shape": first.shape, "offset": [s.mean for s in spreads], "scale": [s.m2**0.5 or 1 for s in spreads]}
+def _counts_among(classes: list[str], name: str, site: Description) -> Array:
+    """Return a site's row counts as splits × the federation's classes."""
+    numbers = {column_key(label): number for number, label in enumerate(classes)}
+    counts = np.zeros((len(SPLITS), len(classes)), int)
+    for label, per_split in _held_classes(site).items():
+        counts[:, numbers[column_key(label)]] += per_split
+    if counts[0].sum() < FEWEST_ROWS or not counts.sum(axis=1).all():
+        raise InputError(f"Site {name} has too few rows to train, validate and test. Give it at least 10.")
+    return counts
+
+
+def _agree_on_arrays(sites: Mapping[str, InputStatistics]) -> Json:
+    statistics = InputStatistics.pool(list(sites.values()))
     largest = {name: site.largest for name, site in sites.items()}
-    faint = min(largest, key=largest.__getitem__)
-    bright = max(largest, key=largest.__getitem__)
-    if largest[bright] > 16 * largest[faint]:
+    faintest = min(largest, key=largest.__getitem__)
+    brightest = max(largest, key=largest.__getitem__)
+    if len(statistics.shape) > 1 and largest[brightest] > 16 * largest[faintest]:
         raise InputError(
-            f"The images of site {faint} reach {largest[faint]:g}, and those of site {bright} {largest[bright]:g}. "
-            "Save them on one scale."
+            f"The images of site {faintest} reach {largest[faintest]:g}, and those of site {brightest} "
+            f"{largest[brightest]:g}. Save them on one scale."
         )
-    return {"shape": first.shape, "offset": 0.0, "scale": largest[bright]}
+    return {"shape": statistics.shape, "statistics": statistics.model_dump()}
 
 
-def _table(sites: Sites, about: Json) -> Json:
-    names = {column_key(column): column for site in reversed(list(sites.values())) for column in site.columns}
-    for key, column in names.items():
-        _require_alike(
-            sites,
-            lambda site: f'{"the" if key in map(column_key, site.columns) else "no"} column "{column}"',  # noqa: B023
-            "Give all sites the same columns, or --drop it where it is.",
-        )
+def _agree_on_table(sites: Descriptions) -> Json:
+    columns = {
+        name: {column_key(column): statistics for column, statistics in site.columns.items()}
+        for name, site in sites.items()
+    }
+    spellings: dict[str, str] = {}
+    for site in sites.values():
+        for column in site.columns:
+            spellings.setdefault(column_key(column), column)
+    for key, column in spellings.items():
+        found = {name: f'{"the" if key in own else "no"} column "{column}"' for name, own in columns.items()}
+        _require_alike(found, "Give all sites the same columns, or --drop it where it is.")
+
+    # The columns are sorted, as in a simulation, so that their order in a site's file changes nothing.
     features = Features.agree(
-        {f"site {name}": {names[column_key(c)]: m for c, m in site.columns.items()} for name, site in sites.items()}
+        {f"site {name}": {spellings[key]: own[key] for key in sorted(spellings)} for name, own in columns.items()}
     )
     if not features.width:
         raise InputError("The sites' tables have no column to learn from. Add some beside the label.")
-    told = {f"site {name}": site.table or {} for name, site in sites.items()}
-    giveaways = {names[column_key(c)]: auc for own in told.values() for c, auc in own.get("giveaways", {}).items()}
-    table = about | {
-        "sites": list(sites),
-        "unlabelled": sum(int(own["unlabelled"]) for own in told.values()),
-        "features": features.to_json(),
-        "conventions": pooled({name: own.get("conventions", {}) for name, own in told.items()}),
-        "together": next(filter(None, (own.get("together") for own in told.values())), None),
-        "giveaways": {column: auc for column, auc in giveaways.items() if column in features.columns},
+
+    tables = {f"site {name}": site.table or {} for name, site in sites.items()}
+    leaks = {
+        spellings[column_key(column)]: auc
+        for table in tables.values()
+        for column, auc in table.get("giveaways", {}).items()
     }
-    return {"shape": [features.width], "offset": 0.0, "scale": 1.0, "table": table}
+    about = next(iter(tables.values())) | {
+        "sites": list(sites),
+        "unlabelled": sum(int(table["unlabelled"]) for table in tables.values()),
+        "features": features.to_json(),
+        "conventions": pooled({name: table.get("conventions", {}) for name, table in tables.items()}),
+        "together": next((table["together"] for table in tables.values() if table.get("together")), None),
+        "giveaways": {column: auc for column, auc in leaks.items() if column in features.columns},
+    }
+    return {"shape": [features.width], **TABLE_SCALING.to_json(), "table": about}

@@ -1,4 +1,4 @@
-"""Several sites' tables, read into one frame."""
+"""Reading several table files into one frame."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,100 +10,156 @@ import pandas as pd
 from ...shared.arrays import Array, Rows
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
-from ..layout import PLAIN
 from ..spec import DataSpec
-from ..tables.identifiers import Groups, named_like_id, row_groups
-from ..tables.io.grids import check_size
+from ..tables.identifiers import RowGroups, named_like_id, row_groups
+from ..tables.io.cells import check_size
+from ..tables.io.formats import PLAIN_TEXT
+from ..tables.labels import Labels, read_labels
 from ..tables.parsing.conventions import pooled
 from ..tables.reader import Table, read_table
 from ..tables.words import column_key, split_names
 from .classes import common_classes
 
+_DTYPE_NAMES = {"f": "numbers", "b": "true and false", "M": "dates", "O": "words"}
+
 
 @dataclass(frozen=True)
-class Together:
-    """All files' rows. `file` says where each came from, and `spare` has the dropped columns that all files have."""
+class CombinedTables:
+    """The rows of one or more files, in one frame.
+
+    Attributes:
+        table: All rows, without the columns that the user dropped.
+        dropped: Those of the dropped columns that every file has.
+        file_of_row: The number of the file that each row came from.
+        files: Each file as it was read, by name.
+        dropped_keys: The `column_key` of every column that the user dropped.
+    """
 
     table: Table
-    spare: pd.DataFrame
-    names: list[str]
-    file: Array
-    width: int  # Of the first file, as it was.
+    dropped: pd.DataFrame
+    file_of_row: Array
+    files: dict[str, Table]
+    dropped_keys: set[str]
 
-    def groups(self, rows: Rows, unused: list[str]) -> Groups | None:
-        """A patient's rows belong together even if the ID is dropped."""
-        frame = pd.concat([self.table.frame.drop(columns=unused), self.spare], axis=1)
-        return row_groups(frame if np.array_equal(rows, np.arange(len(frame))) else frame.take(rows))
+    def only(self, file: str) -> "CombinedTables":
+        """Return one file as its site would read it, without the others."""
+        return _combine(self.files[file].name, {file: self.files[file]}, self.dropped_keys)
 
-    def about(self, groups: Groups | None) -> Json:
-        """What the records keep of the reading."""
+    def groups(self, rows: Rows, unused: list[str]) -> RowGroups | None:
+        """Find which of `rows` belong together. A patient's rows do so even if the user dropped the ID."""
+        frame = pd.concat([self.table.frame.drop(columns=unused), self.dropped], axis=1)
+        is_every_row = np.array_equal(rows, np.arange(len(frame)))
+        return row_groups(frame if is_every_row else frame.take(rows))
+
+    def about(self, groups: RowGroups | None) -> Json:
+        """Return what a run's records keep about how the files were read."""
+        first_file = next(iter(self.files.values()))
         return {
-            "width": self.width,
+            "width": first_file.frame.shape[1],
             "conventions": self.table.conventions,
-            "ids": [column for column in self.spare.columns if named_like_id(column)],
-            "together": groups and groups.what,
+            "ids": [column for column in self.dropped.columns if named_like_id(column)],
+            "together": groups.what if groups else None,
         }
 
     def require_one_coding(self, classes: Sequence[str], y: Array) -> None:
-        """Files that code two classes differently have more than two between them."""
-        if len(self.names) > 1 and len(classes) > 2:
-            found = pd.Series(y[y >= 0]).groupby(self.file[y >= 0]).unique()
-            held = {self.names[at]: [classes[n] for n in sorted(found[at])] for at in found.index}
-            common_classes(held, held, (), "if the classes do differ, give one table and --client-column")
+        """Refuse files that code the label differently, which shows as more than two classes between them."""
+        if len(self.files) == 1 or len(classes) <= 2:
+            return
+        names = list(self.files)
+        labelled = y >= 0
+        labels_by_file = pd.Series(y[labelled]).groupby(self.file_of_row[labelled]).unique()
+        held = {names[file]: [classes[n] for n in sorted(labels_by_file[file])] for file in labels_by_file.index}
+        common_classes(held, held, (), "if the classes do differ, give one table and --client-column")
 
 
-def read_together(files: Mapping[str, Path], spec: DataSpec, name: str) -> Together:
-    text = [*spec.categorical, *spec.drop, *filter(None, [spec.client_column])]
-    tables = []
+def read_combined(files: Mapping[str, Path], spec: DataSpec, name: str) -> CombinedTables:
+    """Read the files as `spec` says, and join their rows. `name` is what messages call them together."""
+    text_columns = [*spec.categorical, *spec.drop]
+    if spec.client_column:
+        text_columns.append(spec.client_column)
+    by_name = {}
     rows = 0
-    for path in files.values():
+    for file, path in files.items():
         try:
-            tables.append(table := read_table(path, name=str(path), header=spec.header, text=text))
+            table = read_table(path, name=str(path), header=spec.header, text=text_columns)
             table.column(spec.label or "", "--label")
         except InputError as error:
-            note = len(files) > 1 and path.suffix.lower() in PLAIN
-            raise InputError(f"{error}{' If the file is only a note, move it elsewhere.' * note}") from None
+            if len(files) > 1 and path.suffix.lower() in PLAIN_TEXT:
+                raise InputError(f"{error} If the file is only a note, move it elsewhere.") from None
+            raise
+        by_name[file] = table
         rows += len(table.frame)
         check_size(name, rows, table.frame.shape[1])
-    _named(tables, spec.categorical, "--categorical")
-    dropped = _named(tables, spec.drop, "--drop")
+
+    tables = list(by_name.values())
+    _named_columns(tables, spec.categorical, "--categorical")
+    dropped_keys = _named_columns(tables, spec.drop, "--drop")
     for flag, column in (("--label", spec.label), ("--client-column", spec.client_column)):
-        if column and {column_key(table.column(column, flag)) for table in tables} & dropped:
+        if column and {column_key(table.column(column, flag)) for table in tables} & dropped_keys:
             raise InputError(f'"{column}" is given to {flag} and to --drop. Leave one out.')
-    columns = [{column_key(c): t.frame[c] for c in t.frame} for t in tables]
+    return _combine(name, by_name, dropped_keys)
+
+
+def read_classes(table: Table, label: str) -> Labels:
+    """Read the label column, and refuse it unless it holds classes with at least two rows each."""
+    labels = read_labels(table, label)
+    if labels.task == "regression":
+        raise InputError(
+            f'Column "{label}" of {table.name} holds amounts, and horizontal runs predict classes. Group the values, '
+            "or name the column in --categorical if each is a class."
+        )
+    single = np.flatnonzero(np.bincount(labels.y[labels.known]) == 1)
+    if len(single):
+        raise InputError(
+            f'In {table.name}, only one row has the label "{labels.classes[single[0]]}". Correct it or remove the row.'
+        )
+    return labels
+
+
+def _named_columns(tables: list[Table], entries: list[str], flag: str) -> set[str]:
+    """Return the keys of the columns that an option names as COL,COL. Some table must have each of them."""
+    known = {column_key(column) for table in tables for column in table.frame}
+    names = split_names(entries, known)
+    for name in names:
+        if column_key(name) not in known:
+            tables[0].column(name, flag)  # This raises the error, with the columns that there are.
+    return {column_key(name) for name in names}
+
+
+def _combine(name: str, files: dict[str, Table], dropped_keys: set[str]) -> CombinedTables:
+    """Join tables that have the same columns, in any order and letter case. The first one's spelling is kept."""
+    tables = list(files.values())
+    columns = [{column_key(column): table.frame[column] for column in table.frame} for table in tables]
     for table, own in zip(tables, columns, strict=True):
-        for key in sorted((own.keys() ^ columns[0].keys()) - dropped):
-            has, lacks = (table, tables[0]) if key in own else (tables[0], table)
+        if unshared := (own.keys() ^ columns[0].keys()) - dropped_keys:
+            key = min(unshared)
+            has_it = table if key in own else tables[0]
+            lacks_it = tables[0] if key in own else table
             raise InputError(
-                f'{has.name} has the column "{has.column(key, "")}", and {lacks.name} does not. '
+                f'{has_it.name} has the column "{has_it.column(key, "")}", and {lacks_it.name} does not. '
                 "Give all files the same columns, or name it in --drop."
             )
-    shared = [key for key in columns[0] if all(key in own for own in columns)]
-    joined = pd.DataFrame(
-        {columns[0][key].name: _joined([own[key] for own in columns], tables) for key in shared}, copy=False
-    )
-    spare = [column for column in joined.columns if column_key(column) in dropped]
-    whole = Table(name, joined.drop(columns=spare), conventions=pooled({t.name: t.conventions for t in tables}))
-    file = np.repeat(np.arange(len(tables)), [len(table.frame) for table in tables])
-    return Together(whole, joined[spare], list(files), file, tables[0].frame.shape[1])
+    shared_keys = [key for key in columns[0] if all(key in own for own in columns)]
+    joined = {columns[0][key].name: _join_column([own[key] for own in columns], tables) for key in shared_keys}
+    frame = pd.DataFrame(joined, copy=False)
+    dropped = [column for column in frame.columns if column_key(column) in dropped_keys]
+    conventions = pooled({table.name: table.conventions for table in tables})
+    combined = Table(name, frame.drop(columns=dropped), conventions=conventions)
+    file_of_row = np.repeat(np.arange(len(tables)), [len(table.frame) for table in tables])
+    return CombinedTables(combined, frame[dropped], file_of_row, files, dropped_keys)
 
 
-def _named(tables: list[Table], given: list[str], flag: str) -> set[str]:
-    """The columns of COL,COL. Some table must have each."""
-    known = {column_key(column) for table in tables for column in table.frame}
-    return {key if (key := column_key(n)) in known else tables[0].column(n, flag) for n in split_names(given, known)}
-
-
-def _joined(parts: list[pd.Series], tables: list[Table]) -> pd.Series:
+def _join_column(parts: list[pd.Series], tables: list[Table]) -> pd.Series:
+    """Join the parts of one column. Those with values must be of one kind, though booleans may stand among numbers."""
     if len(parts) == 1:
         return parts[0]
-    names = {"f": "numbers", "b": "true and false", "M": "dates", "O": "words"}
-    filled = {part.dtype.kind: place for place, part in enumerate(parts) if part.notna().any()}
-    if len(filled) > 1 and filled.keys() != {"f", "b"}:
-        found = " and ".join(f"{names[kind]} in {tables[place].name}" for kind, place in filled.items())
+    file_by_kind = {part.dtype.kind: file for file, part in enumerate(parts) if part.notna().any()}
+    if len(file_by_kind) > 1 and file_by_kind.keys() != {"f", "b"}:
+        found = " and ".join(f"{_DTYPE_NAMES[kind]} in {tables[file].name}" for kind, file in file_by_kind.items())
         raise InputError(f'Column "{parts[0].name}" holds {found}. Write it one way, or name it in --categorical.')
-    if "O" in filled:
+    if "O" in file_by_kind:
         return pd.concat([part.astype(object) for part in parts], ignore_index=True).astype("category")
-    kind = parts[filled.get("f", min(filled.values(), default=0))].dtype
-    even = [part.astype(kind) if part.notna().any() else pd.Series(None, part.index, kind) for part in parts]
-    return pd.concat(even, ignore_index=True)
+    first_with_values = min(file_by_kind.values(), default=0)
+    dtype = parts[file_by_kind.get("f", first_with_values)].dtype
+    converted = [part.astype(dtype) if part.notna().any() else pd.Series(None, part.index, dtype) for part in parts]
+    return pd.concat(converted, ignore_index=True)

@@ -1,150 +1,119 @@
-"""One site's own data in a real federation, and the little that it tells the server about it."""
+"""One site's own data in a real federation."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+import pandas as pd
 
 from ...shared.arrays import Array, Rows, sha256
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
-from ..dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS, Dataset, Source
-from ..layout import own_splits, table_files
-from ..loading import read_source
+from ..dataset import SPLITS, Dataset, RawData
+from ..images.formats import read_arrays
+from ..input_statistics import InputStatistics
+from ..scaling import Scaling
 from ..spec import DataSpec
-from ..splits import keeping_together, split_sites
-from ..tables.features.moments import Moments, Spread, moments
+from ..splits import require_test_split, split_by_group, split_one_site, with_splits
+from ..table_files import splits_of_files, table_files
+from ..tables.features.encoder import Features
+from ..tables.features.label_leaks import leak_scores
+from ..tables.labels import label_classes
 from ..tables.words import column_key
+from .description import Description, shareable_statistics
+from .files import read_classes, read_combined
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-FEWEST_TOLD = 5  # The rows behind any category or moment that leaves a site.
-_FEWEST_IN_FULL = 20
-Count = Annotated[int, Field(ge=0, lt=2**40)]
-
-
-class Description(BaseModel):
-    """`counts` is splits × classes. An image has the `largest` magnitude, and anything else its `columns`."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    fingerprint: str
-    classes: list[str] = Field(min_length=1, max_length=MOST_CLASSES)
-    counts: tuple[list[Count], list[Count], list[Count]]
-    shape: list[Annotated[int, Field(ge=1, le=2**20)]] = Field(default_factory=list, max_length=3)
-    largest: FiniteFloat = 0
-    columns: dict[str, Moments] = Field(default_factory=dict)
-    table: Json | None = None
+__all__ = ["Description", "Holding"]
 
 
 @dataclass(frozen=True)
 class Holding:
-    """A table's columns stay in `frame` until the sites have agreed on their inputs."""
+    """A site's data, read and split.
+
+    Attributes:
+        data: The labels and splits, and the inputs unless they come from a table.
+        frame: A table's columns, which can be encoded only once the sites have agreed how.
+        table: How the table was read.
+    """
 
     data: Dataset
-    frame: "pd.DataFrame | None" = None
+    frame: pd.DataFrame | None = None
     table: Json | None = None
 
     @classmethod
     def load(cls, spec: DataSpec) -> "Holding":
-        if spec.label:
-            return _table(spec)
-        return cls(_split(str(spec.dataset), read_source(str(spec.dataset), spec.image_size)))
+        """Read and split the site's files."""
+        return _load_table(spec) if spec.label else _load_arrays(spec)
 
     def describe(self) -> Description:
-        import pandas as pd
-
+        """Summarize the data for the server."""
         data = self.data
-        train = self.data.rows["train"]
-        told = dict[str, object]()
-        if self.frame is None and data.x.ndim > 2:
-            told = {"shape": data.shape, "largest": float(data.scaling[1])}
-        elif self.frame is None:
-            told = {"shape": data.shape, "columns": _told(pd.DataFrame(data.x[train]))}
-        else:
-            told = {"columns": _told(self.frame.iloc[train])}
-        cells = {} if self.frame is None else {"cells": pd.util.hash_pandas_object(self.frame).to_numpy()}
-        fingerprint = sha256(cells | {"data": np.array(data.fingerprint)})[:16]
-        counts = [data.class_counts(split).tolist() for split in SPLITS]
-        known = {"fingerprint": fingerprint, "classes": data.classes, "counts": counts, "table": self.table}
-        return Description.model_validate(known | told)
-
-    def agreed(self, about: Json) -> tuple[Array, Rows]:
-        """The inputs and labels, by the `data` entry of the run's records."""
-        places = {column_key(name): place for place, name in enumerate(about["classes"])}
-        # A class that has no rows here need not be one of the federation's.
-        y = np.array([places.get(column_key(name), -1) for name in self.data.classes], np.int64)[self.data.y]
+        train = data.rows["train"]
+        content = {"data": np.array(data.fingerprint)}
+        statistics: Json
         if self.frame is None:
-            return self.data.x, y
-        from ..tables.features.encoder import Features
+            statistics = {"inputs": InputStatistics.of_site(data, train)}
+        else:
+            statistics = {"columns": shareable_statistics(self.frame.iloc[train]), "table": self.table}
+            content["cells"] = pd.util.hash_pandas_object(self.frame).to_numpy()
+        counts = [data.class_counts(split).tolist() for split in SPLITS]
+        return Description.model_validate(
+            {"fingerprint": sha256(content)[:16], "classes": data.classes, "counts": counts, **statistics}
+        )
 
-        return Features.from_json(about["table"]["features"]).transform(self.frame), y
+    def agreed(self, record: Json) -> tuple[Array, Rows]:
+        """Return the inputs and labels in the form that the sites agreed on, given the run's `data` record."""
+        if self.frame is None:
+            x = Scaling.from_json(record).cast(self.data.x)
+        else:
+            x = Features.from_json(record["table"]["features"]).transform(self.frame)
+        return x, self.labels_among(record["classes"])
+
+    def labels_among(self, classes: list[str]) -> Rows:
+        """Return each row's class as an index into the federation's `classes`."""
+        numbers = {column_key(name): number for number, name in enumerate(classes)}
+        # A class that has no rows here need not be one of the federation's.
+        own_numbers = np.array([numbers.get(column_key(name), -1) for name in self.data.classes], np.int64)
+        return own_numbers[self.data.y]
 
 
-def _table(spec: DataSpec) -> Holding:
-    from ..tables.features.label_leaks import giving_away
-    from ..tables.labels import label_classes
-    from .files import read_together
-    from .tables import read_classes
-
-    files = table_files(spec.dataset)
+def _load_arrays(spec: DataSpec) -> Holding:
     name = str(spec.dataset)
-    read = read_together(files, spec, name)
-    table = read.table
-    splits = own_splits(files)
+    raw = read_arrays(name, spec.image_size)
+    if raw.site_assignment and len(raw.site_assignment.names) > 1:
+        raise InputError(f"{name} names several clients, and a site is one. Save it without its client_ arrays.")
+    require_test_split(name, raw, spec.split)
+    given_split = np.full(len(raw.y), "train") if spec.split == "pooled" else raw.given_split
+    raw = RawData(raw.x, raw.y, raw.classes, given_split, raw.pixels)
+    return Holding(with_splits(name, raw, split_one_site(name, raw), pooled="test" not in given_split))
+
+
+def _load_table(spec: DataSpec) -> Holding:
+    name = str(spec.dataset)
+    files = table_files(spec.dataset)
+    combined = read_combined(files, spec, name)
+    table = combined.table
+    file_splits = splits_of_files(files)
     label = table.column(spec.label or "", "--label")
     classes, y = label_classes(table.frame[label])
-    if len(classes) != 1:  # A site may have one class, but must not tell amounts or names as its classes.
+    if len(classes) != 1:  # A site may have one class, but must not share amounts or names as its classes.
         read_classes(table, label)
-    if not splits:
-        read.require_one_coding(classes, y)
-    kept = np.flatnonzero(y >= 0)
-    given = np.array(splits or ["train"] * len(files))[read.file[kept]]
-    groups = read.groups(kept, [label])
-    given[:] = "train" if spec.split == "pooled" else given
-    source = Source(np.empty((len(kept), 0)), y[kept], tuple(classes), given)
-    data = keeping_together(groups, source, spec.split, lambda part, _: _split(name, part))
-    frame = table.frame.drop(columns=label).take(kept)
-    train = data.rows["train"]
-    about = {"label": label, "header": spec.header, "unlabelled": len(y) - len(kept), **read.about(groups)}
-    return Holding(data, frame, about | {"giveaways": giving_away(frame, data.y[train], train)})
+    if not file_splits:
+        combined.require_one_coding(classes, y)
+    if not file_splits or spec.split == "pooled":
+        file_splits = ["train"] * len(files)
 
+    labelled = np.flatnonzero(y >= 0)
+    given_split = np.array(file_splits)[combined.file_of_row[labelled]]
+    raw = RawData(np.empty((len(labelled), 0)), y[labelled], tuple(classes), given_split)
+    groups = combined.groups(labelled, [label])
+    rows = split_by_group(groups, raw, spec.split, lambda part, _: split_one_site(name, part))
 
-def _split(name: str, source: Source) -> Dataset:
-    """Unlike a whole data set, a site may have classes too rare to be in every split."""
-    rows = {split: np.flatnonzero(source.given == split) for split in SPLITS}
-    if not len(rows["test"]):
-        present, y = np.unique(source.y, return_inverse=True)
-        rows = split_sites(name, replace(source, y=y, classes=tuple(map(str, present))), np.zeros_like(y)).rows
-    elif not len(rows["validation"]):
-        train = np.random.default_rng(0).permutation(rows["train"])
-        train = train[np.argsort(source.y[train], kind="stable")]
-        rows |= {"train": np.delete(train, np.s_[3::7]), "validation": train[3::7]}
-    if len(rows["train"]) < max(FEWEST_ROWS, FEWEST_TOLD) or not len(rows["validation"]):
-        raise InputError(f"{name} has too few rows to train on and to hold some out. Give it at least 10.")
-    return Dataset(name, source.x, source.y, source.classes, rows)
-
-
-def _told(frame: "pd.DataFrame") -> dict[str, Moments]:
-    return {name: _discreet(column) for name, column in moments(frame).items()}
-
-
-def _discreet(column: Moments) -> Moments:
-    """A rare category may be someone's name, as may each of many small ones. Eight moments give away a few numbers."""
-    if column.known < FEWEST_TOLD:
-        return Moments("nothing", column.rows)
-    if column.kind == "categories":
-        names = max(column.counts.values(), default=0) < column.known / _FEWEST_IN_FULL
-        return replace(column, counts={word: n for word, n in column.counts.items() if n >= FEWEST_TOLD and not names})
-    if column.known >= _FEWEST_IN_FULL:
-        return column
-    mean = column.plain.mean
-    m2 = column.plain.m2
-    return replace(column, plain=_normal(mean, m2), logarithmic=_normal(math.asinh(mean), m2 / (1 + mean**2)))
-
-
-def _normal(mean: float, m2: float) -> Spread:
-    return Spread(mean, m2, 0, 3 * m2**2)
+    frame = table.frame.drop(columns=label).take(labelled)
+    about = {
+        "label": label,
+        "header": spec.header,
+        "unlabelled": len(y) - len(labelled),
+        **combined.about(groups),
+        "giveaways": leak_scores(frame, raw.y[rows["train"]], rows["train"]),
+    }
+    return Holding(with_splits(name, raw, rows, pooled=False), frame, about)

@@ -1,6 +1,12 @@
-"""Tables as a horizontal data set: who holds each row, its split, and the inputs that the sites agree on."""
+"""Simulating a federation from tables: which site holds each row, its split, and the inputs that the sites agree on.
 
-from dataclasses import replace
+Wherever the sites could form a real federation, each splits its rows and shares its statistics exactly as under `join`,
+so that the simulation predicts the deployment. Otherwise they are split jointly and withhold nothing. That is so where
+a site is too small, or where one table has a patient at several sites.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,86 +14,131 @@ import pandas as pd
 from ...shared.arrays import Array, Rows
 from ...shared.errors import InputError
 from ...shared.options import expanded
-from ..dataset import MOST_BYTES, Dataset, Source, Tabular
+from ...shared.storage.run_folder import Json
+from ..dataset import MOST_BYTES, SPLITS, Dataset, RawData, SiteAssignment, TableOrigin
 from ..images.builtin import BUILT_IN
-from ..layout import own_splits, table_files
+from ..images.formats import ARRAY_READERS
 from ..spec import MOST_CLIENTS, DataSpec
-from ..splits import for_silos, keeping_together, split_sites, split_source, thinned
+from ..splits import (
+    SplitRows,
+    for_silos,
+    split_by_group,
+    split_dataset,
+    split_one_site,
+    split_sites_jointly,
+    subsampled,
+    with_splits,
+)
+from ..table_files import splits_of_files, table_files
 from ..tables.features.encoder import Features
-from ..tables.features.label_leaks import giving_away
-from ..tables.features.moments import moments
-from ..tables.identifiers import hashes_of
-from ..tables.labels import Labels, group, read_labels
+from ..tables.features.label_leaks import leak_scores
+from ..tables.features.moments import column_statistics
+from ..tables.identifiers import RowGroups, hashes_of
+from ..tables.labels import distinct_values, label_classes
 from ..tables.reader import Table
 from ..tables.words import column_key
-from .files import read_together
+from .description import FEWEST_FOR_HIGHER_MOMENTS, shareable_statistics
+from .files import CombinedTables, read_classes, read_combined
 
 
-def load_tables(spec: DataSpec) -> Dataset:
-    if spec.dataset in BUILT_IN or str(spec.dataset).lower().endswith(".npz"):
+@dataclass(frozen=True)
+class _LabelledRows:
+    """The labelled rows of the tables, ordered by site.
+
+    Attributes:
+        raw: Their labels and given splits. It has no inputs yet.
+        table_rows: Their row numbers in `combined`.
+        sites: Each one's site. Data without sites has no names, and all its rows are at site 0.
+        groups: Which of them belong together, judged over all sites.
+    """
+
+    combined: CombinedTables
+    label: str
+    client_column: str | None
+    raw: RawData
+    table_rows: Rows
+    sites: SiteAssignment
+    groups: RowGroups | None
+
+    def by_site(self) -> Iterator[tuple[str, Rows]]:
+        """Yield each site's name and rows."""
+        return zip(self.sites.names, self.sites.rows_by_site(np.arange(len(self.table_rows))), strict=True)
+
+    def rows_in_file(self, rows: Rows) -> Rows:
+        """Return the numbers that some rows of one site have in that site's own file."""
+        file_of_row = self.combined.file_of_row
+        table_rows = self.table_rows[rows]
+        return table_rows - np.searchsorted(file_of_row, file_of_row[table_rows])
+
+
+def load_tables(spec: DataSpec, *, jointly: bool = False) -> Dataset:
+    """Read, split and encode the tables that `spec` names. `jointly` splits the sites jointly in any case."""
+    labelled = _read(spec)
+    name = labelled.combined.table.name
+    separate = None if jointly else _split_separately(labelled, spec.split)
+    rows, groups = separate or (_split_jointly(labelled, spec.split), labelled.groups)
+    pooled = spec.split == "pooled" or "test" not in labelled.raw.given_split
+    data = subsampled(with_splits(name, labelled.raw, rows, pooled=pooled), spec.sample)
+
+    # The columns are sorted, so that their order in a file changes nothing.
+    whole = labelled.combined.table.frame
+    frame = whole[sorted(set(whole.columns) - {labelled.label, labelled.client_column}, key=column_key)]
+    train = data.rows["train"]
+    features = _agree_on_features(labelled, frame, train, separately=bool(separate))
+    table_rows = labelled.table_rows
+    about = {
+        "label": labelled.label,
+        "header": spec.header,
+        **labelled.combined.about(groups),
+        "sites": labelled.sites.names,
+        "unlabelled": len(frame) - len(table_rows),
+        "features": features.to_json(),
+        "giveaways": leak_scores(frame[features.columns], data.y[train], table_rows[train]),
+        **(_groups_across_sites(labelled) if separate else {}),
+    }
+    x = features.transform(frame)
+    is_every_row = np.array_equal(table_rows, np.arange(len(x)))
+    return replace(
+        data,
+        x=x if is_every_row else x[table_rows],
+        table=TableOrigin(about, hashes_of(frame[features.columns])[table_rows]),
+        site_assignment=labelled.sites if labelled.sites.names else None,
+    )
+
+
+def _read(spec: DataSpec) -> _LabelledRows:
+    if spec.dataset in BUILT_IN or str(spec.dataset).lower().endswith(tuple(ARRAY_READERS)):
         raise InputError(f"--label names a table's column, and {spec.dataset} is no table. Give --dataset one.")
     files = table_files(spec.dataset)
     name = expanded(spec.dataset).resolve().name if isinstance(spec.dataset, str) else f"{len(files)} tables"
-    read = read_together(files, spec, name)
-    table = read.table
-    file = read.file
+    combined = read_combined(files, spec, name)
+    table = combined.table
     label = table.column(spec.label or "", "--label")
-    splits = own_splits(files)
+    file_splits = splits_of_files(files)
     labels = read_classes(table, label)
-    if not splits:
-        read.require_one_coding(labels.classes, labels.y)
-    column = spec.client_column and table.column(spec.client_column, "--client-column")
-    if column == label:
+    if not file_splits:
+        combined.require_one_coding(labels.classes, labels.y)
+
+    client_column = table.column(spec.client_column, "--client-column") if spec.client_column else None
+    if client_column == label:
         raise InputError(f'"{label}" is given to --label and to --client-column. Each needs a column of its own.')
-    names, site = _sites(table, column, labels.known) if column else (list(files), file)
-    if not column and (splits or len(files) == 1):
-        names = []
-        site = np.zeros_like(file)
-    # Site by site, so that a file a site and one table with a site column are the same data.
-    kept = np.flatnonzero(labels.known)[np.argsort(site[labels.known], kind="stable")]
-    given = np.array(splits or ["train"] * len(files))[file[kept]]
-    source = Source(np.empty(0), labels.y[kept], labels.classes, given)
-    unused = [label, *filter(None, [column])]
-    groups = read.groups(kept, unused)
-    data = keeping_together(
-        groups, source, spec.split, lambda part, at: _split(name, part, site[kept[at]], bool(names), spec)
-    )
-    data = thinned(data, spec.sample) if spec.sample else data
-    # In one order, so that the order of a file's columns changes nothing.
-    frame = table.frame[sorted(set(table.frame.columns) - set(unused), key=column_key)]
-    train = kept[data.rows["train"]]
-    features = _agree(frame, train, site, name)
-    about = {
-        "label": label,
-        "header": spec.header,
-        **read.about(groups),
-        "sites": names,
-        "unlabelled": len(file) - len(kept),
-        "features": features.to_json(),
-        "giveaways": giving_away(frame[features.columns], labels.y[train], train),
-    }
-    x = features.transform(frame)
-    hashes = hashes_of(frame[features.columns])
-    tabular = Tabular(about, site[kept], hashes[kept])
-    return replace(data, x=x if np.array_equal(kept, np.arange(len(x))) else x[kept], table=tabular)
+    if client_column:
+        sites = _sites_in_column(table, client_column, labels.known)
+    elif file_splits or len(files) == 1:
+        sites = SiteAssignment([], np.zeros_like(combined.file_of_row))
+    else:
+        sites = SiteAssignment(list(files), combined.file_of_row)
+
+    # Ordering by site makes one file per site the same data as one table with a site column.
+    rows = np.flatnonzero(labels.known)[np.argsort(sites.of_row[labels.known], kind="stable")]
+    given_split = np.array(file_splits or ["train"] * len(files))[combined.file_of_row[rows]]
+    raw = RawData(np.empty(0), labels.y[rows], labels.classes, given_split)
+    groups = combined.groups(rows, [label, client_column] if client_column else [label])
+    return _LabelledRows(combined, label, client_column, raw, rows, replace(sites, of_row=sites.of_row[rows]), groups)
 
 
-def read_classes(table: Table, label: str) -> Labels:
-    labels = read_labels(table, label)
-    if labels.task == "regression":
-        raise InputError(
-            f'Column "{label}" of {table.name} holds amounts, and horizontal runs predict classes. Group the values, '
-            "or name the column in --categorical if each is a class."
-        )
-    for lone in np.flatnonzero(np.bincount(labels.y[labels.known]) == 1):
-        raise InputError(
-            f'In {table.name}, only one row has the label "{labels.classes[lone]}". Correct it or remove the row.'
-        )
-    return labels
-
-
-def _sites(table: Table, column: str, labelled: Array) -> tuple[list[str], Array]:
-    names, site = group(table.frame[column].where(labelled), missing=())
+def _sites_in_column(table: Table, column: str, labelled: Array) -> SiteAssignment:
+    names, site = distinct_values(table.frame[column].where(labelled), missing=())
     if lost := np.count_nonzero(site[labelled] < 0):
         raise InputError(f'In {table.name}, column "{column}" gives no site for {lost:,} of the rows. Fill those in.')
     if len(names) > MOST_CLIENTS:
@@ -95,22 +146,89 @@ def _sites(table: Table, column: str, labelled: Array) -> tuple[list[str], Array
             f'Column "{column}" of {table.name} names {len(names):,} sites, and the limit is {MOST_CLIENTS:,}. '
             "Give --client-column another column."
         )
-    return names, site
+    return SiteAssignment(names, site)
 
 
-def _split(name: str, source: Source, site: Rows, has_sites: bool, spec: DataSpec) -> Dataset:
-    how = "auto" if spec.split == "silos" else spec.split
-    if has_sites and (how == "pooled" or (how == "auto" and "test" not in source.given)):
-        data = split_sites(name, source, site)
-    else:
-        data = split_source(name, source, how)
-    return for_silos(data) if spec.split == "silos" else data
+def _split_separately(labelled: _LabelledRows, mode: str) -> tuple[SplitRows, RowGroups | None] | None:
+    """Let each site split its own rows. Return None if these sites or this `--split` have no real counterpart.
+
+    The second value has the groups of the first site that found any, for the result to name.
+    """
+    if not labelled.sites.names or mode not in ("auto", "pooled") or "test" in labelled.raw.given_split:
+        return None
+    if labelled.client_column and _groups_across_sites(labelled):
+        return None
+    # A real site numbers its classes in natural order, whichever is the positive one, and its split depends on that.
+    _, natural_labels = label_classes(labelled.combined.table.frame[labelled.label])
+    parts: dict[str, list[Rows]] = {split: [] for split in SPLITS}
+    first_groups = None
+    for site, rows in labelled.by_site():
+        y = natural_labels[labelled.table_rows[rows]]
+        raw = replace(labelled.raw, y=y, given_split=labelled.raw.given_split[rows])
+        try:
+            groups = _groups_at_site(labelled, site, rows) if len(rows) else None
+            own = split_by_group(groups, raw, mode, lambda part, _: split_one_site("A site", part))
+        except InputError:
+            return None
+        # Many tiny clients in one table would withhold nearly everything, and are no plan for a real federation.
+        if labelled.client_column and len(own["train"]) < FEWEST_FOR_HIGHER_MOMENTS:
+            return None
+        first_groups = first_groups or groups
+        for split in SPLITS:
+            parts[split].append(rows[own[split]])
+    return {split: np.concatenate(parts[split]) for split in SPLITS}, first_groups
 
 
-def _agree(frame: pd.DataFrame, train: Rows, site: Rows, name: str) -> Features:
-    """Only each site's moments of its training rows go into the agreement."""
-    held = pd.Series(train).groupby(site[train])
-    features = Features.agree({str(number): moments(frame.iloc[rows.to_numpy()]) for number, rows in held})
+def _groups_at_site(labelled: _LabelledRows, site: str, rows: Rows) -> RowGroups | None:
+    """Find which of a site's rows belong together. A site with a file of its own sees nothing but that file."""
+    if labelled.client_column:
+        return replace(labelled.groups, codes=labelled.groups.codes[rows]) if labelled.groups else None
+    own = labelled.combined.only(site)
+    return own.groups(labelled.rows_in_file(rows), [own.table.column(labelled.label, "--label")])
+
+
+def _groups_across_sites(labelled: _LabelledRows) -> Json:
+    """Return a record of the groups that have rows at several sites, which is empty if there are none."""
+    groups = labelled.groups
+    if not groups:
+        return {}
+    count = int((pd.Series(labelled.sites.of_row).groupby(groups.codes).nunique() > 1).sum())
+    return {"across_sites": {"rows": groups.what, "groups": count}} if count else {}
+
+
+def _split_jointly(labelled: _LabelledRows, mode: str) -> SplitRows:
+    name = labelled.combined.table.name
+
+    def split(raw: RawData, rows: Rows) -> SplitRows:
+        keeps_given_splits = mode == "official" or (mode != "pooled" and "test" in raw.given_split)
+        if labelled.sites.names and not keeps_given_splits:
+            data = with_splits(name, raw, split_sites_jointly(name, raw.y, labelled.sites.of_row[rows]), pooled=True)
+        else:
+            data = split_dataset(name, raw, mode)
+        return for_silos(data).rows if mode == "silos" else data.rows
+
+    return split_by_group(labelled.groups, labelled.raw, mode, split)
+
+
+def _agree_on_features(labelled: _LabelledRows, frame: pd.DataFrame, train: Rows, *, separately: bool) -> Features:
+    """Decide how to encode the columns of `frame`, from each site's statistics of its training rows."""
+    measure = shareable_statistics if separately else column_statistics
+    names = labelled.sites.names or ["0"]
+    statistics = {}
+    for site, rows in zip(names, replace(labelled.sites, names=names).rows_by_site(train), strict=True):
+        if not len(rows):
+            continue
+        if separately and not labelled.client_column:
+            own = labelled.combined.files[site].frame
+            spellings = {column_key(column): column for column in own.columns}
+            columns = [spellings[column_key(column)] for column in frame.columns]
+            training_rows = own[columns].iloc[labelled.rows_in_file(rows)]
+        else:
+            training_rows = frame.iloc[labelled.table_rows[rows]]
+        statistics[f"site {site}"] = dict(zip(frame.columns, measure(training_rows).values(), strict=True))
+
+    features = Features.agree(statistics)
+    name = labelled.combined.table.name
     if not features.width:
         why = "".join(f' "{column}" is left out, as {reason}.' for column, reason in list(features.dropped.items())[:5])
         raise InputError(f"{name} has no column to learn from.{why} Add some beside the label.")

@@ -1,4 +1,4 @@
-"""A table's label column as classes, or as numbers to predict."""
+"""Reading a table's label column as classes, or as numbers to predict."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,7 +12,7 @@ from ...shared.arrays import Array
 from ...shared.errors import InputError
 from ..dataset import MOST_CLASSES
 from .reader import Table
-from .words import GAPS, MISSING, as_code, as_text, folded, in_natural_order, tidy, with_stray_stops
+from .words import GAPS, MISSING, as_text, folded, in_natural_order, tidy, with_stray_full_stop, without_zero_decimals
 
 _MOST_CODES = 20  # More distinct whole numbers than this are amounts, unless classes are asked for.
 _NEGATIVE = ("no", "n", "false", "negative", "neg", "-", "absent", "normal", "healthy", "control", "benign", "none")
@@ -20,7 +20,7 @@ _NEGATIVE = ("no", "n", "false", "negative", "neg", "-", "absent", "normal", "he
 
 @dataclass(frozen=True)
 class Labels:
-    """Where a row's label is not `known`, `y` is -1 for classes and NaN for regression."""
+    """The labels of a table. Where a row's label is not `known`, `y` is -1 for classes and NaN for regression."""
 
     task: Literal["binary", "multiclass", "regression"]
     classes: tuple[str, ...]
@@ -29,63 +29,97 @@ class Labels:
 
 
 def read_labels(table: Table, column: str, task: Literal["auto", "classification", "regression"] = "auto") -> Labels:
+    """Read the label column. Under "auto", fractions and many distinct numbers are a regression target."""
     column = table.column(column, "--label")
     series = table.frame[column]
     where = f'Column "{column}" of {table.name}'
     if series.dtype.kind == "M":
         raise InputError(f"{where} holds dates. Give --label a column of classes or numbers.")
-    if task == "regression" and isinstance(series.dtype, pd.CategoricalDtype):
-        with suppress(ValueError):
-            series = series.astype(np.float64)
-    values = series.dropna().unique()
-    numeric = series.dtype == np.float64
-    if task == "regression" and not numeric:
-        raise InputError(f"{where} holds no numbers, which regression needs. Ask for classification.")
-    amounts = numeric and len(values) > 2 and (len(values) > _MOST_CODES or bool((values % 1).any()))
-    if task == "auto" and amounts and len(values) == 3 and series.count() > _MOST_CODES:
-        for stray in (value for value in values if value % 1 and (series == value).sum() == 1):
-            raise InputError(f"{where} holds two classes, and in one row {stray:g}. Correct it or remove the row.")
-    if len(values) > 1 and (task == "regression" or (task == "auto" and amounts)):
+    if task == "regression":
+        series = _as_numbers(series, where)
+    is_regression = task == "regression" or (task == "auto" and _holds_amounts(series, where))
+    if is_regression and series.nunique() > 1:
         return Labels("regression", (), series.to_numpy(np.float64, copy=True), series.notna().to_numpy(copy=True))
-    classes, y = _classes(series)
+
+    natural_order, y = label_classes(series)
+    classes = negative_first(natural_order)
+    known = y >= 0
+    if classes != natural_order:
+        y = np.where(known, 1 - y, y)
     if len(classes) < 2:
         found = f'only "{classes[0]}"' if classes else "no value"
         raise InputError(f"{where} holds {found}, so there is nothing to learn. Give --label another column.")
-    if len(classes) > MOST_CLASSES or (len(classes) > _MOST_CODES and 2 * len(classes) > (y >= 0).sum()):
+    if len(classes) > MOST_CLASSES or (len(classes) > _MOST_CODES and 2 * len(classes) > known.sum()):
         raise InputError(
-            f"{where} has {len(classes):,} different values in {(y >= 0).sum():,} rows, too many for classes "
+            f"{where} has {len(classes):,} different values in {known.sum():,} rows, too many for classes "
             f"(at most {MOST_CLASSES:,}, of two rows each on average). Give --label another column, or group them."
         )
-    return Labels("binary" if len(classes) == 2 else "multiclass", classes, y, y >= 0)
-
-
-def group(series: pd.Series, missing: Collection[str] = MISSING) -> tuple[list[str], Array]:
-    """The distinct values whatever their case and spaces, in natural order, and each row's place among them or -1."""
-    codes, values = pd.factorize(series)
-    words = [
-        str(value).lower() if isinstance(value, bool | np.bool_) else as_code(tidy(as_text(value))) for value in values
-    ]
-    spelled: dict[str, str] = {}
-    for _, word in sorted(zip(-np.bincount(codes[codes >= 0], minlength=len(words)), words, strict=True)):
-        spelled.setdefault(folded(word), word)  # The commonest spelling.
-    strays = with_stray_stops(spelled.keys() - set(missing))
-    unnamed = {*missing, *strays}
-    names = in_natural_order(word for key, word in spelled.items() if key not in unnamed)
-    places = {folded(name): place for place, name in enumerate(names)}
-    places |= {key: places[key[:-1]] for key in strays}
-    return names, np.array([*(places.get(folded(word), -1) for word in words), -1], np.int64)[codes]
+    return Labels("binary" if len(classes) == 2 else "multiclass", tuple(classes), y, known)
 
 
 def label_classes(series: pd.Series) -> tuple[list[str], Array]:
-    """Beside two classes, "unknown" or a dash is no label. But "none" is an answer, and so is "-" beside "+"."""
-    names, y = group(series)
-    gaps = GAPS - {"none", "-" if "+" in names else ""}
-    return group(series, gaps) if len(names) > 2 == sum(folded(name) not in gaps for name in names) else (names, y)
+    """Return a label column's classes in natural order, and each row's class, or -1 if it has none.
+
+    Beside two classes, "unknown" or a dash is no label. But "none" is an answer, and so is "-" beside "+".
+    """
+    names, y = distinct_values(series)
+    no_label = GAPS - {"none", "-" if "+" in names else ""}
+    real_classes = [name for name in names if folded(name) not in no_label]
+    if len(real_classes) == 2 and len(names) > 2:
+        return distinct_values(series, no_label)
+    return names, y
 
 
-def _classes(series: pd.Series) -> tuple[tuple[str, ...], Array]:
-    names, y = label_classes(series)
-    negative = [folded(name) in _NEGATIVE or folded(name).startswith(("no ", "not ", "non-")) for name in names]
-    if negative == [False, True]:
-        return (names[1], names[0]), np.where(y < 0, y, 1 - y)
-    return tuple(names), y
+def negative_first(classes: list[str]) -> list[str]:
+    """Swap two classes if only the second is negative, such as "healthy", since metrics take the second as positive."""
+    negative = [folded(name) in _NEGATIVE or folded(name).startswith(("no ", "not ", "non-")) for name in classes]
+    return classes[::-1] if negative == [False, True] else classes
+
+
+def distinct_values(series: pd.Series, missing: Collection[str] = MISSING) -> tuple[list[str], Array]:
+    """Return a column's distinct values in natural order, and each row's index among them, or -1 if it is `missing`.
+
+    Spellings that differ only in case, spacing or a final full stop are one value, named by the commonest of them.
+    """
+    codes, values = pd.factorize(series)
+    words = [_spelling(value) for value in values]
+    counts = np.bincount(codes[codes >= 0], minlength=len(words))
+    spellings: dict[str, str] = {}
+    for _, word in sorted(zip(-counts, words, strict=True)):
+        spellings.setdefault(folded(word), word)
+    strays = with_stray_full_stop(spellings.keys() - set(missing))
+    unnamed = {*missing, *strays}
+    names = in_natural_order(word for key, word in spellings.items() if key not in unnamed)
+    indices = {folded(name): index for index, name in enumerate(names)}
+    indices |= {key: indices[key[:-1]] for key in strays}
+    # The last entry serves the code -1, which pandas gives to missing values.
+    index_of_code = np.array([*(indices.get(folded(word), -1) for word in words), -1], np.int64)
+    return names, index_of_code[codes]
+
+
+def _spelling(value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return without_zero_decimals(tidy(as_text(value)))
+
+
+def _as_numbers(series: pd.Series, where: str) -> pd.Series:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        with suppress(ValueError):
+            series = series.astype(np.float64)
+    if series.dtype != np.float64:
+        raise InputError(f"{where} holds no numbers, which regression needs. Ask for classification.")
+    return series
+
+
+def _holds_amounts(series: pd.Series, where: str) -> bool:
+    """Say whether a column holds amounts and not class codes. One fraction beside two codes is refused as a typo."""
+    if series.dtype != np.float64:
+        return False
+    values = series.dropna().unique()
+    fractions = values[values % 1 != 0]
+    if len(values) == 3 and series.count() > _MOST_CODES:
+        for value in fractions:
+            if (series == value).sum() == 1:
+                raise InputError(f"{where} holds two classes, and in one row {value:g}. Correct it or remove the row.")
+    return len(values) > _MOST_CODES or (len(values) > 2 and len(fractions) > 0)

@@ -1,4 +1,4 @@
-"""One reader for a user's table, however it was saved."""
+"""Reading a user's table into typed columns, however it was saved."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -8,24 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pandas.api import types
 
-from ...shared.errors import InputError, describe
+from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
-from ..layout import PARQUET, WORKBOOKS
-from .io.delimited import read_delimited
-from .io.grids import Grid, check_size
-from .io.workbooks import read_workbook
-from .parsing import kinds
+from .io.cells import TextCells, check_size
+from .io.formats import read_file
+from .parsing.kinds import as_categories, as_exact_text
 from .parsing.typed import Table, typed_table
 from .words import as_text, column_key, split_names, tidy
 
-__all__ = ["Table", "read_grid", "read_table"]
+__all__ = ["Table", "read_table"]
+_SECONDS_PER_DAY = 86_400
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _ReadOptions:
     """The options of `read_table`."""
 
     header: bool
@@ -33,9 +31,18 @@ class _Asked:
     only: Collection[str] | None
     like: Json
 
-    def as_text(self, columns: Collection[str]) -> set[str]:
-        text, only = (set(map(column_key, split_names(names or (), columns))) for names in (self.text, self.only))
-        return {c for c in columns if column_key(c) in text or (self.only is not None and column_key(c) not in only)}
+    def text_columns(self, columns: Collection[str]) -> set[str]:
+        """Return those of `columns` that are to stay text."""
+        text = {column_key(name) for name in split_names(self.text, columns)}
+        if self.only is not None:
+            only = {column_key(name) for name in split_names(self.only, columns)}
+            text |= {column_key(column) for column in columns} - only
+        return {column for column in columns if column_key(column) in text}
+
+    def names_a_column(self, columns: Collection[str]) -> bool:
+        """Say whether the options name a column by a word, which shows that the first row is a header."""
+        named = {column_key(name) for name in split_names([*self.text, *(self.only or ())], columns)}
+        return any(key in named and key[:1].isalpha() for key in map(column_key, columns))
 
 
 def read_table(
@@ -49,122 +56,131 @@ def read_table(
 ) -> Table:
     """Read CSV, TSV, a workbook, Parquet or a DataFrame.
 
-    Columns named in `text` stay exact, trimmed text, of which only an empty cell is missing. The error for a column
-    that mixes numbers and words tells the user to name it in --categorical, so commands pass that option on here.
-    With `only`, all columns but those stay text too, so that a flaw in a column that is not used stops nothing.
-    Both take COL,COL. `like` is the training table's `conventions`, which new rows follow where they leave a doubt.
+    Args:
+        source: The file's path, or a DataFrame.
+        name: What messages call the table. The default is the file's name.
+        header: Whether the first row names the columns. If not, they are numbered from 1.
+        text: Columns, each entry as COL,COL, that stay exact text in which only an empty cell is missing. Commands pass
+            `--categorical` on to this, since errors about mixed columns recommend that option.
+        only: If given, all other columns stay text too, so that a flaw in an unused column stops nothing.
+        like: The `conventions` of the training table, which new rows follow where they could be read in two ways.
+
+    Returns:
+        The table, with every column typed as numbers, booleans, dates or categories.
     """
-    asked = _Asked(header, [text] if isinstance(text, str) else text, only, like or {})
+    options = _ReadOptions(header, [text] if isinstance(text, str) else text, only, like or {})
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, name or "the DataFrame", asked)
+        return _from_frame(source, name or "the DataFrame", options)
     if not isinstance(source, str | Path):
         raise InputError(f"A table is a file's path or a DataFrame, not {type(source).__name__}.")
     path = Path(source).expanduser()
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a table." if path.is_dir() else f"There is no file {path}.")
     name = name or path.name
-    if path.suffix.lower() in PARQUET:
-        return _from_frame(_read_parquet(path, name), name, asked)
-    table = _from_grid(read_grid(path, name, header), name, asked)
-    named = set(map(column_key, split_names([*asked.text, *(only or ())], table.frame)))
-    if header and not any(key in named and key[:1].isalpha() for key in map(column_key, table.frame)):
+    content = read_file(path, name, header)
+    if isinstance(content, pd.DataFrame):
+        return _from_frame(content, name, options)
+    table = _from_cells(content, name, options)
+    if header and not options.names_a_column(list(table.frame.columns)):
         _require_header(table)
     return table
 
 
-def read_grid(path: Path, name: str, header: bool) -> Grid:
-    return (read_workbook if path.suffix.lower() in WORKBOOKS else read_delimited)(path, name, header)
-
-
-def _read_parquet(path: Path, name: str) -> pd.DataFrame:
-    try:
-        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
-            check_size(name, file.metadata.num_rows, file.metadata.num_columns)
-            # Long IDs do not fit floats, and days would become an object each.
-            kept = {kind: pd.ArrowDtype(kind) for kind in (pa.int64(), pa.uint64(), pa.date32())}
-            frame: pd.DataFrame = file.read().to_pandas(types_mapper=kept.get, split_blocks=True, self_destruct=True)
-            return frame
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{name} does not open as Parquet ({describe(error)}). Save it again.") from None
-
-
-def _from_grid(grid: Grid, name: str, asked: _Asked) -> Table:
-    used = grid.used if asked.header else range(grid.used[-1] + 1)
-    names = _names({place: grid.names[place] for place in used}, name, asked.header)
-    text = asked.as_text(names.values())
-    native = {names[place] for place in grid.native if place in names}
+def _from_cells(cells: TextCells, name: str, options: _ReadOptions) -> Table:
+    # Without a header, an empty column keeps its number.
+    used = cells.used_columns if options.header else range(cells.used_columns[-1] + 1)
+    names = _column_names({number: cells.names[number] for number in used}, name, options.header)
+    text_columns = options.text_columns(names.values())
+    stored_as_numbers = {names[number] for number in cells.stored_as_numbers if number in names}
 
     def columns() -> Iterator[tuple[str, Any]]:
-        for place, column in names.items():
-            cells = grid.columns[place]
-            grid.columns[place] = None  # Text is let go of as soon as it is typed.
-            yield column, kinds.exact(cells) if column in text else cells
+        for number, column in names.items():
+            text = cells.columns[number]
+            cells.columns[number] = None  # This frees the text as soon as the column is typed.
+            yield column, as_exact_text(text) if column in text_columns else text
 
-    table = typed_table(
-        columns(), name, lambda row: f"Line {grid.lines[row]} of {name}", grid.separator, native, asked.like
-    )
-    return replace(table, positions=grid.positions)
+    def locate(row: int) -> str:
+        return f"Line {cells.lines[row]} of {name}"
+
+    table = typed_table(columns(), name, locate, cells.separator, stored_as_numbers, options.like)
+    return replace(table, positions=cells.positions)
 
 
-def _from_frame(frame: pd.DataFrame, name: str, asked: _Asked) -> Table:
+def _from_frame(frame: pd.DataFrame, name: str, options: _ReadOptions) -> Table:
     check_size(name, *frame.shape)
-    if asked.header and (named := [level for level in frame.index.names if level is not None and level not in frame]):
-        frame = frame.reset_index(named)
+    index_columns = [level for level in frame.index.names if level is not None and level not in frame]
+    if options.header and index_columns:
+        frame = frame.reset_index(index_columns)
     labels = [" ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in frame.columns]
-    names = _names(dict(enumerate(labels)), name, asked.header)
-    text = asked.as_text(names.values())
-    native = set[str]()
-    filled = frame.notna().any(axis=1).to_numpy()
-    rows = np.flatnonzero(filled)
+    names = _column_names(dict(enumerate(labels)), name, options.header)
+    text_columns = options.text_columns(names.values())
+    stored_as_numbers: set[str] = set()
+    is_filled = frame.notna().any(axis=1).to_numpy()
+    positions = np.flatnonzero(is_filled)
+    filled = frame if is_filled.all() else frame[is_filled]
 
-    def place(row: int) -> str:
-        return f"Row {rows[row] + 1} of {name}"
+    def columns() -> Iterator[tuple[str, Any]]:
+        for number, column in names.items():
+            series = filled.iloc[:, number]
+            values = as_exact_text(_as_cells(series)) if column in text_columns else _typed_values(series)
+            if values is None:
+                values = _as_cells(series)
+                if _holds_fractions(series):
+                    stored_as_numbers.add(column)
+            yield column, values
 
-    def typed(column: str, series: "pd.Series[Any]") -> Any:
-        if column in text:
-            return kinds.exact(_cells(series))
-        if isinstance(series.dtype, pd.CategoricalDtype):
-            return kinds.categories(_cells(series))
-        if types.is_bool_dtype(series):
-            return series.astype("boolean").array
-        if types.is_timedelta64_dtype(series):
-            series = pd.to_timedelta(series).dt.total_seconds() / 86_400
-        if series.dtype == pd.ArrowDtype(pa.date32()):
-            return np.asarray(pa.array(series)).astype("datetime64[us]")
-        if types.is_datetime64_any_dtype(series):
-            return pd.to_datetime(series, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
-        if types.is_any_real_numeric_dtype(series):
-            values = series.to_numpy(np.float64, na_value=np.nan, copy=True)
-            if not np.isinf(values).any():
-                return values
-        if not isinstance(series.dtype, pd.StringDtype) and any(
-            not isinstance(value, str) and "." in as_text(value) for value in series.dropna()
-        ):
-            native.add(column)
-        return _cells(series)
+    def locate(row: int) -> str:
+        return f"Row {positions[row] + 1} of {name}"
 
-    part = frame if filled.all() else frame[filled]
-    columns = ((column, typed(column, part.iloc[:, at])) for at, column in names.items())
-    return replace(typed_table(columns, name, place, None, native, asked.like), positions=rows)
+    table = typed_table(columns(), name, locate, None, stored_as_numbers, options.like)
+    return replace(table, positions=positions)
 
 
-def _cells(series: "pd.Series[Any]") -> pa.ChunkedArray:
+def _typed_values(series: "pd.Series[Any]") -> Any:
+    """Convert a column whose dtype says what it holds. Return None if its values must be parsed as text."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return as_categories(_as_cells(series))
+    if types.is_bool_dtype(series):
+        return series.astype("boolean").array
+    if types.is_timedelta64_dtype(series):
+        series = pd.to_timedelta(series).dt.total_seconds() / _SECONDS_PER_DAY
+    if series.dtype == pd.ArrowDtype(pa.date32()):
+        return np.asarray(pa.array(series)).astype("datetime64[us]")
+    if types.is_datetime64_any_dtype(series):
+        return pd.to_datetime(series, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
+    if types.is_any_real_numeric_dtype(series):
+        values = series.to_numpy(np.float64, na_value=np.nan, copy=True)
+        return None if np.isinf(values).any() else values
+    return None
+
+
+def _holds_fractions(series: "pd.Series[Any]") -> bool:
+    """Say whether a column of mixed objects has a fraction that is stored as a number."""
+    if isinstance(series.dtype, pd.StringDtype):
+        return False
+    return any(not isinstance(value, str) and "." in as_text(value) for value in series.dropna())
+
+
+def _as_cells(series: "pd.Series[Any]") -> pa.ChunkedArray:
+    """Write a column's values as text."""
     if isinstance(series.dtype, pd.StringDtype) or types.is_integer_dtype(series):
         return pa.chunked_array([pa.array(series)]).cast(pa.string())
-    words = [None if gap else as_text(value) for value, gap in zip(series.tolist(), series.isna(), strict=True)]
+    words = [None if missing else as_text(value) for value, missing in zip(series.tolist(), series.isna(), strict=True)]
     return pa.chunked_array([words], pa.string())
 
 
-def _names(labels: dict[int, str], name: str, header: bool) -> dict[int, str]:
+def _column_names(labels: dict[int, str], name: str, header: bool) -> dict[int, str]:
+    """Tidy the header's labels, and refuse missing or repeated ones. Without a header, number the columns."""
     if not header:
-        return {place: str(place + 1) for place in labels}
-    # pandas and R save their row numbers under no name.
-    names = {place: tidy(label) or ("" if place else "unnamed") for place, label in labels.items()}
+        return {number: str(number + 1) for number in labels}
+    names = {number: tidy(label) for number, label in labels.items()}
+    if names.get(0) == "":  # pandas and R save their row numbers under no name.
+        names[0] = "unnamed"
     seen = set()
     cure = "or pass --no-header if the first row is data"
-    for place, column in names.items():
+    for number, column in names.items():
         if not column:
-            raise InputError(f"Column {place + 1} of {name} has no name. Keep one header row that names all, {cure}.")
+            raise InputError(f"Column {number + 1} of {name} has no name. Keep one header row that names all, {cure}.")
         if column_key(column) in seen:
             raise InputError(f'The header of {name} has "{column}" twice. Give each column its own name, {cure}.')
         seen.add(column_key(column))

@@ -30,7 +30,7 @@ from ..strategies.loading import find_strategy
 from ..strategies.registry import BUILT_IN
 from .remote_sites import RemoteSites
 from .reply_checks import ReplyCheck, max_reply_bytes
-from .served import Served
+from .served import Served, in_client_order
 from .spec import READING, ServeSpec
 from .transport.server import listening
 
@@ -43,6 +43,7 @@ _ENROL_AGAIN_SECONDS = 1.0
 
 def serve(spec: ServeSpec) -> Run:
     """Run or resume a real federation as its server, and return the finished run."""
+    spec = in_client_order(spec)
     credentials = Credentials.load(spec.certs, SERVER)
     say = ProgressDisplay(spec.progress).say
     sites = RemoteSites(spec.sites, spec.deadline, say)

@@ -1,62 +1,82 @@
-"""The experiment at a server that has no data, only what the sites agreed on."""
+"""The experiment at a real server, which has no data and knows only what the sites agreed on."""
 
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from torch import nn
 
 from ...datasets.dataset import SPLITS, Dataset
+from ...datasets.input_statistics import InputStatistics
+from ...datasets.scaling import Scaling, choose_scaling
+from ...datasets.tables.words import in_natural_order
 from ...shared.arrays import Array
 from ...shared.cache import Cache
-from ...shared.storage.run_folder import Json
-from ...shared.tasks.classification import Classification
+from ...shared.errors import InputError
+from ...shared.storage.run_folder import MANIFEST, Json, RunFolder
 from ...shared.training.plan import ExecutionPlan
-from ...shared.training.sources import Samples
 from ..experiment import Experiment, Network, build_model, with_model
+from ..inputs import ScaledSamples, input_use
 from ..strategies.base import Strategy
-from ..strategies.registry import BUILT_IN, DEFAULT
+from ..strategies.flower_client import SITE_STRATEGIES
+from ..strategies.registry import DEFAULT
 from .spec import READING, ServeSpec
+
+_DETAILS_FOR_SITES = ("spec", "data", "layers", "code")
 
 
 @dataclass(frozen=True)
 class Served(Experiment):
+    """An experiment whose clients are real sites.
+
+    Attributes:
+        agreement: What was fixed before round 1, and is stored so that the run can resume: the sites, their class
+            counts and fingerprints, how they read their files, and the `data` record with the scaling.
+    """
+
     agreement: Json
 
     @classmethod
     def of(cls, given: ServeSpec, agreement: Json) -> "Served":
-        about = agreement["data"]
-        counts = np.array(agreement["counts"])[:, 0]
-        none = np.empty(0, np.int64)
-        data = Dataset(
-            about["name"], np.empty((0, *about["shape"])), none, about["classes"], dict.fromkeys(SPLITS, none)
-        )
-        dealt = {"dataset": about["name"], "partition": "sites", "clients": len(counts)}
-        spec = with_model(given.model_copy(update=dealt), data)
+        """Build the experiment from the options and from a new or a stored agreement."""
+        record = agreement["data"]
+        train_counts = np.array(agreement["counts"])[:, SPLITS.index("train")]
+        no_rows = np.empty(0, np.int64)
+        no_inputs = np.empty((0, *record["shape"]))
+        data = Dataset(record["name"], no_inputs, no_rows, record["classes"], dict.fromkeys(SPLITS, no_rows))
+        as_partitioned = {"dataset": record["name"], "partition": "sites", "clients": len(train_counts)}
+        spec = with_model(given.model_copy(update=as_partitioned), data)
+
         model, code = build_model(spec, data, Cache())
         network = Network(spec.model_dump()["model"], model, ExecutionPlan("the sites"), code)
-        samples = Samples(
-            data.x, data.y, Classification(data.classes), np.array(about["offset"]), np.array(about["scale"])
+        record = _with_scaling(record, spec.scaling, model)
+        samples = ScaledSamples.of(data, Scaling.from_json(record))
+        experiment = Experiment.assemble(
+            spec, data, samples, train_counts, network, [{} for _ in train_counts], Cache()
         )
-        whole = Experiment.assemble(spec, data, samples, counts, network, [{} for _ in counts], Cache())
-        return cls(**vars(whole), agreement=agreement)
+        return cls(**vars(experiment), agreement=agreement | {"data": record})
 
     def validation_class_counts(self) -> Array:
+        """Return each class's validation rows, as the sites reported them."""
         return np.asarray(np.sum(self.agreement["counts"], axis=0)[SPLITS.index("validation")])
 
     def identity(self) -> Json:
-        return (
-            super().identity()
-            | {"data fingerprint": self.agreement["fingerprints"]}
-            | self.spec.model_dump(include=set(READING))
-        )
+        """Return what makes two runs the same. The sites' fingerprints and how they read their files stand for data."""
+        reading = self.spec.model_dump(include=set(READING))
+        return super().identity() | {"data fingerprint": self.agreement["fingerprints"]} | reading
 
     def details(self) -> Json:
+        """Return the rest of the folder's manifest."""
         return super().details() | {"data": self.agreement["data"], "agreement": self.agreement}
 
     def setups(self) -> list[Json]:
-        """Each site is told its own counts, and no other's."""
-        details = {key: value for key, value in self.details().items() if key in ("spec", "data", "layers", "code")}
-        common = {"token": self.agreement["token"], "reading": self.agreement["reading"]}
-        common |= {"config": asdict(self.train_config), "strategy": self._client_half()}
+        """Return what each site needs to take part. A site is told its own class counts, and no other's."""
+        details = {key: value for key, value in self.details().items() if key in _DETAILS_FOR_SITES}
+        common = {
+            "token": self.agreement["token"],
+            "reading": self.agreement["reading"],
+            "config": asdict(self.train_config),
+            "strategy": self._client_half(),
+        }
         return [
             common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}
             for fingerprint, counts in zip(self.agreement["fingerprints"], self.counts.tolist(), strict=True)
@@ -67,6 +87,27 @@ class Served(Experiment):
         strategy = self.strategy.client_half
         if type(strategy) is Strategy:
             return {"built_in": DEFAULT, "param": {}}
-        if type(strategy) in BUILT_IN.values():
+        if type(strategy) in SITE_STRATEGIES.values():
             return {"built_in": strategy.name, "param": strategy.model_dump()}
         return {"built_in": None, "param": self.spec.param, "digest": self.user_code["strategy"].digest}
+
+
+def in_client_order(spec: ServeSpec) -> ServeSpec:
+    """Put the sites in natural order, as a simulation of their files does. A run that was begun keeps its order."""
+    sites = in_natural_order(spec.sites)
+    if spec.out and RunFolder(spec.out).has(MANIFEST):
+        begun_with = RunFolder(spec.out).manifest().get("agreement", {}).get("sites", [])
+        if sorted(begun_with) == sorted(sites):
+            sites = begun_with
+    return spec.model_copy(update={"sites": sites})
+
+
+def _with_scaling(record: Json, option: str, model: nn.Module) -> Json:
+    """Replace the pooled statistics in a new agreement's `data` record by the scaling that follows from them."""
+    if "table" in record and option != "auto":
+        raise InputError("--scaling is for arrays and images, and the sites have tables. Leave it out.")
+    if "statistics" not in record:
+        return record
+    record = dict(record)
+    statistics = InputStatistics.model_validate(record.pop("statistics"))
+    return record | choose_scaling(statistics, option, input_use(model, tuple(record["shape"]))).to_json()

@@ -26,7 +26,7 @@ class ServeSpec(Spec):
     """The options of `serve`: those of a run that need no data, and how the sites reach the server."""
 
     label_elsewhere = True
-    sites: Names = Field(min_length=1, description="The sites' names, as NAME,NAME; they are clients 0, 1, and so on.")
+    sites: Names = Field(min_length=1, description="The sites' names, as NAME,NAME. Sorted, they are clients 0, 1, ...")
     listen: HostPort = Field(exclude=True, description="HOST:PORT to listen on; 0.0.0.0 is every address.")
     certs: UserPath = Field(exclude=True, description=_CERTS_HELP)
     deadline: float = Field(600, gt=0, exclude=True, description="Seconds that a site has for one task.")

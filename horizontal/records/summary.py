@@ -4,6 +4,7 @@ from statistics import fmean
 
 from ...datasets.partitioning import skew
 from ...datasets.reporting.notes import site_names
+from ...datasets.scaling import scaling_note
 from ...shared import arrays
 from ...shared.arrays import Weights
 from ...shared.errors import FlkitError
@@ -53,6 +54,7 @@ def write_result(
         "status": "finished",
         "spec": manifest["spec"],
         "plan": manifest["plan"],
+        "inputs": scaling_note(manifest["data"]),
         "parameters": sum(parameter.numel() for parameter in modules.trainable(experiment.model).values()),
         "personal": _personal_names(experiment),
         "rounds_run": state.round,
@@ -98,7 +100,8 @@ def _client_rows(experiment: Experiment, manifest: Json, history: list[Json], te
         {"client": reply.client, "train_rows": size, "test_rows": reply.sums.rows, **reply.sums.scores("test_")}
         for size, reply in zip(sizes, tested, strict=True)
     ]
-    sites = [] if experiment.spec.pools_data else site_names(manifest["data"].get("table"), manifest["spec"])
+    data = manifest["data"]
+    sites = [] if experiment.spec.pools_data else site_names(data.get("table", data), manifest["spec"])
     for client, site in zip(clients, sites, strict=False):
         client["site"] = site
     if experiment.spec.shapley:

@@ -31,8 +31,6 @@ def model_section(run: StoredRun) -> Section:
         f"and takes inputs of {' × '.join(map(str, run.data['shape']))}. It gives logits: the softmax is part of the "
         "cross-entropy loss, whose labels are class numbers."
     )
-    if isinstance(run.data["scale"], float):
-        text += f" Pixel values are divided by {run.data['scale']:g}."
     return Section("Model", text, table=layers if len(layers) else None)
 
 

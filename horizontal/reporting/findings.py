@@ -3,6 +3,7 @@
 from rich.filesize import decimal
 
 from ...datasets.reporting.notes import table_findings
+from ...datasets.scaling import scaling_note
 from ...datasets.spec import dealing
 from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
@@ -19,7 +20,7 @@ def overview(summary: Json, data: Json) -> Overview:
     federation = "" if traits(spec["strategy"]).pools_data else f", {dealing(spec)}"
     title = f"{strategy} on {data['name']} ({len(data['classes'])} classes){federation}, {model}"
     simulated_sites = [] if "sites" in spec else sites(summary)
-    findings = _findings(summary) + table_findings(data.get("table"), simulated_sites)
+    findings = [*_findings(summary), scaling_note(data), *table_findings(data.get("table"), simulated_sites)]
     return Overview(title, _score_table(summary), findings)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from ...datasets.reporting.notes import table_findings
+from ...datasets.scaling import scaling_note
 from ...shared.reporting.overview import Overview
 from ...shared.reporting.report import Section
 from ...shared.storage.run_folder import Json
@@ -79,8 +80,8 @@ class Study(HorizontalStudyRecords, StudyResult):
                 f"In {cells} of the finished cells a client raised or diverged, and the run went on without it."
             )
         for row in self.first_finished_rows():
-            table = self.outcomes.folder(row["run"]).manifest()["data"].get("table")
-            warnings += table_findings(table, sites(self.run_summary(row)))
+            data = self.outcomes.folder(row["run"]).manifest()["data"]
+            warnings += [scaling_note(data), *table_findings(data.get("table"), sites(self.run_summary(row)))]
         return list(dict.fromkeys(warnings))
 
     def _read_summary(self) -> Json:

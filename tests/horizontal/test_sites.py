@@ -28,7 +28,7 @@ def test_sites_are_the_clients_and_each_splits_its_own_rows(table):
     dealt = partition(data, datasets.PartitionSpec())
     assert data.sites == ["east", "NA", "west"]
     for number, (name, rows) in enumerate(zip(data.sites, dealt.rows, strict=True)):
-        assert set(data.table.site[np.concatenate(list(rows.values()))]) == {number}
+        assert set(data.site_assignment.of_row[np.concatenate(list(rows.values()))]) == {number}
         size = (table["site"] == name).sum()
         assert [len(part) for part in rows.values()] == pytest.approx([0.6 * size, 0.1 * size, 0.3 * size], abs=1)
     assert sorted(np.concatenate(list(data.rows.values()))) == list(range(len(table)))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...datasets.reporting.notes import LEAK_CURE
-from ...datasets.tables.features.label_leaks import giving_away, scores_alone
+from ...datasets.tables.features.label_leaks import leak_scores, scores_alone
 from ...shared.arrays import Array, Rows
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.scored import ScoredTask
@@ -33,10 +33,9 @@ def single_column_scores(cohort: Cohort, columns_by_party: dict[str, list[str]])
     scored: list[Json] = []
     for party, columns in columns_by_party.items():
         frame = cohort.frames[party][columns]
-        copies = {} if regression else giving_away(frame, cohort.labels, np.arange(len(frame)))
+        copies = leak_scores(frame, cohort.labels, regression=regression)
         for column, score in scores_alone(frame, cohort.labels, regression=regression).items():
-            is_copy = score >= _NEAR_PERFECT_STRENGTH if regression else column in copies
-            scored.append({"party": party, "column": column, "score": score, "copies_label": is_copy})
+            scored.append({"party": party, "column": column, "score": score, "copies_label": column in copies})
     return sorted(scored, key=lambda column: -column["score"])
 
 

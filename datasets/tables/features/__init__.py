@@ -1,1 +1,1 @@
-"""Typed columns as a model's inputs."""
+"""Encoding typed columns as a model's inputs."""

@@ -1,4 +1,4 @@
-"""A table's columns as a network's inputs, decided from the moments of training rows alone."""
+"""Encoding a whole table as a model's inputs, as decided from the statistics of its training rows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -11,38 +11,43 @@ from ....shared.arrays import Array
 from ....shared.errors import InputError
 from ....shared.storage.run_folder import Json
 from ..words import GAPS, MISSING, column_key, folded
-from .encodings import Encoding, decide, most_categories
-from .moments import Moments, category_codes, kind_of, moments
+from .encodings import ColumnEncoding, category_limit, choose_encoding
+from .moments import ColumnStatistics, category_codes, column_statistics, kind_of
+
+StatisticsBySite = Mapping[str, Mapping[str, ColumnStatistics]]
 
 
 @dataclass(frozen=True)
 class Features:
-    """`dropped` says why each column that gives no input was left out."""
+    """The encoder of a table: how each column becomes inputs, and why the `dropped` columns give none."""
 
-    encodings: tuple[Encoding, ...]
+    encodings: tuple[ColumnEncoding, ...]
     dropped: dict[str, str]
 
     @classmethod
     def fit(cls, frame: pd.DataFrame) -> "Features":
-        return cls.agree({"the table": moments(frame)})
+        """Choose the encodings from the training rows of one table."""
+        return cls.agree({"the table": column_statistics(frame)})
 
     @classmethod
-    def agree(cls, sites: Mapping[str, Mapping[str, Moments]]) -> "Features":
-        """From each site's `moments` of the same columns."""
-        pooled = {name: _pool(name, sites) for name in next(iter(sites.values()))}
-        most = most_categories(list(pooled.values()))
-        decided = {name: decide(name, column, most) for name, column in pooled.items()}
+    def agree(cls, sites: StatisticsBySite) -> "Features":
+        """Choose the encodings from each site's statistics of the same columns."""
+        pooled = {name: _pool_column(name, sites) for name in next(iter(sites.values()))}
+        most_categories = category_limit(list(pooled.values()))
+        choices = {name: choose_encoding(name, column, most_categories) for name, column in pooled.items()}
         return cls(
-            tuple(encoding for encoding in decided.values() if isinstance(encoding, Encoding)),
-            {name: reason for name, reason in decided.items() if isinstance(reason, str)},
+            tuple(encoding for encoding in choices.values() if isinstance(encoding, ColumnEncoding)),
+            {name: reason for name, reason in choices.items() if isinstance(reason, str)},
         )
 
     @property
     def width(self) -> int:
+        """The number of inputs."""
         return sum(encoding.width for encoding in self.encodings)
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that give inputs."""
         return [encoding.name for encoding in self.encodings]
 
     @property
@@ -51,53 +56,60 @@ class Features:
         return [encoding.name for encoding in self.encodings if encoding.kind == "categories"]
 
     def transform(self, frame: pd.DataFrame) -> Array:
+        """Encode the rows as a float32 array of shape (rows, width)."""
         out = np.zeros((len(frame), self.width), np.float32)
         start = 0
-        for encoding, series in self._beside(frame):
-            encoding.write(series, out[:, start : (start := start + encoding.width)])
+        for encoding, series in self._with_columns(frame):
+            encoding.write(series, out[:, start : start + encoding.width])
+            start += encoding.width
         return out
 
     def blank(self, frame: pd.DataFrame) -> Array:
-        """The rows that have no value in any column that is used."""
-        empty = np.ones(len(frame), bool)
-        for encoding, series in self._beside(frame):
-            gaps = MISSING if encoding.categories else GAPS
+        """Mark the rows that have no value in any column that is used."""
+        is_blank = np.ones(len(frame), bool)
+        for encoding, series in self._with_columns(frame):
+            missing = MISSING if encoding.categories else GAPS
             words = category_codes(series)[0] if kind_of(series) == "categories" else ()
-            empty &= (series.isna() | series.isin([word for word in words if folded(str(word)) in gaps])).to_numpy()
-        return empty
+            missing_words = [word for word in words if folded(str(word)) in missing]
+            is_blank &= (series.isna() | series.isin(missing_words)).to_numpy()
+        return is_blank
 
     def unseen(self, frame: pd.DataFrame) -> dict[str, int]:
-        """How many rows of each column hold a category that training is known to have lacked."""
+        """Count the rows of each column that hold a category which training is known to have lacked."""
         found = {}
-        for encoding, series in self._beside(frame):
+        for encoding, series in self._with_columns(frame):
             if encoding.categories and not encoding.other:
-                known = {*encoding.places, *MISSING}
+                known = {*encoding.category_inputs, *MISSING}
                 counts = series.value_counts()
                 found[encoding.name] = sum(count for word, count in counts.items() if folded(str(word)) not in known)
         return {name: count for name, count in found.items() if count}
 
-    def _beside(self, frame: pd.DataFrame) -> Iterator[tuple[Encoding, "pd.Series[Any]"]]:
-        spelled = {column_key(name): name for name in frame.columns}
-        if lacking := [name for name in self.columns if column_key(name) not in spelled]:
+    def to_json(self) -> Json:
+        """Return the encoder as plain lists and dictionaries."""
+        return {"columns": [asdict(encoding) for encoding in self.encodings], "dropped": dict(self.dropped)}
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Features":
+        """Rebuild the encoder that `to_json` saved."""
+        return cls(tuple(ColumnEncoding(**column) for column in saved["columns"]), dict(saved["dropped"]))
+
+    def _with_columns(self, frame: pd.DataFrame) -> Iterator[tuple[ColumnEncoding, "pd.Series[Any]"]]:
+        """Pair each encoding with its column of `frame`, however that is spelled there."""
+        spellings = {column_key(name): name for name in frame.columns}
+        if lacking := [name for name in self.columns if column_key(name) not in spellings]:
             more = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
             raise InputError(
                 f'The table lacks column "{lacking[0]}"{more}, which the model was trained on. '
                 "Add it under that name, with empty cells where the value is unknown."
             )
-        return ((encoding, frame[spelled[column_key(encoding.name)]]) for encoding in self.encodings)
-
-    def to_json(self) -> Json:
-        """Plain lists and dictionaries, for `json.dumps`."""
-        return {"columns": [asdict(encoding) for encoding in self.encodings], "dropped": dict(self.dropped)}
-
-    @classmethod
-    def from_json(cls, saved: Json) -> "Features":
-        return cls(tuple(Encoding(**column) for column in saved["columns"]), dict(saved["dropped"]))
+        return ((encoding, frame[spellings[column_key(encoding.name)]]) for encoding in self.encodings)
 
 
-def _pool(name: str, sites: Mapping[str, Mapping[str, Moments]]) -> Moments:
-    kinds = {columns[name].kind: site for site, columns in sites.items() if columns[name].known}
-    if len(kinds) > 1 and not any(columns[name].ids for columns in sites.values()):
-        found = " and ".join(f"{kind} at {site}" for kind, site in kinds.items())
+def _pool_column(name: str, sites: StatisticsBySite) -> ColumnStatistics:
+    """Pool one column's statistics, and refuse it if it holds different kinds of value at different sites."""
+    parts = {site: columns[name] for site, columns in sites.items()}
+    site_by_kind = {part.kind: site for site, part in parts.items() if part.known}
+    if len(site_by_kind) > 1 and not any(part.ids for part in parts.values()):
+        found = " and ".join(f"{kind} at {site}" for kind, site in site_by_kind.items())
         raise InputError(f'Column "{name}" holds {found}. Write it one way, or name it in --categorical.')
-    return Moments.pool([columns[name] for columns in sites.values()])
+    return ColumnStatistics.pool(list(parts.values()))

@@ -1,4 +1,4 @@
-"""One column as a network's inputs."""
+"""Encoding one column as a model's inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,23 +11,31 @@ from ....shared.arrays import Array
 from ....shared.errors import InputError
 from ..identifiers import named_like_id
 from ..words import GAPS, MISSING, folded
-from .moments import Kind, Moments, category_codes, commonest, kind_of, numbers
+from .moments import ColumnKind, ColumnStatistics, as_numbers, category_codes, commonest_first, kind_of
 
-MOST_CATEGORIES = 100  # With an input of their own, in one column.
-_FEWEST = 5  # The rows that a category needs for that; fewer in a table of under 100 rows.
-_ROOM = 100_000_000  # Rows times inputs for all categories, which bounds the memory of a long table.
-_FARTHEST = 6.0  # Standard deviations.
+MOST_CATEGORIES = 100  # Of one column, that get an input of their own.
+_FEWEST_CATEGORIES = 10
+_FEWEST_CATEGORY_ROWS = 5  # The rows that a category needs for an input; fewer in a table of under 100 rows.
+_MOST_CATEGORY_CELLS = 100_000_000  # Rows times one-hot inputs, which bounds the memory of a long table.
+_CLIPPED_AT = 6.0  # Standard deviations.
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """One column's inputs: a standard score for each (mean, deviation) in `scales`, or one input a category.
+class ColumnEncoding:
+    """How one column becomes inputs. The field names are keys in stored runs.
 
-    The second scale is that of asinh(value). `other` takes rare and unseen categories, and `gap` marks missing values.
+    Attributes:
+        name: The column's name.
+        kind: What it held in training.
+        gap: Whether the last input marks missing values.
+        scales: The mean and standard deviation of the values, and for a long tail also of asinh(value). Each pair gives
+            one standardized input.
+        categories: The categories that have a one-hot input.
+        other: Whether one more input takes rare and unseen categories.
     """
 
     name: str
-    kind: Kind
+    kind: ColumnKind
     gap: bool
     scales: Sequence[Sequence[float]] = ()
     categories: Sequence[str] = ()
@@ -35,80 +43,104 @@ class Encoding:
 
     @property
     def width(self) -> int:
-        return len(self.scales) + len(self.categories) + self.other + self.gap
+        """The number of inputs."""
+        return len(self.scales) + len(self.categories) + int(self.other) + int(self.gap)
 
     @property
-    def places(self) -> dict[str, int]:
-        """Each category's input, by its `folded` word, with or without a final full stop."""
-        exact = {folded(word): place for place, word in enumerate(self.categories)}
-        return {word[:-1] if word.endswith(".") else f"{word}.": place for word, place in exact.items()} | exact
+    def category_inputs(self) -> dict[str, int]:
+        """The input of each category, by its `folded` word, with or without a final full stop."""
+        exact = {folded(word): index for index, word in enumerate(self.categories)}
+        variants = {word[:-1] if word.endswith(".") else f"{word}.": index for word, index in exact.items()}
+        return variants | exact
 
     def write(self, series: "pd.Series[Any]", out: Array) -> None:
-        """Fill `out`, which is zero. So a missing number stands at the mean."""
+        """Encode the column into `out`, which must be zero. A missing number stays zero, which is the mean."""
         kind = kind_of(series)
-        if kind == "categories" != self.kind and all(folded(str(word)) in GAPS for word in series.dropna().unique()):
+        unexpected_words = kind == "categories" and self.kind != "categories"
+        if unexpected_words and all(folded(str(word)) in GAPS for word in series.dropna().unique()):
             kind = "nothing"
-        if kind not in (self.kind, "nothing"):
+        if kind == "nothing":
+            out[:, -1] = self.gap
+        elif kind != self.kind:
             example = series.dropna().iloc[0]
             raise InputError(
                 f'Column "{self.name}" held {self.kind} in training, and here holds {kind} such as "{example}". '
                 "Write its values as they were then."
             )
-        if kind == "nothing":
-            out[:, -1] = self.gap
         elif kind == "categories":
-            words, codes = category_codes(series)
-            gap = self.width - 1 if self.gap else -1
-            other = len(self.categories) if self.other else -1
-            own = self.places | dict.fromkeys(MISSING, gap)
-            places = np.array([*(own.get(folded(str(word)), other) for word in words.tolist()), gap])[codes]
-            rows = np.flatnonzero(places >= 0)
-            out[rows, places[rows]] = 1
+            self._write_categories(series, out)
         else:
-            values = numbers(series)
-            missing = np.isnan(values)
-            for place, (mean, deviation) in enumerate(self.scales):
-                scores = ((np.arcsinh(values) if place else values) - mean) / deviation
-                out[:, place] = np.where(missing, 0, scores.clip(-_FARTHEST, _FARTHEST))
-            if self.gap:
-                out[:, -1] = missing
+            self._write_numbers(as_numbers(series), out)
+
+    def _write_categories(self, series: "pd.Series[Any]", out: Array) -> None:
+        no_input = -1
+        missing_input = self.width - 1 if self.gap else no_input
+        other_input = len(self.categories) if self.other else no_input
+        input_of_word = self.category_inputs | dict.fromkeys(MISSING, missing_input)
+        words, codes = category_codes(series)
+        input_of_code = [input_of_word.get(folded(str(word)), other_input) for word in words.tolist()]
+        # The last entry serves the code -1, which pandas gives to missing values.
+        inputs = np.array([*input_of_code, missing_input])[codes]
+        rows = np.flatnonzero(inputs != no_input)
+        out[rows, inputs[rows]] = 1
+
+    def _write_numbers(self, values: Array, out: Array) -> None:
+        missing = np.isnan(values)
+        for index, (mean, deviation) in enumerate(self.scales):
+            transformed = values if index == 0 else np.arcsinh(values)
+            scores = ((transformed - mean) / deviation).clip(-_CLIPPED_AT, _CLIPPED_AT)
+            out[:, index] = np.where(missing, 0, scores)
+        if self.gap:
+            out[:, -1] = missing
 
 
-def most_categories(columns: list[Moments]) -> int:
-    sizes = np.array([len(_frequent(column)) for column in columns])
+def category_limit(columns: list[ColumnStatistics]) -> int:
+    """Return how many categories per column can have an input before the encoded table grows too large."""
+    sizes = np.array([len(_frequent_categories(column)) for column in columns])
     rows = max((column.rows for column in columns), default=0)
-    return next((most for most in range(MOST_CATEGORIES, 10, -1) if rows * sizes.clip(0, most).sum() <= _ROOM), 10)
+    limit = MOST_CATEGORIES
+    while limit > _FEWEST_CATEGORIES and rows * sizes.clip(0, limit).sum() > _MOST_CATEGORY_CELLS:
+        limit -= 1
+    return limit
 
 
-def _frequent(column: Moments) -> list[str]:
-    fewest = min(_FEWEST, max(2, column.rows // 20))
-    return [word for word, count in commonest(column.counts) if count >= fewest]
-
-
-def decide(name: str, column: Moments, most: int) -> Encoding | str:
-    """The column's encoding, or why it has none."""
-    gap = column.known < column.rows
+def choose_encoding(name: str, column: ColumnStatistics, most_categories: int) -> ColumnEncoding | str:
+    """Return the column's encoding, or the reason why it gives no input."""
     if not column.known:
         return "it has no values"
     if column.ids:
         return "it seems to hold IDs"
     if column.kind == "categories":
-        if list(column.counts.values()) == [column.rows]:
-            return "it is constant"
-        kept = sorted(_frequent(column)[:most])
-        if not kept:
-            return "its values hardly repeat, like IDs or free text"
-        other = sum(column.counts[word] for word in kept) < column.known
-        return Encoding(name, column.kind, gap, categories=kept, other=other)
+        return _encode_categories(name, column, most_categories)
+    return _encode_numbers(name, column)
+
+
+def _frequent_categories(column: ColumnStatistics) -> list[str]:
+    fewest = min(_FEWEST_CATEGORY_ROWS, max(2, column.rows // 20))
+    return [word for word, count in commonest_first(column.counts) if count >= fewest]
+
+
+def _encode_categories(name: str, column: ColumnStatistics, most_categories: int) -> ColumnEncoding | str:
+    if list(column.counts.values()) == [column.rows]:
+        return "it is constant"
+    kept = sorted(_frequent_categories(column)[:most_categories])
+    if not kept:
+        return "its values hardly repeat, like IDs or free text"
+    has_others = sum(column.counts[word] for word in kept) < column.known
+    return ColumnEncoding(name, column.kind, column.known < column.rows, categories=kept, other=has_others)
+
+
+def _encode_numbers(name: str, column: ColumnStatistics) -> ColumnEncoding | str:
+    has_missing = column.known < column.rows
     plain = column.plain
-    logarithmic = column.logarithmic
     if not plain.m2:
-        return Encoding(name, column.kind, gap) if gap else "it is constant"
-    # Measurements packed this densely would have repeated 5 times as often. An even spread spans √(12 · variance).
-    dense = (12 * plain.m2) ** 0.5 < min(3 * column.known, column.unequal / 5)
-    if column.unequal and (dense or named_like_id(name)):
+        return ColumnEncoding(name, column.kind, has_missing) if has_missing else "it is constant"
+    # Serial numbers fill their span without repeating, where measurements would have repeated five times as often.
+    span = (12 * plain.m2) ** 0.5  # Of evenly spread values with this variance.
+    is_serial = span < min(3 * column.known, column.pairs_per_repeat / 5)
+    if column.pairs_per_repeat and (is_serial or named_like_id(name)):
         return "its whole numbers hardly repeat, like IDs"
-    # A long tail squeezes the usual values together, and a logarithm spreads them out again. The normal's is 3.
-    tailed = plain.kurtosis > 6 and 0 < logarithmic.kurtosis < 0.9 * plain.kurtosis
-    spreads = [plain, logarithmic] if tailed else [plain]
-    return Encoding(name, column.kind, gap, [[spread.mean, spread.m2**0.5] for spread in spreads])
+    # A long tail squeezes the usual values together, and a logarithm spreads them out again. A normal's kurtosis is 3.
+    has_long_tail = plain.kurtosis > 6 and 0 < column.logarithmic.kurtosis < 0.9 * plain.kurtosis
+    used = [plain, column.logarithmic] if has_long_tail else [plain]
+    return ColumnEncoding(name, column.kind, has_missing, [[moments.mean, moments.m2**0.5] for moments in used])

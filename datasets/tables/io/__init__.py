@@ -1,1 +1,1 @@
-"""Table files as grids of text cells."""
+"""Reading table files. `formats` lists the file types."""

@@ -1,4 +1,4 @@
-"""A text file as a grid.
+"""Reading CSV and other delimited text.
 
 Arrow splits a block of plain records several times as fast as the csv module. But it counts no lines, and passes over a
 misplaced quotation mark, so the top of the file and any block with something unusual in it go to the csv module.
@@ -6,6 +6,7 @@ misplaced quotation mark, so the top of the file and any block with something un
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -17,65 +18,83 @@ import pyarrow.csv as arrow_csv
 
 from ....shared.errors import InputError
 from ....shared.storage.text import open_text
-from .grids import TOP, Builder, Grid, Row
+from .cells import HEADER_SEARCH_ROWS, NumberedRow, TextCells, TextCellsBuilder
 
 MOST_BYTES = 2**32
+# A block has this many characters, or more in a wide table.
 _BLOCK = 2**21
-_BLOCK_A_COLUMN = 2000  # Characters.
+_BLOCK_PER_COLUMN = 2000
+_ZIP_SIGNATURE = "PK\3\4"
 
 
-def read_delimited(path: Path, name: str, header: bool) -> Grid:
+def read_delimited(path: Path, name: str, header: bool) -> TextCells:
+    """Read a text file with commas, semicolons, tabs or bars between its cells."""
     with open_text(path, MOST_BYTES) as file:
-        top = list(islice(file, TOP))
-        done = 0
-        if any(line.count("\0") > len(line) / 4 for line in top[:1]) or "".join(top[:1]).startswith("PK\3\4"):
+        top = list(islice(file, HEADER_SEARCH_ROWS))
+        first_line = top[0] if top else ""
+        if first_line.count("\0") > len(first_line) / 4 or first_line.startswith(_ZIP_SIGNATURE):
             raise InputError(f"{name} is not a text file. Save it as CSV in UTF-8, or give it its true extension.")
-        separator = _separator(top)
+        separator = _detect_separator(top)
+        lines_read = 0
 
-        def rows(lines: Iterable[str], enough: float) -> Iterator[Row]:
-            """`enough` lines, and the rest of a quoted cell that runs on beyond them."""
-            nonlocal done
+        def parse(lines: Iterable[str], count: float) -> Iterator[NumberedRow]:
+            """Parse `count` lines, reading on in the file if `lines` ends first or a quoted cell goes on."""
+            nonlocal lines_read
             reader = csv.reader(chain(lines, file), delimiter=separator, skipinitialspace=True, strict=True)
-            before = done
+            lines_before = lines_read
             try:
-                while reader.line_num < enough and (row := next(reader, None)) is not None:
-                    yield (done := before + reader.line_num), row
+                for cells in reader:
+                    lines_read = lines_before + reader.line_num
+                    yield lines_read, cells
+                    if reader.line_num >= count:
+                        break
             except csv.Error as error:
-                raise _unreadable(name, before + reader.line_num, error) from None
+                raise _unreadable(name, lines_before + reader.line_num, error) from None
 
-        builder = Builder(rows(top, np.inf), name, header)
+        builder = TextCellsBuilder(parse(top, math.inf), name, header)
         width = len(builder.names)
-        while block := file.read(max(_BLOCK, _BLOCK_A_COLUMN * width)) + file.readline():
+        while block := file.read(max(_BLOCK, _BLOCK_PER_COLUMN * width)) + file.readline():
             if columns := _plain_columns(block, separator, width):
-                builder.add_columns(columns, np.arange(done + 1, (done := done + len(columns[0])) + 1))
+                row_count = len(columns[0])
+                builder.add_columns(columns, lines_read + 1 + np.arange(row_count))
+                lines_read += row_count
             else:
-                builder.add_rows(rows(lines := io.StringIO(block).readlines(), len(lines)))
-        return builder.grid(separator, set())
+                lines = io.StringIO(block).readlines()
+                builder.add_rows(parse(lines, len(lines)))
+        return builder.build(separator, set())
 
 
-def _separator(lines: list[str]) -> str:
+def _detect_separator(lines: list[str]) -> str:
     sample = "".join(lines).replace("\0", "")
     if not any(other in sample for other in ";\t|"):
         return ","
     from clevercsv.detect import Detector  # With its import, it takes a fifth of a second.
 
-    dialect = Detector().detect(sample[: sample.find("\n", 50_000) + 1 or 500_000], delimiters=list(",;\t|"))
-    return (dialect.delimiter if dialect else None) or ","
+    line_end = sample.find("\n", 50_000)
+    sample = sample[: line_end + 1] if line_end >= 0 else sample[:500_000]
+    dialect = Detector().detect(sample, delimiters=list(",;\t|"))
+    return dialect.delimiter if dialect and dialect.delimiter else ","
 
 
 def _plain_columns(block: str, separator: str, width: int) -> list[pa.Array] | None:
-    """Only where each line is one whole record with a letter or digit in it, and no cell starts with a space."""
+    """Split a block with Arrow, or return None if the csv module might read it otherwise.
+
+    The two agree where each line is one whole record with a letter or digit in it, and no cell starts with a space.
+    """
     text = pa.array([block.removesuffix("\n") + "\n"], pa.large_binary())
-    names = list(map(str, range(width)))
     cell = rf'(?:"(?:[^"\n]|"")*"|[^" {separator}\n][^{separator}\n]*)?'
-    plain = rf"\A(?:{cell}[{separator}\n])*\z"
-    blank = r"(?:\A|\n)[^0-9A-Za-z\n]*\n"
-    if not pc.match_substring_regex(text, plain)[0].as_py() or pc.match_substring_regex(text, blank)[0].as_py():
+    only_plain_cells = pc.match_substring_regex(text, rf"\A(?:{cell}[{separator}\n])*\z")[0].as_py()
+    if not only_plain_cells:
         return None
+    has_blank_line = pc.match_substring_regex(text, r"(?:\A|\n)[^0-9A-Za-z\n]*\n")[0].as_py()
+    if has_blank_line:
+        return None
+    names = [str(number) for number in range(width)]
+    content = text.buffers()[2]
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(data := text.buffers()[2]),
-            arrow_csv.ReadOptions(column_names=names, block_size=min(data.size + 1, 2**30), use_threads=False),
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(column_names=names, block_size=min(content.size + 1, 2**30), use_threads=False),
             arrow_csv.ParseOptions(delimiter=separator),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )

@@ -1,1 +1,1 @@
-"""Text cells as numbers, dates, truth values and categories."""
+"""Parsing text cells as numbers, dates, booleans and categories."""

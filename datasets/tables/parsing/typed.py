@@ -1,4 +1,4 @@
-"""A table whose columns have their kinds, decided together so that one can settle another's doubt."""
+"""Typing all columns of a table together, so that a clear column can decide how an ambiguous one is read."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,17 +12,23 @@ from ....shared.arrays import Rows
 from ....shared.errors import InputError, suggest
 from ....shared.storage.run_folder import Json
 from ..words import column_key
-from . import kinds
 from .conventions import pooled
-from .numerals import POINT
+from .kinds import TextColumn, choose_style, parse_column
+from .numerals import ANY_STYLE, POINT, Readings
 from .summaries import refuse_summaries
+
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
 class Table:
-    """Every column of `frame` is float64, boolean, datetime or categorical, and its rows count from 0.
+    """A user's table with typed columns.
 
-    `positions` has each row's place in the source, from 0, where empty rows count too.
+    Attributes:
+        name: What messages call it.
+        frame: The rows, numbered from 0. Every column is float64, boolean, datetime or categorical.
+        positions: Each row's position in the source, from 0, where empty rows count too.
+        conventions: How it wrote its numbers and dates.
     """
 
     name: str
@@ -31,52 +37,66 @@ class Table:
     conventions: Json = field(default_factory=dict)
 
     def column(self, name: str, flag: str) -> str:
-        """The table's own spelling of a column that the user named with `flag`."""
-        spelled = {column_key(column): column for column in self.frame.columns}
-        if found := spelled.get(column_key(name)):
+        """Return the table's own spelling of a column that the user named with `flag`, or refuse the name."""
+        spellings = {column_key(column): column for column in self.frame.columns}
+        if found := spellings.get(column_key(name)):
             return found
-        columns = list(spelled.values())
+        columns = list(spellings.values())
+        listed = ", ".join(columns[:_MOST_LISTED]) + (", ..." if len(columns) > _MOST_LISTED else "")
         hint = suggest(str(name), columns)
-        listed = f"Its columns are {', '.join(columns[:30])}{', ...' if len(columns) > 30 else ''}."
         cure = hint if hint.startswith("Did") else f"Give {flag} one of them."
-        raise InputError(f'{self.name} has no column "{name}" for {flag}. {listed} {cure}')
+        raise InputError(f'{self.name} has no column "{name}" for {flag}. Its columns are {listed}. {cure}')
 
 
 def typed_table(
     columns: Iterator[tuple[str, Any]],
     name: str,
-    place: Callable[[int], str],
+    locate: Callable[[int], str],
     separator: str | None,
-    native: set[str],
+    stored_as_numbers: set[str],
     like: Json,
 ) -> Table:
-    """The `native` columns held numbers before they were text, so their point is sure, and says nothing of others."""
-    found = {}
-    doubtful = {}
+    """Parse the columns that are still text, and build the table.
+
+    Args:
+        columns: Each column's name, with its Arrow array of text or its values if they are typed already.
+        name: What messages call the table.
+        locate: Says where a row stands in the source.
+        separator: What stood between the cells, if the source is a text file.
+        stored_as_numbers: Columns that were numbers before they became text. Their decimal point is certain, and says
+            nothing about how the author typed other columns.
+        like: The conventions of the training table, if these are new rows.
+    """
+    readings: dict[str, Readings] = {}
     units = {}
+    ambiguous = []
     for label, cells in columns:
         if not len(cells):
             break
-        column = kinds.Column(label, cells, place)
-        found[label] = kinds.readings(column) if isinstance(cells, pa.ChunkedArray) else {"": cells}
-        units[label] = column.unit
-        if label in native and POINT in found[label]:
-            found[label] = {"": found[label][POINT]}
-        if len(found[label]) > 1:
-            doubtful[label] = column
+        column = TextColumn(label, cells, locate)
+        found, units[label] = parse_column(column) if isinstance(cells, pa.ChunkedArray) else ({ANY_STYLE: cells}, "")
+        if label in stored_as_numbers and POINT in found:
+            found = {ANY_STYLE: found[POINT]}
+        if len(found) > 1:
+            ambiguous.append(column)
+        readings[label] = found
         pa.default_memory_pool().release_unused()
-    if not found:
-        raise InputError(f"{name} has no rows of data. Give it a header, and a row a record.")
-    shown = {style for readings in found.values() if len(readings) == 1 for style in readings}
-    trained = like.get("styles", {}).get(separator or "", ())  # Another separator is another export.
-    for label, column in doubtful.items():
-        style = kinds.settle(column, found[label], (shown, trained), separator)
-        found[label] = {style: found[label][style]}
-    frame = pd.DataFrame({label: next(iter(one.values())) for label, one in found.items()}, copy=False)
-    refuse_summaries(frame, place)
-    own = {
-        "styles": {separator or "": sorted(shown - {""})},
-        "units": {column_key(c): unit for c, unit in units.items() if frame[c].dtype == float and frame[c].any()},
+    if not readings:
+        raise InputError(f"{name} has no rows of data. Give it a header, and one row per record.")
+
+    own_styles = {style for found in readings.values() if len(found) == 1 for style in found}
+    # A file with another separator is another export, which may have other conventions.
+    training_styles = like.get("styles", {}).get(separator or "", ())
+    for column in ambiguous:
+        style = choose_style(column, readings[column.name], (own_styles, training_styles), separator)
+        readings[column.name] = {style: readings[column.name][style]}
+    frame = pd.DataFrame({label: next(iter(found.values())) for label, found in readings.items()}, copy=False)
+    refuse_summaries(frame, locate)
+
+    has_amounts = [label for label in units if frame[label].dtype == float and frame[label].any()]
+    conventions = {
+        "styles": {separator or "": sorted(own_styles - {ANY_STYLE})},
+        "units": {column_key(label): units[label] for label in has_amounts},
     }
-    pooled({"the training data": like, name: own})
-    return Table(name, frame, conventions=own)
+    pooled({"the training data": like, name: conventions})  # This refuses units that differ from the training table's.
+    return Table(name, frame, conventions=conventions)

@@ -14,7 +14,7 @@ ROWS = st.lists(st.sampled_from(CELLS[:7] * 6 + CELLS), min_size=2, max_size=2).
 
 
 def outcome(plain_columns, block):
-    with mock.patch.multiple(delimited, _plain_columns=plain_columns, _BLOCK=block, _BLOCK_A_COLUMN=0):
+    with mock.patch.multiple(delimited, _plain_columns=plain_columns, _BLOCK=block, _BLOCK_PER_COLUMN=0):
         try:
             grid = delimited.read_delimited(Path("t.csv"), "t.csv", header=True)
         except InputError as error:

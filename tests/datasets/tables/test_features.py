@@ -3,11 +3,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import datasets
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from flkit.datasets.tables.features.encoder import Features
-from flkit.datasets.tables.features.label_leaks import scores_alone
-from flkit.datasets.tables.features.moments import moments
+from flkit.datasets.tables.features.label_leaks import leak_scores, scores_alone
+from flkit.datasets.tables.features.moments import column_statistics
 from flkit.datasets.tables.identifiers import row_groups
 from flkit.datasets.tables.labels import read_labels
 from flkit.datasets.tables.reader import read_table
@@ -43,14 +44,14 @@ def test_plain_columns_come_out_as_scikit_learn_has_them():
 
 def test_sites_agree_on_what_their_pooled_rows_would_give(frame):
     frame = frame.sort_values("age").drop(columns="stamp")  # The last site has no age at all.
-    sites = {str(at): moments(frame[at:end]) for at, end in ((0, 40), (40, 290), (290, 300))}
+    sites = {str(at): column_statistics(frame[at:end]) for at, end in ((0, 40), (40, 290), (290, 300))}
     np.testing.assert_allclose(Features.agree(sites).transform(frame), Features.fit(frame).transform(frame), atol=1e-6)
     with pytest.raises(InputError, match='"x" holds numbers at a and categories at b'):
-        Features.agree({"a": moments(typed(x=[1, 2])), "b": moments(typed(x=["u", "v"]))})
+        Features.agree({"a": column_statistics(typed(x=[1, 2])), "b": column_statistics(typed(x=["u", "v"]))})
 
 
 def test_a_measurement_that_repeats_only_across_small_sites_is_no_id():
-    sites = {str(site): moments(typed(age=np.arange(20, 70, 10) + site % 3)) for site in range(8)}
+    sites = {str(site): column_statistics(typed(age=np.arange(20, 70, 10) + site % 3)) for site in range(8)}
     assert Features.agree(sites).columns == ["age"]
 
 
@@ -136,6 +137,34 @@ def test_each_column_is_scored_alone():
     frame = typed(copy=np.array(list("abc"))[y], noise=rng.random(600))
     assert scores_alone(frame, y) == {"copy": 1, "noise": pytest.approx(0.5, abs=0.06)}
     assert scores_alone(frame, y * 1.5, regression=True) == {"copy": 1, "noise": pytest.approx(0, abs=0.2)}
+
+
+@pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_iris, datasets.load_wine])
+def test_an_honest_strong_predictor_is_no_leak(load):
+    frame, y = load(return_X_y=True, as_frame=True)
+    assert leak_scores(frame, y.to_numpy()) == {}
+    rows = np.random.default_rng(0).permutation(len(y))[: len(y) * 6 // 10]
+    assert leak_scores(frame, y.to_numpy()[rows], rows) == {}
+
+
+def test_copies_recodings_and_near_copies_of_the_label_are_leaks():
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 2, 600)
+    nearly = np.where(np.arange(600) < 12, 1 - y, y)
+    leaks = {
+        "copy": y,
+        "recoded": np.array(["home", "ward"])[y],
+        "near_copy": nearly,
+        "noisy_copy": y + rng.normal(0, 0.2, 600),
+        "noisy_near_copy": nearly + rng.normal(0, 0.01, 600),
+        "thresholded": np.where(y, 126 + rng.exponential(40, 600), rng.uniform(70, 126, 600)),
+        "days_in_care": nearly * rng.exponential(5, 600),
+        "measured_afterwards": np.where(nearly, rng.normal(size=600), np.nan),
+    }
+    assert leak_scores(typed(**leaks, strong=rng.normal(2.6 * y)), y).keys() == leaks.keys()
+    amount = rng.normal(size=600)
+    frame = typed(in_cents=100 * amount, related=rng.normal(amount))
+    assert list(leak_scores(frame, amount, regression=True)) == ["in_cents"]
 
 
 def test_a_missing_column_or_another_kind_is_refused(frame):

@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 from flkit.datasets import DataSpec
+from flkit.datasets.input_statistics import InputStatistics
+from flkit.datasets.scaling import choose_scaling
 from flkit.datasets.sites.agreement import agree
 from flkit.datasets.sites.site_data import Holding
 from flkit.shared.errors import InputError
@@ -43,8 +45,8 @@ def test_sites_may_lack_classes_and_still_code_them_alike():
 def test_features_are_scaled_as_their_pooled_training_rows_would_be():
     sites = arrays(shape=(3,)), arrays([0, 1, 2], scale=9, shape=(3,))
     pooled = np.concatenate([site.data.x[site.data.rows["train"]] for site in sites])
-    about, _ = agreed(*sites)
-    np.testing.assert_allclose([about["offset"], about["scale"]], [pooled.mean(axis=0), pooled.std(axis=0)], rtol=1e-5)
+    scaling = choose_scaling(InputStatistics.model_validate(agreed(*sites)[0]["statistics"]))
+    np.testing.assert_allclose([scaling.offset, scaling.scale], [pooled.mean(axis=0), pooled.std(axis=0)], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from flkit.datasets.tables.io import grids
+from flkit.datasets.tables.io import cells
 from flkit.datasets.tables.reader import read_table
 from flkit.shared.errors import InputError
 from flkit.shared.storage.spreadsheets import write_table
@@ -244,7 +244,7 @@ def test_other_formats_are_refused_with_their_cause():
 
 @pytest.mark.parametrize("limit", ["ROWS", "COLUMNS", "CELLS"])
 def test_limits(monkeypatch, limit):
-    monkeypatch.setattr(grids, f"MOST_{limit}", 2)
+    monkeypatch.setattr(cells, f"MOST_{limit}", 2)
     EXPECTED.to_parquet("t.parquet")
     for attempt in (lambda: read(CLEAN), lambda: read_table("t.parquet"), lambda: read_table(EXPECTED)):
         with pytest.raises(InputError, match=f"over 2 {limit.lower()}"):

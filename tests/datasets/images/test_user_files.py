@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from flkit import datasets
 from flkit.datasets import loading as images
+from flkit.datasets.images.formats import ARRAY_READERS
+from flkit.datasets.images.npz import read_npz
+from flkit.datasets.scaling import scaling_for
 from flkit.shared.errors import InputError
 
 
@@ -50,7 +54,7 @@ def test_a_user_s_validation_split_is_kept(arrays):
 def test_arrays_as_people_save_them_read_alike(arrays, letter, change):
     clean = load(arrays)
     other = load(changed(arrays, letter, change))
-    np.testing.assert_allclose(other.x / other.scaling[1], clean.x / 255, rtol=1e-6)
+    np.testing.assert_allclose(scaling_for(other).apply(other.x), clean.x / 255, rtol=1e-6)
     np.testing.assert_equal((other.y, other.rows), (clean.y, clean.rows))
 
 
@@ -68,6 +72,11 @@ def test_arrays_as_people_save_them_read_alike(arrays, letter, change):
         (lambda a: a | {"y_test": a["y_test"].astype(object)}, "never loads Python objects"),
         (lambda a: a | {"y_train": np.r_[7, a["y_train"][1:]]}, 'class "7" has 1'),
         (lambda a: changed(a, "y", np.zeros_like), "1 distinct labels"),
+        (lambda a: a | {"weights": a["y_train"], "meta": {"by": "me"}}, "holds weights, meta, which flkit would not"),
+        (lambda a: a | {"X_train": a["x_train"]}, "differ only in case"),
+        (lambda a: changed(a, "y", lambda y: y.astype(str)) | {"class_names": list("abc")}, "lists other words"),
+        (lambda a: a | {"client_train": a["y_train"]}, "no array client_test"),
+        (lambda a: a | {"client_train": a["y_train"], "client_test": [0]}, "30 rows and client_test has 1"),
     ],
 )
 def test_bad_arrays_are_refused_with_their_cause(arrays, change, message):
@@ -95,7 +104,7 @@ def test_grey_images_have_one_channel_and_keep_their_depth(arrays):
     rgb = images.load("rgb")
     deep = images.load("deep")
     assert rgb.shape == deep.shape == (1, 12, 12)
-    np.testing.assert_allclose(deep.x / deep.scaling[1], rgb.x / rgb.scaling[1], rtol=1e-6)
+    np.testing.assert_allclose(scaling_for(deep).apply(deep.x), scaling_for(rgb).apply(rgb.x), rtol=1e-6)
 
 
 def test_mixed_sizes_need_image_size_and_a_broken_image_is_named(arrays):
@@ -116,5 +125,21 @@ def test_folders_that_might_be_splits_are_not_taken_for_classes(arrays):
         images.load("pets")
 
 
-def test_arrays_of_no_use_are_not_read(arrays):
-    assert load(arrays | {"meta": {"by": "me"}}).fingerprint == load(arrays).fingerprint
+def test_client_arrays_give_each_row_its_client(arrays):
+    data = load(arrays | {"client_train": np.repeat([10, 2, 7], [49, 27, 14]), "client_test": np.resize([2, 10], 30)})
+    assert data.sites == ["2", "7", "10"]
+    sizes = [[len(own) for own in data.site_assignment.rows_by_site(rows)] for rows in data.rows.values()]
+    assert sizes == [[23, 12, 42], [4, 2, 7], [15, 0, 15]]
+    result = datasets.partition(dataset="data.npz", report=False)
+    assert result.table["rows"].tolist() == [23, 12, 42]
+    assert "0: 2, 1: 7, 2: 10" in repr(result)
+
+
+def test_a_reader_in_the_registry_serves_single_files_and_sites(arrays, monkeypatch):
+    monkeypatch.setitem(ARRAY_READERS, ".scan", read_npz)
+    Path("sites").mkdir()
+    for name in ("north", "south"):
+        with Path("sites", f"{name}.scan").open("wb") as file:
+            np.savez(file, **arrays)
+    assert images.load("sites/north.scan").fingerprint == load(arrays).fingerprint
+    assert "0: north, 1: south" in repr(datasets.partition(dataset="sites", report=False))

@@ -14,6 +14,7 @@ from torchvision.datasets import cifar
 from flkit.datasets import loading as images
 from flkit.datasets.images import builtin
 from flkit.datasets.pima import load_pima, standardized
+from flkit.datasets.scaling import scaling_for
 from flkit.shared.errors import InputError
 
 
@@ -39,7 +40,7 @@ def write_idx(folder):
 @pytest.mark.skipif(not builtin.DEBIAN_FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_real_fashion_mnist_is_pooled_and_split_by_class():
     data = images.load("fashion-mnist")
-    assert (data.shape, data.scaling) == ((1, 28, 28), (0, 255))
+    assert (data.shape, scaling_for(data).offset, scaling_for(data).scale) == ((1, 28, 28), 0, 255)
     for split, each in (("train", 4200), ("validation", 700), ("test", 2100)):
         assert np.bincount(data.y[data.rows[split]]).tolist() == [each] * 10
     assert len(np.unique(np.concatenate(list(data.rows.values())))) == 70_000
