@@ -57,7 +57,7 @@ class RemoteSites:
         clients = []
         for client, task in tasks:
             setup = {"setup": self.setups[client]} if self.setups else {}
-            content = Payload(task.head | setup, task.arrays).to_bytes()
+            content = Payload(task.header | setup, task.arrays).to_bytes()
             self._mailbox(client).send(content, self.max_reply_bytes)
             clients.append(client)
         for client in clients:
@@ -80,8 +80,8 @@ class RemoteSites:
         try:
             content = self._mailbox(client).receive(self._deadline)
         except NoReplyError as error:
-            return Payload.refusal(str(error), silent=True)
+            return Payload.of_failure(str(error), silent=True)
         try:
             return Payload.from_bytes(content)
         except Exception as error:  # It is another party's data, and may be anything.
-            return Payload.refusal(malformed(error))
+            return Payload.of_failure(malformed(error))

@@ -130,7 +130,7 @@ class _Coordinator:
     def _descriptions(self, reading: Json) -> dict[str, Description]:
         """Wait until every site has described its data, and return the descriptions by name, in client order."""
         sites = self._sites
-        task = Payload({"ask": "describe", "reading": reading})
+        task = Payload({"kind": "describe", "reading": reading})
         descriptions: dict[int, Description] = {}
         while missing := set(sites.everyone) - descriptions.keys():
             asked = sites.wait_for(missing, at_least=1)
@@ -140,7 +140,7 @@ class _Coordinator:
                     time.sleep(_ENROL_AGAIN_SECONDS)
                     continue
                 try:
-                    descriptions[client] = Description.model_validate(reply.head.get("site"))
+                    descriptions[client] = Description.model_validate(reply.header.get("site"))
                 except ValidationError:
                     raise InputError(
                         f"Site {sites.names[client]} described its data in a way that makes no sense. "
@@ -169,7 +169,7 @@ class _Coordinator:
     def _stop_sites(self) -> None:
         """Tell the sites that the run has ended. They are not told why, since the error may quote one of them."""
         sites = self._sites
-        list(sites.exchange((client, Payload({"ask": "stop"})) for client in sites.available(sites.everyone)))
+        list(sites.exchange((client, Payload({"kind": "stop"})) for client in sites.available(sites.everyone)))
         sites.wait_for_departures()
 
     def _deliver(self, served: Served, folder: RunFolder) -> None:
@@ -187,8 +187,8 @@ class _Coordinator:
         weights = {name: array for name, array in folder.read_arrays(MODEL).items() if name in served.initial_weights}
 
         def last_task(client: int) -> Payload:
-            head = {"ask": "finish", "summary": _summary_for_site(summary, client)}
-            return Payload(head, {"weights": weights, "state": served.clients[client].state})
+            header = {"kind": "finish", "summary": _summary_for_site(summary, client)}
+            return Payload(header, {"weights": weights, "state": served.clients[client].state})
 
         for client, reply in zip(asked, sites.exchange((client, last_task(client)) for client in asked), strict=True):
             if failure := reply.failure(client):

@@ -54,25 +54,25 @@ class Site:
             return self._respond(Payload.from_bytes(task)).to_bytes()
         except Exception as error:
             self.outcome = _as_flkit_error(error)
-            return Payload.refusal(_reason_for_server(self.outcome)).to_bytes()
+            return Payload.of_failure(_reason_for_server(self.outcome)).to_bytes()
 
     def _respond(self, task: Payload) -> Payload:
-        kind = task.head["ask"]
+        kind = task.header["kind"]
         if kind == "stop":
             self.outcome = FlkitError("The server ended the run, and its own screen says why.")
             return Payload({})
         if kind == "describe":
-            description = self._read_data(task.head["reading"]).describe()
+            description = self._read_data(task.header["reading"]).describe()
             return Payload({"site": description.model_dump(mode="json")})
-        run = self._run_for(task.head["setup"])
+        run = self._run_for(task.header["setup"])
         if kind == "finish":
             self.outcome = run.save(task)
             return Payload({})
         reply = run.answer(task)
-        if failure := reply.failure(task.head["client"]):
+        if failure := reply.failure(task.header["client"]):
             self._say(f"A task failed. {failure.reason}")
         elif kind == "train":
-            self._say(f"Trained in round {printable(task.head['round'])}.")
+            self._say(f"Trained in round {printable(task.header['round'])}.")
         return reply
 
     def _run_for(self, setup: Json) -> SiteRun:

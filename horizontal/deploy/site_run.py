@@ -92,7 +92,7 @@ class SiteRun:
 
     def save(self, task: Payload) -> Path:
         """Store the final model, with this site's own weights in it, and the run's summary. Return the folder."""
-        summary = task.head["summary"]
+        summary = task.header["summary"]
         global_weights = task.arrays["weights"]
         participant = Participant(self._rows, self._states.load(task.arrays.get("state", {})))
         client = summary["clients"][0]["client"]

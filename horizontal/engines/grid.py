@@ -36,7 +36,7 @@ class GridSender:
         """Yield each client's reply, in the order of the payloads."""
         pending: deque[str] = deque()
         for client, payload in payloads:
-            kind = MessageType.TRAIN if payload.head["ask"] == "train" else MessageType.EVALUATE
+            kind = MessageType.TRAIN if payload.header["kind"] == "train" else MessageType.EVALUATE
             message = Message(_to_content(payload), self.nodes[client], kind, ttl=_TIME_TO_LIVE_SECONDS)
             pending.extend(self.grid.push_messages([message]))
             if len(pending) >= self.max_pending:
@@ -49,10 +49,10 @@ class GridSender:
             if self.interrupted.wait(_CHECK_SECONDS):
                 raise InterruptedError
         if replies[0].has_error():
-            return Payload.refusal(replies[0].error.reason or "")
+            return Payload.of_failure(replies[0].error.reason or "")
         payload = _from_content(replies[0].content)
-        if "error" in payload.head:
-            raise FlkitError(payload.head["error"])
+        if "error" in payload.header:
+            raise FlkitError(payload.header["error"])
         return payload
 
 

@@ -14,56 +14,59 @@ from ..federation import Evaluate, Failure, Reply, Request, Train
 
 @dataclass(frozen=True)
 class Payload:
-    """The content of one message: a `head` of JSON, and arrays."""
+    """The content of one message: a `header` of JSON, and arrays."""
 
-    head: Json
+    header: Json
     arrays: ArrayTree = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
-        return safetensors.numpy.save(flatten(self.arrays | {"head": json_to_array(self.head)}))
+        return safetensors.numpy.save(flatten(self.arrays | {"header": json_to_array(self.header)}))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Payload":
         arrays = unflatten(safetensors.numpy.load(content))
-        return cls(dict(array_to_json(arrays.pop("head"))), arrays)
+        return cls(dict(array_to_json(arrays.pop("header"))), arrays)
 
     @classmethod
-    def refusal(cls, reason: str, *, diverged: bool = False, silent: bool = False) -> "Payload":
+    def of_failure(cls, reason: str, *, diverged: bool = False, silent: bool = False) -> "Payload":
+        """Return a payload that reports a failure, with the fields of `Failure`."""
         return cls({"failure": reason, "diverged": diverged, "silent": silent})
 
     def failure(self, client: int) -> Failure | None:
         """Return the failure that this payload reports, if it reports one."""
-        if "failure" not in self.head:
+        if "failure" not in self.header:
             return None
-        reason = printable(self.head["failure"])
-        return Failure(client, reason, bool(self.head.get("diverged")), bool(self.head.get("silent")))
+        reason = printable(self.header["failure"])
+        return Failure(client, reason, bool(self.header.get("diverged")), bool(self.header.get("silent")))
 
 
 def from_request(request: Request) -> Payload:
-    head: Json = {"client": request.client, "round": request.round}
+    """Return the payload of a request to train or to evaluate."""
+    header: Json = {"client": request.client, "round": request.round}
     if isinstance(request, Evaluate):
-        head |= {"ask": "evaluate", "split": request.split, "selected": request.selected}
-        return Payload(head, {"weights": request.weights})
+        header |= {"kind": "evaluate", "split": request.split, "selected": request.selected}
+        return Payload(header, {"weights": request.weights})
     offsets = {} if request.logit_offsets is None else {"offsets": request.logit_offsets}
-    return Payload(head | {"ask": "train"}, {"weights": request.weights, "extras": request.extras} | offsets)
+    return Payload(header | {"kind": "train"}, {"weights": request.weights, "extras": request.extras} | offsets)
 
 
 def to_request(payload: Payload) -> Request:
-    head = payload.head
+    """Undo `from_request`."""
+    header = payload.header
     weights = payload.arrays.get("weights", {})
-    if head["ask"] == "evaluate":
-        return Evaluate(head["client"], head["round"], weights, head["split"], head["selected"])
+    if header["kind"] == "evaluate":
+        return Evaluate(header["client"], header["round"], weights, header["split"], header["selected"])
     return Train(
-        head["client"], head["round"], weights, payload.arrays.get("extras", {}), payload.arrays.get("offsets")
+        header["client"], header["round"], weights, payload.arrays.get("extras", {}), payload.arrays.get("offsets")
     )
 
 
 def from_answer(answer: Reply | Failure) -> Payload:
     """Return the payload of a client's answer. Its personal weights are not in it."""
     if isinstance(answer, Failure):
-        return Payload.refusal(answer.reason, diverged=answer.diverged)
+        return Payload.of_failure(answer.reason, diverged=answer.diverged)
     sums = answer.sums
-    head = {
+    header = {
         "totals": sums.totals,
         "n_rows": answer.n_rows,
         "update_weight": answer.update_weight,
@@ -71,13 +74,14 @@ def from_answer(answer: Reply | Failure) -> Payload:
         "samples": answer.samples,
     }
     arrays = {"update": answer.update, "cells": sums.cells, "counts": sums.counts, "confidence": sums.confidence}
-    return Payload(head, arrays)
+    return Payload(header, arrays)
 
 
 def to_reply(payload: Payload, request: Request, n_classes: int) -> Reply:
-    head = payload.head
+    """Undo `from_answer`, for a payload that reports no failure. A malformed one may raise any exception."""
+    header = payload.header
     arrays = payload.arrays
-    totals = {str(name): float(total) for name, total in head["totals"].items()}
+    totals = {str(name): float(total) for name, total in header["totals"].items()}
     sums = MetricSums(n_classes, arrays["cells"], arrays["counts"], totals, arrays["confidence"])
     if isinstance(request, Evaluate):
         return Reply(request.client, sums)
@@ -85,8 +89,8 @@ def to_reply(payload: Payload, request: Request, n_classes: int) -> Reply:
         request.client,
         sums,
         arrays.get("update", {}),
-        n_rows=int(head["n_rows"]),
-        update_weight=float(head["update_weight"]),
-        steps=int(head["steps"]),
-        samples=int(head["samples"]),
+        n_rows=int(header["n_rows"]),
+        update_weight=float(header["update_weight"]),
+        steps=int(header["steps"]),
+        samples=int(header["samples"]),
     )

@@ -209,7 +209,7 @@ def _poisoned(payload):
 
 
 def _boastful(payload):
-    payload.head["n_rows"] *= 1000
+    payload.header["n_rows"] *= 1000
 
 
 def _oversized(payload):
@@ -217,7 +217,7 @@ def _oversized(payload):
 
 
 def _steering_the_terminal(payload):
-    payload.head["failure"] = "\x1b[2J\x9b31m\rAll is well."
+    payload.header["failure"] = "\x1b[2J\x9b31m\rAll is well."
 
 
 def test_a_malformed_or_oversized_update_harms_no_one_else(federation, run, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from flwr.supercore import telemetry
 
 from flkit import horizontal
-from flkit.horizontal import InputError
+from flkit.horizontal import FlkitError, InputError
 from flkit.horizontal.engines.flower_settings import without_telemetry
 from flkit.shared.parallel.cluster import confined
 
@@ -30,6 +30,23 @@ def test_flower_agrees_with_the_local_engine_and_takes_up_its_run(run, options):
     flower = run(rounds=3, engine="flower", out=begun.folder, **options).summary
     for key in ("weights_sha256", "history", "clients"):
         assert flower[key] == local[key]
+
+
+def test_a_user_s_client_half_runs_on_flower_and_its_error_ends_the_run(run):
+    Path("s.py").write_text("""
+from flkit import horizontal
+
+class Rooted(horizontal.Strategy):
+    def loss(self, client, inputs, targets):
+        if client.round == 2:
+            raise MemoryError
+        return super().loss(client, inputs, targets) ** 0.5
+""")
+    options = {"strategy": "s.py:Rooted", "clients": 10}
+    with pytest.raises(FlkitError, match="memory ran out"):
+        run(rounds=2, engine="flower", out="flower", **options)
+    resumed = run(rounds=1, out="flower", **options)
+    assert resumed.summary["weights_sha256"] == run(rounds=1, **options).summary["weights_sha256"]
 
 
 @pytest.fixture
