@@ -12,7 +12,7 @@ from ..experiment import Experiment
 from ..federation import Evaluate, Reply, Request, Train
 from ..participants import SELECTED
 from ..strategies.base import Strategy
-from ..strategies.registry import BUILT_IN
+from ..strategies.flower_client import SITE_STRATEGIES
 from .state_store import StateParts, is_state_id
 
 _SPARE_BYTES = 2**20
@@ -23,7 +23,7 @@ _SPARE_BYTES_FOR_OWN_STRATEGY = 2**26
 def max_reply_bytes(experiment: Experiment) -> int:
     """Return the size that no honest reply exceeds."""
     confusion_bytes = 16 * len(experiment.data.classes) ** 2
-    if type(experiment.strategy.client_half) in (Strategy, *BUILT_IN.values()):
+    if type(experiment.strategy.client_half) in (Strategy, *SITE_STRATEGIES.values()):
         return 2 * nbytes(experiment.initial_weights) + confusion_bytes + _SPARE_BYTES
     model_bytes = sum(tensor.nbytes for tensor in modules.tensors(experiment.model).values())
     return 8 * model_bytes + confusion_bytes + _SPARE_BYTES_FOR_OWN_STRATEGY

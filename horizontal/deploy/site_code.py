@@ -15,8 +15,9 @@ from ...shared.user_code import anchored
 from ..identity import require_servers_code
 from ..models import loading as models
 from ..strategies.base import Strategy
+from ..strategies.flower_client import SITE_STRATEGIES
 from ..strategies.loading import build_own, find_strategy
-from ..strategies.registry import BUILT_IN, STRATEGIES
+from ..strategies.registry import BUILT_IN
 from .spec import JoinSpec
 
 
@@ -56,7 +57,7 @@ class SiteCode:
             require_servers_code("strategy", setup["details"]["code"], own)
         client_half = setup["strategy"]
         if client_half["built_in"]:
-            return STRATEGIES[client_half["built_in"]].build(client_half["param"])
+            return SITE_STRATEGIES[client_half["built_in"]].build(client_half["param"])
         strategy = build_own(own, client_half["param"]) if own else None
         if strategy is None:
             raise InputError(

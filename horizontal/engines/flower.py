@@ -24,6 +24,8 @@ from .remote import RemoteFederation
 
 # Enough to keep each worker busy between two of Flower's looks for new messages.
 _PENDING_PER_WORKER = 8
+# A process has one Ray and one environment, so runs in several threads take turns.
+_ONE_RUN_AT_A_TIME = threading.Lock()
 
 
 def run_on_flower(experiment: Experiment, runner: ClientRunner, work: Callable[[Federation], None]) -> None:
@@ -43,7 +45,7 @@ def run_on_flower(experiment: Experiment, runner: ClientRunner, work: Callable[[
         work(RemoteFederation(clients, experiment.attendance, sender, len(experiment.data.classes)))
 
     # Flower runs in a thread, so that Ctrl-C comes here and can stop the ServerApp, which Flower would leave running.
-    with without_telemetry(), own_cluster(workers, gpus) as ray, ThreadPoolExecutor(1) as thread:
+    with _ONE_RUN_AT_A_TIME, without_telemetry(), own_cluster(workers, gpus) as ray, ThreadPoolExecutor(1) as thread:
         reference = ray.put((runner, [client.rows for client in clients]))
         app = client_app(partial(_respond, reference))
         resources: Any = {"client_resources": {"num_cpus": 1, "num_gpus": gpus}}
