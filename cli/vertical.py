@@ -1,4 +1,4 @@
-"""The vertical commands."""
+"""The `flkit vertical` commands. Their flags come from the specs."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -20,14 +20,22 @@ app = typer.Typer(
     epilog=example("flkit vertical pima --clients 2"),
 )
 
-_PANELS = {"id": "Tables", "columns": "One table", "folds": "Scoring", "encoder_sizes": "Model", "epochs": "Training"}
-_PANELS["private"] = "Privacy"
+# The title of each panel of the help, by the first option in it.
+_PANELS = {
+    "id": "Tables",
+    "columns": "One table",
+    "folds": "Scoring",
+    "encoder_sizes": "Model",
+    "epochs": "Training",
+    "private": "Privacy",
+}
 _TABLES = flags.argument(
     "tables", "A CSV, TSV, xlsx or Parquet file for each party, as FILE or PARTY=FILE; or a single table.", list[str]
 )
 
 
-def _missing(frame: "pd.DataFrame") -> dict[str, Any]:
+def _missing_parties(frame: "pd.DataFrame") -> dict[str, Any]:
+    """Return the part of `predict`'s JSON summary that counts the rows which some party lacks."""
     from ..vertical.inference.prediction import count_missing_parties
 
     return {"missing": count_missing_parties(frame)}
@@ -53,7 +61,7 @@ add(
 add(
     app,
     "predict",
-    predicting(vertical.predict, _missing),
+    predicting(vertical.predict, _missing_parties),
     [
         flags.argument("run", "The folder of a finished vertical run."),
         _TABLES,
@@ -61,7 +69,7 @@ add(
             VerticalPredictSpec, {"id": "Tables; by default as in training", "encoder": "Model", "output": "Output"}
         ),
     ],
-    about="Write a prediction for each ID that any party has. One that some party lacks is marked.",
+    about="Write a prediction for each ID that any party has. IDs that some party lacks are marked.",
     examples=["flkit vertical predict runs/joint clinic.csv lab.csv --output predictions.csv"],
     show=show_predictions,
 )
@@ -73,7 +81,7 @@ add(
         flags.argument("study", "FILE.toml. It runs on the tables that it names, or else on Pima."),
         *flags.of(StudyOptions, {"quick": "Study"}),
         *flags.overrides(vertical.Spec, ["epochs"]),
-        *(one for one in flags.overrides(vertical.TableSpec, []) if one.name not in vertical.Spec.model_fields),
+        *(flag for flag in flags.overrides(vertical.TableSpec, []) if flag.name not in vertical.Spec.model_fields),
     ],
     about=f"Run many comparisons on all cores, and report on them together. {RESUMES}",
     examples=["flkit vertical study hospitals.toml"],
@@ -104,6 +112,7 @@ add(
         flags.argument("table", "Your IDs and columns: a CSV, TSV, xlsx or Parquet file."),
         *flags.of(VerticalJoinSpec, {"id": "Table", "name": "Federation", "max_rebuild": "Consent"}, NOT_FOR_JOIN),
     ],
-    about="Be a party of a real federation. Your table stays here, and embeddings of its rows go to the server.",
+    about="Be a party of a real federation. Your table stays here, and embeddings of its rows go to the server. "
+    "It shows the server's plan and asks before anything is sent. Without a terminal it needs --yes or --max-rebuild.",
     examples=["flkit vertical join lab.csv --id patient --name lab --server fl.example.org:9093 --certs lab"],
 )

@@ -102,7 +102,7 @@ def setup_tables(tables: TableSources, spec: TableSpec, study_cache: Cache | Non
     unverifiable = next((encoder.why_no_digest for encoder in encoders.values() if not encoder.digest), None)
     if unverifiable and study_cache:
         # A study finds its runs by their identity alone, so these get one that no earlier study has used.
-        identity["attempt"] = cache.pinned("attempt", partial(secrets.token_hex, 8))
+        identity["attempt"] = cache.pinned(("attempt", repr(options["encoder"])), partial(secrets.token_hex, 8))
         unverifiable = None
     return ComparisonSetup(CrossValidation(spec, cohort, widths, encoders), identity, options, features, unverifiable)
 

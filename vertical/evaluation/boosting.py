@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
+from ...shared.parallel.global_lock import GLOBAL_LOCK
 from ...shared.tasks.scored import ScoredTask
 from ..data.folds import Fold
 
@@ -33,7 +34,7 @@ def boosting_predictions(inputs: Array, task: ScoredTask, labels: Array, fold: F
     train_inputs = _rows_as_float64(inputs, fold.train)
     test_inputs = inputs[fold.test]
     del inputs  # On a long table, each of these arrays is a large part of the peak memory.
-    with threadpool_limits(1):
+    with GLOBAL_LOCK.held(), threadpool_limits(1):
         estimator.fit(train_inputs, labels[fold.train], **validation_data)
         del train_inputs
         if not task.classes:

@@ -11,6 +11,7 @@ from torch import Tensor
 from ...datasets.tables.features.encoder import Features
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
+from ...shared.parallel.global_lock import GLOBAL_LOCK
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.scored import ScoredTask
 from ..splitnn.trainer import FittedModel
@@ -66,7 +67,7 @@ def audit(model: FittedModel, frames: Mapping[str, pd.DataFrame], task: ScoredTa
     rows = next(iter(recorders.values())).rows
     final_embeddings = model.embed(rows)
     results = {}
-    with threadpool_limits(1):
+    with GLOBAL_LOCK.held(), threadpool_limits(1):
         for party, recorder in recorders.items():
             columns = frames[party].take(rows)
             inputs = Features.fit(columns).transform(columns)

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 from ...shared.arrays import Array
+from ...shared.parallel.global_lock import GLOBAL_LOCK
 from ...shared.tasks.scored import ScoredTask
 from ...shared.training.isolation import seeded
 from ..spec import ComparisonSpec
@@ -65,7 +66,7 @@ class Refit:
         senders = [party for party in jobs[0].inputs if party != self.label_holder]
         whitened_jobs = []
         whitenings_by_job = []
-        with threadpool_limits(1):
+        with GLOBAL_LOCK.held(), threadpool_limits(1):
             for job in jobs:
                 whitenings = {party: _whitening_matrix(job.inputs[party][job.fold.train]) for party in senders}
                 inputs = {party: values for party, values in job.inputs.items() if party == self.label_holder}
