@@ -32,6 +32,7 @@ or a dictionary if it takes `KEY=VALUE`. Progress goes to stderr, and results to
 
 
 def commands(group, path="flkit"):
+    """Yield the full name and the object of every command under a group."""
     for name, command in group.commands.items():
         if isinstance(command, click.Group):
             yield from commands(command, f"{path} {name}")
@@ -44,7 +45,7 @@ def link(name):
 
 
 def cell(text):
-    """Flags as code, which also keeps their hyphens."""
+    """Format help text for a table, with flags as code, which also keeps their hyphens."""
     return re.sub(r"(?<![\w`-])--[a-z][a-z-]*", r"`\g<0>`", text).replace("|", r"\|")
 
 
@@ -53,21 +54,27 @@ def table(header, rows):
 
 
 def section(name, command, seen):
-    """An option that an earlier command has in the same words is only named. `seen` says where each stands."""
+    """Return a command's section. An option that an earlier command has in the same words is only named.
+
+    `seen` maps each (flag, help) to the first command that has it, and is updated.
+    """
     rows = []
     repeated = {}
-    last = None
-    for option in (option for option in command.params if not option.hidden):
+    last_panel = None
+    for option in command.params:
+        if option.hidden:
+            continue
         if isinstance(option, click.Argument):
             rows.append(["", f"`{option.metavar or option.name.upper()}`", cell(option.help)])
             continue
         flag = " / ".join([*option.opts, *option.secondary_opts])
-        if (first := seen.setdefault((flag, option.help), name)) != name:
+        first = seen.setdefault((flag, option.help), name)
+        if first != name:
             repeated.setdefault(first, []).append(f"`{flag}`")
             continue
-        panel = "" if option.rich_help_panel == last else f"**{option.rich_help_panel}**"
+        panel = "" if option.rich_help_panel == last_panel else f"**{option.rich_help_panel}**"
         rows.append([panel, f"`{flag} {option.metavar}`" if option.metavar else f"`{flag}`", cell(option.help)])
-        last = option.rich_help_panel
+        last_panel = option.rich_help_panel
     examples = "\n".join(command.epilog.split("\n\n")[1:])
     more = [f"As for {link(first)}: {', '.join(flags)}.\n" for first, flags in repeated.items()]
     about = f"## {name}\n\n{command.help}\n\n```sh\n{examples}\n```\n"
@@ -75,16 +82,21 @@ def section(name, command, seen):
 
 
 def described(prefix, members):
-    """A row for each member that has a docstring, with its first line."""
+    """Return a table row for each public function and property that has a docstring, with its first line."""
     rows = []
     for name, member in members:
-        if isinstance(member, property | cached_property) or inspect.isfunction(member):
-            about = (inspect.getdoc(member) or "").partition("\n")[0]
-            rows += [[f"`{prefix}{name}{'()' * inspect.isfunction(member)}`", about]] * bool(about and name[0] != "_")
+        first_line = (inspect.getdoc(member) or "").partition("\n")[0]
+        if name.startswith("_") or not first_line:
+            continue
+        if inspect.isfunction(member):
+            rows.append([f"`{prefix}{name}()`", first_line])
+        elif isinstance(member, property | cached_property):
+            rows.append([f"`{prefix}{name}`", first_line])
     return rows
 
 
 def python():
+    """Return the section on the public functions and on the members of their results."""
     functions = []
     for package in (horizontal, vertical, datasets):
         own = [(name, getattr(package, name)) for name in package.__all__]
@@ -104,6 +116,7 @@ def python():
 
 
 def page():
+    """Return the whole of reference.md."""
     found = dict(commands(typer.main.get_command(app)))
     seen = {}
     # The fullest commands come first, so that the others can point to them.

@@ -56,7 +56,9 @@ def _scores_by_label(summary: Json) -> dict[str, Scores]:
     suffix = ", personalized" if summary["personal"] else ""
     rows = {f"validation{suffix}": summary["validation"], f"test{suffix}": summary["test"]}
     if "global_test" in summary:
-        rows["test, personal layers averaged"] = summary["global_test"]
+        # A strategy that personalizes a whole model has a global one beside it, and nothing to average.
+        has_global_model = traits(summary["spec"]["strategy"]).overrides("personalize")
+        rows["test, global model" if has_global_model else "test, personal layers averaged"] = summary["global_test"]
     return rows
 
 

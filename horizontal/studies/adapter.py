@@ -60,7 +60,7 @@ class HorizontalAdapter(RunAdapter):
         return resolved
 
     def identify(self, spec: Spec) -> tuple[str, Json]:
-        if spec.engine != "local":
+        if spec.engine == "flower":
             raise InputError("A study runs on the local engine. Leave out --engine; --ray spreads it over a cluster.")
         experiment = self._prepare(spec)
         identity = experiment.identity()
@@ -148,7 +148,7 @@ class HorizontalAdapter(RunAdapter):
         if not self.on_cluster and precision in (spec.precision, network.plan.precision):
             return experiment
         # Runs that share a model share its plan, and planning takes trial steps.
-        key = ("plan", id(network), spec.device, precision)
+        key = ("plan", experiment.data.fingerprint, spec.model, spec.seed, spec.batch_size, spec.device, precision)
         plan = self._cache(key, lambda: experiment.replan(device=spec.device, precision=precision).network.plan)
         return replace(experiment, network=replace(network, plan=plan))
 
