@@ -45,7 +45,7 @@ def show_result(result: "Result", as_json: bool = False) -> None:
     else:
         Console().print(result.overview())
         if result.folder.exists():
-            print(result.whereabouts())
+            print(result.location_line())
 
 
 def show_predictions(summary: dict[str, Any], as_json: bool) -> None:

@@ -58,6 +58,8 @@ def stub(package):
             imports.append(ast.unparse(node))
         elif isinstance(node, ast.If):  # if TYPE_CHECKING:
             imports.extend(map(ast.unparse, node.body))
+        elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in package.__all__:  # An alias.
+            definitions.append(ast.unparse(node))
         elif isinstance(node, ast.FunctionDef) and node.name in package.__all__:
             definitions.append(declaration(node, getattr(package, node.name)))
     text = "\n".join([HEAD, *imports, "", f"__all__ = {package.__all__}", "", *definitions])

@@ -58,7 +58,7 @@ class Options(BaseModel):
                 raise InputError("\n".join(map(cls._explain, problems))) from None
 
     @classmethod
-    def typed(cls, name: str, value: Any) -> Any:
+    def parse_number(cls, name: str, value: Any) -> Any:
         """Convert a flag's text to a number if the option `name` takes one, and leave any other value as it is."""
         with suppress(KeyError, ValidationError):
             annotation: Any = cls.model_fields[name].annotation

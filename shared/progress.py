@@ -74,7 +74,7 @@ class ProgressDisplay:
         if note is not None:
             self._note = escape_controls(note)
         elapsed = time.monotonic() - self._start_time
-        time_left = f"{clock(elapsed * remaining / done)} left" if done > 0 else ""
+        time_left = f"{format_duration(elapsed * remaining / done)} left" if done > 0 else ""
 
         if self._notebook_bar:
             meter = f'<progress value="{done}" max="{done + remaining}"></progress>'
@@ -90,7 +90,7 @@ class ProgressDisplay:
             self.say(f"{label}  {time_left}  {note}".rstrip())
 
 
-def clock(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a duration, as in "3 min 05 s"."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:

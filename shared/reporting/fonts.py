@@ -14,7 +14,7 @@ from matplotlib.text import Text
 
 
 @contextmanager
-def covered(figure: Figure) -> Iterator[None]:
+def fallback_fonts(figure: Figure) -> Iterator[None]:
     """Give each text of the figure the installed fonts that it needs. Draw the figure inside this block.
 
     If no font has a letter, one message replaces matplotlib's warning for each letter.

@@ -34,7 +34,7 @@ class Chart:
         figure = Figure(self.size, dpi=130, layout="constrained")
         image = io.BytesIO()
         self.draw(figure.subplots())
-        with fonts.covered(figure):
+        with fonts.fallback_fonts(figure):
             # savefig would draw everything twice.
             FigureCanvasAgg(figure).print_png(image)  # type: ignore[no-untyped-call]
         return image.getvalue()

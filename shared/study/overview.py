@@ -1,6 +1,6 @@
 """The parts of an overview that every study has: its table of scores, and how far it has come."""
 
-from ..progress import clock
+from ..progress import format_duration
 from ..reporting.overview import Overview
 from .cells import cell_name
 from .records import StudyRecords
@@ -38,7 +38,7 @@ def _progress_sentence(study: StudyRecords, *, shows_spread: bool) -> str:
     counts = study.summary["counts"]
     seconds = study.summary["seconds"]
     text = "Cells: " + ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    text += f" in {clock(seconds)}." if seconds else "."
+    text += f" in {format_duration(seconds)}." if seconds else "."
     if all(len(group.rows) == 1 for group in study.groups()):
         text += " One seed is descriptive only."
     elif shows_spread:

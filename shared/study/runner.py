@@ -91,7 +91,7 @@ def _split_options(adapter: RunAdapter, given: dict[str, Any]) -> tuple[StudyOpt
         if name in StudyOptions.model_fields:
             own[name] = value
         elif value is not None:
-            overrides[name] = adapter.spec.typed(name, value)
+            overrides[name] = adapter.spec.parse_number(name, value)
     return StudyOptions.build(own), overrides
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from ..options import RunOptions
 from ..parallel.workers import ProcessPool, available_cores
-from ..progress import ProgressDisplay, clock
+from ..progress import ProgressDisplay, format_duration
 from ..storage.run_folder import SUMMARY, RunFolder
 from ..training.lockstep import Lockstep
 from .adapter import CostEstimate, RunAdapter
@@ -49,7 +49,8 @@ class Scheduler:
         if not waiting:
             return
         seconds = sum(self._seconds_left(run, self._seconds_done(run)) for run in waiting) / self._slots
-        line = f"Runs to do: {len(waiting)} of {len(expected)}, about {clock(seconds)} with --workers {self._slots}."
+        duration = format_duration(seconds)
+        line = f"Runs to do: {len(waiting)} of {len(expected)}, about {duration} with --workers {self._slots}."
         if any(self._cost(run).can_stop_early for run in waiting):
             line += " Those that can stop early may take more or less."
         self._display.say(line)

@@ -16,7 +16,7 @@ def test_a_letter_that_the_usual_font_lacks_is_drawn_in_another():
     ax = labelled(
         Figure().subplots(), "の", "Süd"
     )  # matplotlib's STIX font has this hiragana, and its DejaVu does not.
-    with fonts.covered(ax.figure), warnings.catch_warnings(action="error"):
+    with fonts.fallback_fonts(ax.figure), warnings.catch_warnings(action="error"):
         ax.figure.savefig(io.BytesIO())
     assert [len(label.get_fontfamily()) for label in ax.get_xticklabels()] == [2, 1]
 
