@@ -73,7 +73,7 @@ def test_spawned_roles_end_with_the_same_weights_through_random_faults(net, capf
         # A silent loss takes seconds to notice, so there is only this one.
         wait_until(Path("clinic/checkpoint.safetensors").exists)
         vanished = proxy.inject("vanish", "up")
-        # The faults stop before the end, where a lost confirmation would keep the server waiting for seconds.
+        # The faults stop before the end, where two in a row could keep the server waiting for seconds.
         wait_until(lambda: len(proxy.faults) >= 12 or Path("lab/summary.json").exists())
         proxy.rate = 0
         for role in roles:

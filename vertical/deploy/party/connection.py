@@ -64,6 +64,7 @@ class ServerConnection:
         self._last_step = 0
         self._last_request = b""
         self._last_reply = b""
+        self._end: Message | None = None
 
     @property
     def seconds_without_server(self) -> float:
@@ -113,6 +114,11 @@ class ServerConnection:
                 raise ServerLostError(f"Waiting for the server at {self._address}{reason}.", was_connected=False)
             return self._use_stream(reply_to)
         except ServerLostError as error:
+            if self._end:
+                # The goodbye may have been lost. One more attempt spares the server its wait, if it still listens.
+                with suppress(ServerLostError, FlkitError):
+                    self._use_stream(reply_to)
+                return self._end
             self._server_was_up = error.was_connected
             self._failed_attempts = 0 if error.was_connected else self._failed_attempts + 1
             if error.was_connected or self._lost_at is None:
@@ -141,7 +147,7 @@ class ServerConnection:
             connected = False
             try:
                 connected = any(key == TOKEN_KEY for key, _ in requests.initial_metadata() or ())
-                if connected:
+                if connected and not self._end:
                     self._say(f"Joined {self._address}.")
                 end = self._reply_to_all(requests, replies, reply_to)
                 if end:
@@ -163,9 +169,11 @@ class ServerConnection:
                 try:
                     request = self._carry_out(data, reply_to)
                 except Exception:
-                    _say_goodbye(requests, replies)
+                    with suppress(grpc.RpcError):
+                        _say_goodbye(requests, replies)
                     raise
                 if request.kind == "end":
+                    self._end = request
                     _say_goodbye(requests, replies)
                     return request
             replies.put(self._last_reply)
@@ -216,5 +224,4 @@ class ServerConnection:
 def _say_goodbye(requests: Iterator[bytes], replies: SimpleQueue[bytes | None]) -> None:
     """Tell the server not to wait for this process, and keep the stream open until the server has read that."""
     replies.put(GOODBYE)
-    with suppress(grpc.RpcError):
-        next(requests, None)
+    next(requests, None)
