@@ -10,7 +10,7 @@ from ...shared.tls.credentials import Credentials
 from ...shared.tls.names import Address
 from ..data.sources import TableSource
 from .local_table import LocalTable
-from .party.connection import ServerConnection, ServerLostError
+from .party.connection import LabelHolderConnection, ServerLostError
 from .party.consent import require_way_to_consent
 from .party.handler import RequestHandler
 from .party.run import find_run_awaiting_end
@@ -28,7 +28,7 @@ def join(source: TableSource, spec: VerticalJoinSpec) -> PartyResult:
     credentials = Credentials.load(spec.certs, spec.name)
     require_way_to_consent(spec)
     say = ProgressDisplay(spec.progress).say
-    connection = ServerConnection(Address.parse(spec.server), credentials, spec.name, say)
+    connection = LabelHolderConnection(Address.parse(spec.server), credentials, spec.name, say)
     # A refused certificate is reported at once, without waiting for a large table to be read.
     connection.probe()
     table = LocalTable.read(spec.name, source, spec)

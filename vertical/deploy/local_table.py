@@ -13,7 +13,6 @@ from ...datasets.tables.identifiers import row_groups
 from ...datasets.tables.reader import Table
 from ...shared.arrays import Rows
 from ...shared.errors import InputError
-from ...shared.user_code import source_digest, why_no_digest
 from ..data.alignment import IdIndex
 from ..data.sources import (
     ColumnOption,
@@ -47,8 +46,6 @@ class LocalTable:
         label: The label column, which only the label holder has.
         columns: The columns to learn from.
         encoder: The user's own encoder, if there is one.
-        encoder_digest: The digest of its source text and arguments.
-        why_no_digest: The reason, if the user's encoder has no digest.
     """
 
     name: str
@@ -60,8 +57,6 @@ class LocalTable:
     columns: list[str]
     header: bool
     encoder: UserEncoder | None
-    encoder_digest: str | None
-    why_no_digest: str | None
 
     @classmethod
     def read(cls, name: str, source: TableSource, spec: VerticalServeSpec | VerticalJoinSpec) -> Self:
@@ -92,26 +87,22 @@ class LocalTable:
                 f"Keep one row for each, or if they are different patients, add --drop for that column."
             )
         encoder = load_encoders(spec.encoder, [name]).get(name)
-        digest = source_digest(encoder.factory) if encoder else None
-        why = why_no_digest(encoder.factory) if encoder else None
-        return cls(
-            name,
-            source,
-            table,
-            _index_ids(table, id_column),
-            id_column,
-            label,
-            columns,
-            spec.header,
-            encoder,
-            digest,
-            why,
-        )
+        return cls(name, source, table, _index_ids(table, id_column), id_column, label, columns, spec.header, encoder)
 
     @property
     def ids(self) -> "pd.Index[str]":
         """The table's IDs, sorted."""
         return self.index.ids
+
+    @property
+    def encoder_digest(self) -> str | None:
+        """The digest of the source text of the user's encoder, if there is one."""
+        return self.encoder.digest if self.encoder else None
+
+    @property
+    def why_no_digest(self) -> str | None:
+        """The reason why the user's encoder cannot be compared with that of a stored run, if it cannot."""
+        return self.encoder.why_no_digest if self.encoder else None
 
     def frame(self, rows: Rows) -> pd.DataFrame:
         """Return the columns to learn from, for these rows."""

@@ -325,13 +325,25 @@ def test_a_prediction_for_ids_that_no_party_has_is_refused(net):
     assert "The server ended the run" in str(party.result())
 
 
-ENCODER = "from torch import nn\n\ndef linear(inputs, embedding):\n    return nn.Linear(inputs, embedding, bias={})\n"
+ENCODER = """from torch import nn
+
+def linear(inputs, embedding):
+    layer = nn.Linear(inputs, embedding, bias={})
+    nn.init.constant_(layer.bias, float(open("bias.txt").read()))
+    return layer
+"""
 
 
 def test_a_user_s_encoder_counts_by_its_source_text(net):
     def train(**options):
         return net.serve(epochs=1, encoder="mine.py:linear", out="server", **options).result()
 
+    def predict():
+        party = net.join(encoder="mine.py:linear")
+        rows = train(predict=net.tables["clinic"][:40], output="p.csv")["predictions"]["rows"]
+        return rows, party.result()["rows"]
+
+    Path("bias.txt").write_text("0")
     Path("mine.py").write_text(ENCODER.format(True))
     party = net.join(encoder="mine.py:linear")
     summary = train()
@@ -340,16 +352,20 @@ def test_a_user_s_encoder_counts_by_its_source_text(net):
     Path("mine.py").write_text(ENCODER.format("2 > 1"))
     assert "holds another run: encoder is" in str(train())
 
-    # Format 2 has a trial step's numbers in place of a digest. Its result is not returned as this code's, but predicts.
+    # Other untrained weights, as from another file or torch version, make another run but do not stop predictions.
     Path("mine.py").write_text(ENCODER.format(True))
+    Path("bias.txt").write_text("1")
+    assert "holds another run: encoder weights is" in str(train())
+    assert predict() == (40, 300)
+
+    # Format 2 has a trial step's numbers in place of a digest. Its result is not returned as this code's, but predicts.
     folder = RunFolder(Path("server"))
     manifest = folder.manifest()
     manifest["identity"]["encoder"] = ["0" * 16, "1" * 16]
+    del manifest["identity"]["encoder weights"]
     folder.write_json("run.json", manifest | {"format": 2})
     assert "holds another run: encoder is" in str(train())
-    party = net.join(encoder="mine.py:linear")
-    assert train(predict=net.tables["clinic"][:40], output="p.csv")["predictions"]["rows"] == 40
-    assert party.result()["rows"] == 300
+    assert predict() == (40, 300)
 
 
 def test_a_party_that_diverges_ends_the_run_with_the_cause(net):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ....shared.arrays import Rows
 from ....shared.errors import DivergedError
+from ...splitnn.learner import Copies
 from ..messages import MAX_NUMBERS, is_bounded
 from .sessions import PartySession
 
@@ -24,7 +25,7 @@ class RemoteParty:
         self._attachments: dict[str, Any] = {}
         self._batch_size = 0
 
-    def announce(self, copies: tuple[int, ...], rows: Tensor) -> None:
+    def announce(self, copies: Copies, rows: Tensor) -> None:
         self._batch_size = rows.shape[1]
         self.request("forward", rows=rows[0].numpy())
 
@@ -36,10 +37,10 @@ class RemoteParty:
             raise DivergedError("Training diverged. Lower --lr.")
         self._attachments["gradient"] = gradient[0, 0].numpy()
 
-    def embed(self, copies: tuple[int, ...], rows: Tensor) -> Tensor:
+    def embed(self, copies: Copies, rows: Tensor) -> Tensor:
         return self.fetch_embeddings("embed", rows[0].numpy())[None, None]
 
-    def keep(self, copies: tuple[int, ...]) -> None:
+    def keep(self, copies: Copies) -> None:
         self._attachments["keep"] = True
 
     def restore(self) -> None:

@@ -12,7 +12,6 @@ from ....shared.arrays import Rows, sha256
 from ....shared.errors import InputError
 from ....shared.progress import ProgressDisplay
 from ....shared.storage.run_folder import MANIFEST, RUNS, Json, RunFolder, claim, folder_name, without_defaults
-from ....shared.training.isolation import seeded
 from ...data.cohort import MIN_ROWS, Cohort
 from ...data.folds import Fold, make_folds
 from ...data.warnings import leak_notes, leaking_columns, single_column_scores
@@ -80,12 +79,12 @@ class LabelHolderRun:
         cohort = self._cohort(self.labelled_rows)
         self.labelled_cohort = cohort
 
+        self._encoder_weights: str | None = None
         if table.encoder:
             # An encoder that does not work is refused before any party has joined.
             inputs = max(sum(Features.fit(frame).width for frame in cohort.frames.values()), 1)
-            with seeded(0):
-                table.encoder(inputs, spec.embedding)
-                table.encoder(inputs, REFIT_EMBEDDING)
+            table.encoder.check(inputs, REFIT_EMBEDDING)
+            self._encoder_weights = table.encoder.weights_digest(inputs, spec.embedding)
 
         self.options = spec.model_dump(exclude=NOT_FOR_SERVE)
         self.identity = self.options | {
@@ -245,6 +244,13 @@ class LabelHolderRun:
             return
         # A saved model must keep predicting even where its encoder's code cannot be compared. Its weights must fit.
         only_predicts = self.spec.predict is not None and bool(self.folder.summary())
+        identity = dict(self.identity)
+        if self.table.encoder:
+            # The untrained weights show a change in a file that the code reads. They may differ between machines, so
+            # they count neither in the folder's name nor for predictions.
+            identity["encoder weights"] = self._encoder_weights
+            if only_predicts:
+                identity["encoder weights"] = self.folder.manifest()["identity"].get("encoder weights")
 
         def migrate(manifest: Json) -> Json:
             """Format 2 knew a user's encoder by the numbers of a trial step, which no digest can be compared with."""
@@ -257,7 +263,7 @@ class LabelHolderRun:
             self.folder.path,
             kind=LabelHolderResult.kind,
             label="",
-            identity=self.identity,
+            identity=identity,
             details={"spec": self.options, "run": self.run_id},
             defaults=DEFAULT_OPTIONS,
             unverifiable=None if only_predicts else self.table.why_no_digest,

@@ -44,7 +44,7 @@ class ServerLostError(Exception):
         self.was_connected = was_connected
 
 
-class ServerConnection:
+class LabelHolderConnection:
     """Carries the server's requests to a party, and its replies back, over one gRPC stream after another.
 
     The server knows this process by a random token, and after a break it repeats the request that has no reply yet. If
