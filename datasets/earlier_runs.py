@@ -1,6 +1,6 @@
-"""Recognizing the data of a folder that flkit 0.1 began, so that it goes on with its own splits and scaling.
+"""Recognizing the data of a folder that the first release began, so that it keeps its splits and scaling.
 
-That version split all sites of a table jointly, and scaled arrays by another rule.
+That release split all sites of a table jointly, and scaled arrays by another rule.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class EarlierData:
             # The columns that were reported as leaks are part of the fingerprint, and their rule has changed since.
             about = data.table.about | {"giveaways": self.record["table"].get("giveaways", {})}
             data = replace(data, table=replace(data.table, about=about))
-        elif data.x.dtype == np.int64:  # That version rounded large integers.
+        elif data.x.dtype == np.int64:  # That release rounded large integers.
             data = replace(data, x=data.x.astype(np.float32))
         return replace(data, earlier_record=self.record) if data.fingerprint == self.fingerprint else None
 

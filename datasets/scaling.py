@@ -62,8 +62,8 @@ class Scaling:
     def identity(self, shape: tuple[int, ...]) -> Json:
         """Return what this scaling adds to a run's identity.
 
-        That is nothing for the method that flkit 0.1 applied to all rows of this shape, so that its runs keep their
-        identity exactly where today's rule would train them alike.
+        That is nothing for the method that the first release applied to all rows of this shape, so that its runs keep
+        their identity exactly where today's rule would train them alike.
         """
         return {} if self.method in ("table", _inherited_method(shape)) else {"inputs": self.method}
 

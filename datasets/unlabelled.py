@@ -14,6 +14,7 @@ from ..shared.errors import InputError
 from ..shared.options import expanded
 from ..shared.storage.run_folder import Json
 from .images.folders import image_files, read_image, width_and_height
+from .images.formats import ARRAY_READERS
 from .images.npz import as_inputs, load_arrays, typical_peak
 from .scaling import Scaling
 from .tables.features.encoder import Features
@@ -73,7 +74,7 @@ def table_rows(source: Any, about: Json, ids: Sequence[str], header: bool | None
 
 
 def array_rows(source: Any, shape: tuple[int, ...], scaling: Scaling, resize: bool) -> UnlabelledRows:
-    """Read an array, an .npz file, an image or a folder of images, for a model that takes rows of `shape`."""
+    """Read an array, a file of arrays, an image or a folder of images, for a model that takes rows of `shape`."""
     if not isinstance(source, str | os.PathLike):
         return _from_array(np.asarray(source), "The array", shape, scaling, [])
     path = expanded(os.fspath(source))
@@ -82,6 +83,8 @@ def array_rows(source: Any, shape: tuple[int, ...], scaling: Scaling, resize: bo
             raise InputError(f"There is no file or folder {path}.")
         if path.suffix.lower() == ".npz":
             return _from_npz(path, shape, scaling)
+        if reader := ARRAY_READERS.get(path.suffix.lower()):
+            return _from_array(reader(path).x, str(path), shape, scaling, [])
         return _from_images(path, shape, scaling, resize)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None

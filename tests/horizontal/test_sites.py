@@ -1,13 +1,17 @@
 """Horizontal runs on a user's tables."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from flkit import datasets, horizontal
+from flkit.datasets.exploration import record as explore_into_folder
 from flkit.datasets.loading import load_chosen
 from flkit.datasets.partitioning.partitions import partition
+from flkit.datasets.tables.io.formats import TABLE_READERS
 from flkit.horizontal import InputError
 
 TABLE = {"dataset": "t.csv", "label": "ILL", "client_column": "site"}
@@ -202,3 +206,19 @@ def test_files_that_disagree_are_refused(table):
             load(dataset=["t.csv", "u.csv"])
     table.assign(age=None, ward=None).to_csv("u.csv", index=False)
     assert len(load(dataset=["t.csv", "u.csv"]).y) == 600
+
+
+def test_a_table_reader_in_the_registry_serves_a_folder_of_sites(table, monkeypatch):
+    monkeypatch.setitem(TABLE_READERS, ".jsonl", lambda path, name, header: pd.read_json(path, lines=True))
+    Path("sites").mkdir()
+    for name, rows in table.groupby("site"):
+        rows.drop(columns="site").to_json(f"sites/{name}.jsonl", orient="records", lines=True)
+    np.testing.assert_allclose(load(dataset="sites", client_column=None).x, load().x, atol=1e-6)
+
+
+def test_a_folder_that_reported_other_leaks_still_knows_its_table():
+    data = load()
+    about = data.table.about | {"giveaways": {"age": 0.951}}
+    earlier = replace(data, table=replace(data.table, about=about))
+    folder = explore_into_folder(datasets.DataSpec(), earlier, Path("earlier")).folder
+    assert load(out=folder).fingerprint == earlier.fingerprint != data.fingerprint

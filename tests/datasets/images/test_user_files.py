@@ -9,6 +9,7 @@ from flkit.datasets import loading as images
 from flkit.datasets.images.formats import ARRAY_READERS
 from flkit.datasets.images.npz import read_npz
 from flkit.datasets.scaling import scaling_for
+from flkit.datasets.unlabelled import array_rows
 from flkit.shared.errors import InputError
 
 
@@ -142,4 +143,7 @@ def test_a_reader_in_the_registry_serves_single_files_and_sites(arrays, monkeypa
         with Path("sites", f"{name}.scan").open("wb") as file:
             np.savez(file, **arrays)
     assert images.load("sites/north.scan").fingerprint == load(arrays).fingerprint
+    data = load(arrays)
+    new_rows = array_rows("sites/north.scan", data.shape, scaling_for(data), resize=False)
+    np.testing.assert_equal(np.concatenate(list(new_rows.batches)), data.x)
     assert "0: north, 1: south" in repr(datasets.partition(dataset="sites", report=False))

@@ -16,6 +16,9 @@ from flkit.datasets.loading import load_chosen
 from flkit.datasets.sites.agreement import agree
 from flkit.datasets.sites.site_data import Holding
 from flkit.horizontal.deploy import join, serve  # noqa: F401 (imported once, for all forks)
+from flkit.horizontal.deploy.served import in_client_order
+from flkit.horizontal.deploy.spec import ServeSpec
+from flkit.shared.storage.run_folder import claim
 from flkit.shared.tls import authority
 
 SITES = ["south", "east"]  # They are not in natural order.
@@ -83,6 +86,13 @@ def test_a_simulation_says_when_site_files_share_ids():
     write_tables()
     result = horizontal.partition(dataset=["east.csv", "south.csv"], label="state", report=False)
     assert 'same "patient" occur at several sites (45 times)' in " ".join(repr(result).split())
+
+
+def test_a_served_run_that_was_begun_keeps_the_order_of_its_sites():
+    spec = ServeSpec.build({"sites": SITES, "listen": "127.0.0.1:9092", "certs": "certs", "out": "server"})
+    assert in_client_order(spec).sites == ["east", "south"]
+    with claim(spec.out, kind="horizontal", label="", identity={}, details={"agreement": {"sites": SITES}}):
+        assert in_client_order(spec).sites == ["south", "east"]
 
 
 @pytest.mark.servers
