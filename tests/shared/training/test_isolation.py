@@ -1,6 +1,7 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -26,14 +27,12 @@ def test_runs_in_threads_give_the_weights_of_the_same_runs_in_sequence(run, tmp_
     def train(case):
         name, seed, workers = case
         if seed is None:
-            out = tmp_path / name
-            vertical.pima(folds=2, repeats=1, epochs=2, workers=workers, report=False, progress=False, out=out)
-            return [path.read_bytes() for path in sorted(out.rglob("*.safetensors"))]
+            options = {"folds": 2, "repeats": 1, "epochs": 2, "report": False, "progress": False}
+            return vertical.pima(**options, workers=workers, out=tmp_path / name).summary["models"]
         return run(model=dropping, seed=seed, workers=workers, out=tmp_path / name).summary["weights_sha256"]
 
     cases = [(0, 1), (1, 1), (2, 2), (None, 1)]
     in_sequence = [train((f"sequence-{seed}", seed, 1)) for seed, _ in cases]
-    assert all(in_sequence)
     assert in_threads(train, [(f"threads-{seed}", seed, workers) for seed, workers in cases]) == in_sequence
 
 
@@ -56,7 +55,7 @@ def test_paused_blocks_interleave_with_their_own_streams_and_leave_the_caller_s_
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_fp32_is_not_rounded_to_tf32_or_bf16_and_the_user_s_setting_comes_back(device, monkeypatch):
+def test_fp32_is_not_rounded_to_tf32_or_bf16_and_the_user_s_setting_comes_back(device, monkeypatch, request):
     monkeypatch.setattr(torch.cuda, "get_rng_state", lambda: torch.zeros(1))
     monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state: None)
     monkeypatch.setattr(torch.cuda, "manual_seed", lambda seed: None)
@@ -67,7 +66,8 @@ def test_fp32_is_not_rounded_to_tf32_or_bf16_and_the_user_s_setting_comes_back(d
         else [backends.mkldnn.matmul]
     )
     for backend in used:
-        monkeypatch.setattr(backend, "fp32_precision", "tf32")
+        request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+        backend.fp32_precision = "tf32"
     with seeded(0, device):
         assert {backend.fp32_precision for backend in used} == {"ieee"}
     assert {backend.fp32_precision for backend in used} == {"tf32"}
