@@ -28,7 +28,7 @@ ALPHA = 0.5
 
 
 def write_shards(path: Path, dataset: str, clients: int, seed: int) -> None:
-    """The peers get flkit's own partition, decoded and ready, as flkit gets its data from its cache."""
+    """Write flkit's own partition for the peers, decoded and ready, as flkit gets its data from its cache."""
     data = images.load(dataset, split="pooled")
     parts = {
         str(k): rows["train"]
@@ -39,7 +39,8 @@ def write_shards(path: Path, dataset: str, clients: int, seed: int) -> None:
 
 
 def flower_environment(scratch: Path) -> dict[str, str]:
-    """Ray probes cloud metadata addresses unless this file is in the home folder."""
+    """Return the environment in which Flower and Ray call no outside host."""
+    # Ray probes cloud metadata addresses unless this file is in the home folder.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     return {
         "HOME": str(scratch),

@@ -39,7 +39,9 @@ def mlp(*sizes: int) -> nn.Module:
     return nn.Sequential(*[layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())][:-1])
 
 
-class Joined(nn.Module):
+class JointNetwork(nn.Module):
+    """The parties' encoders and the head, as one network."""
+
     def __init__(self, encoders: list[nn.Module], head: nn.Module) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(encoders)
@@ -58,14 +60,17 @@ def train(
     sizes: list[int],
     epochs: int,
     batch: int,
-) -> Joined:
+) -> JointNetwork:
+    """Build a network with one encoder of these `sizes` for each block of columns, and train it on `rows`."""
     encoders = [mlp(x.shape[1], *sizes) for x in columns]
-    model = Joined(encoders, mlp(len(columns) * sizes[-1], *spec.head_sizes, 1))
+    model = JointNetwork(encoders, mlp(len(columns) * sizes[-1], *spec.head_sizes, 1))
     adam = torch.optim.Adam(model.parameters(), spec.lr, weight_decay=spec.weight_decay, fused=fused or None)
     for _ in range(epochs):
-        for some in rows[torch.randperm(len(rows))].split(batch):
+        for batch_rows in rows[torch.randperm(len(rows))].split(batch):
             adam.zero_grad()
-            nn.functional.binary_cross_entropy_with_logits(model([x[some] for x in columns]), labels[some]).backward()
+            nn.functional.binary_cross_entropy_with_logits(
+                model([x[batch_rows] for x in columns]), labels[batch_rows]
+            ).backward()
             adam.step()
     return model
 
@@ -79,6 +84,7 @@ def whitened(embedding: Tensor, rows: Tensor) -> Tensor:
 def plain(
     comparison: CrossValidation, folds: list[Fold], inputs: list[PartyInputs], *, fused: bool
 ) -> tuple[float, Scores]:
+    """Train every model on one fold after another. Return the seconds, and each model's AUC on each fold."""
     spec = comparison.spec
     labels = torch.tensor(comparison.cohort.labels).float()
     fitted = []
@@ -97,7 +103,7 @@ def plain(
         first = fit(parts, noised, rows, narrow, spec.private_epochs, spec.batch_size)
         with torch.no_grad():
             sent = [whitened(encoder(x), rows) for encoder, x in zip(first.encoders, parts, strict=True)]
-        # Under 2,000 rows the refit takes 120 steps, through a linear layer of 16 a party.
+        # Under 2,000 rows the refit takes 120 steps, through a linear layer of 16 per party.
         fitted.append(("split_private", fold, sent, fit(sent, labels, rows, [16], 40, 4 * spec.batch_size)))
     seconds = time.perf_counter() - began
     scores = defaultdict(list)
@@ -107,21 +113,22 @@ def plain(
 
 
 def stacked(comparison: CrossValidation, folds: list[Fold], inputs: list[PartyInputs]) -> tuple[float, Scores]:
+    """Train every model as flkit does. Return the seconds, and each model's AUC on each fold."""
     began = time.perf_counter()
-    outcomes = []
+    trained = []
     for names in comparison.model_groups(comparison.models, len(folds)):
-        outcomes += comparison.train(
-            names, folds, list(map(pool_inputs, inputs)) if names == ["centralized"] else inputs
-        )
+        own_inputs = list(map(pool_inputs, inputs)) if names == ["centralized"] else inputs
+        trained += comparison.train(names, folds, own_inputs)
     seconds = time.perf_counter() - began
     scores = defaultdict(list)
-    for name, _, fit in outcomes:
-        test = fit.job.fold.test
-        scores[name].append(roc_auc_score(comparison.cohort.labels[test], fit.predict(test)))
+    for name, _, model in trained:
+        test = model.job.fold.test
+        scores[name].append(roc_auc_score(comparison.cohort.labels[test], model.predict(test)))
     return seconds, scores
 
 
-def work(**options: int) -> tuple[CrossValidation, list[Fold], list[PartyInputs]]:
+def workload(**options: int) -> tuple[CrossValidation, list[Fold], list[PartyInputs]]:
+    """Return the comparison, its folds and their preprocessed inputs."""
     comparison = setup_pima(Spec.build(options)).cross_validation
     folds = comparison.folds()
     return comparison, folds, list(comparison.with_cached_inputs(folds).cached_inputs.values())
@@ -132,11 +139,11 @@ def main(clients: int, fused: bool) -> None:
     seconds = defaultdict(list)
     scores = defaultdict(list)
     for side in sides.values():
-        side(*work(clients=clients, folds=2, repeats=1, epochs=1, private_epochs=1))
+        side(*workload(clients=clients, folds=2, repeats=1, epochs=1, private_epochs=1))
     gc.freeze()
     for seed in SEEDS:
         for name, side in sides.items():
-            took, found = side(*work(clients=clients, seed=seed))
+            took, found = side(*workload(clients=clients, seed=seed))
             seconds[name].append(took)
             scores[name].append(found)
     for name in sides:

@@ -28,7 +28,8 @@ y = torch.from_numpy(experiment.data.y[rows])
 
 
 @torch.no_grad()
-def plain_order(updates: list) -> None:
+def plain_order(updates: list[tuple[dict, int]]) -> None:
+    """Score every prefix of one random order of the clients, given as their weights and sizes."""
     order = [updates[client] for client in rng.permutation(CLIENTS)]
     for members in (order[:size] for size in range(1, CLIENTS + 1)):
         total = sum(size for _, size in members)
@@ -37,13 +38,14 @@ def plain_order(updates: list) -> None:
         (torch.cat([model(batch).argmax(1) for batch in x.split(256)]) == y).float().mean().item()
 
 
-def work(federation, _, score_whole) -> None:
+def work(federation, _, score_centrally) -> None:
+    """Train up to the round in question, and time both methods on it."""
     spec = experiment.spec
-    loop = RoundLoop(experiment, federation, score_whole)
+    loop = RoundLoop(experiment, federation, score_centrally)
     state = loop.start()[0]
     for _ in range(ROUND):
         before = state.weights
-        (state, events) = loop.step(state)
+        state, events = loop.step(state)
     game = loop.game(before, state, events)
     worth = {}
 
@@ -53,7 +55,7 @@ def work(federation, _, score_whole) -> None:
     began = time.perf_counter()
     for _ in range(TIMED_ORDERS):
         plain_order(list(zip(events.client_weights, [reply.n_rows for reply in events.trained], strict=True)))
-    an_order = (time.perf_counter() - began) / TIMED_ORDERS
+    per_order = (time.perf_counter() - began) / TIMED_ORDERS
 
     def scored_once(coalitions: list) -> list[float]:
         if not worth:
@@ -68,9 +70,8 @@ def work(federation, _, score_whole) -> None:
         row[order] = np.diff([worth[frozenset(order[:size])] for size in range(CLIENTS + 1)])
     orders = np.mean((gains - exact) ** 2) / error
     print(f"flkit: {ours:.1f} s, root mean square error {error**0.5:.4f}; the values' spread is {exact.std():.4f}")
-    print(
-        f"permutations: {orders:.0f} orders of {an_order:.2f} s for that error; {orders * an_order / ours:.0f}× as long"
-    )
+    ratio = orders * per_order / ours
+    print(f"permutations: {orders:.0f} orders of {per_order:.2f} s for that error; {ratio:.0f}× as long")
 
 
 simulate(experiment, experiment.network.plan, work)

@@ -24,6 +24,8 @@ SIDE = 2048
 
 
 def best(work: Callable[..., object], *arguments: object) -> float:
+    """Return the shortest of five timings, in seconds."""
+
     def once() -> float:
         began = time.perf_counter()
         work(*arguments)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flkit.horizontal.params import BASELINES, STRATEGIES
+from flkit.horizontal.strategies.registry import BASELINES, DEFAULT, STRATEGIES, traits
 
 FLKIT = str(Path(sys.executable).with_name("flkit"))
 OUT = "out"
@@ -23,7 +23,7 @@ _IN_PYTHON = {
 }
 
 
-class By(dict[str, Any]):
+class BySize(dict[str, Any]):
     """A value for each size."""
 
     def __init__(self, small: Any, large: Any) -> None:
@@ -39,11 +39,13 @@ class Call:
         self.options = options
 
     def but(self, **options: Any) -> "Call":
+        """Return this call with some options added or changed."""
         return Call(self.command, *self.arguments, **self.options | options)
 
     def words(self, size: str, way: str) -> list[str]:
-        arguments = [one[size] if isinstance(one, By) else one for one in self.arguments]
-        options = {name: one[size] if isinstance(one, By) else one for name, one in self.options.items()}
+        """Return the command line for inputs of this size, through the CLI or through Python."""
+        arguments = [one[size] if isinstance(one, BySize) else one for one in self.arguments]
+        options = {name: one[size] if isinstance(one, BySize) else one for name, one in self.options.items()}
         if way == "python":
             call = _IN_PYTHON.get(self.command, self.command.replace(" ", ".") + "({})")
             given = ", ".join([*map(repr, arguments), *(f"{name}={value!r}" for name, value in options.items())])
@@ -51,7 +53,8 @@ class Call:
         words = [FLKIT, *self.command.split()]
         words += [word for one in arguments for word in (one if isinstance(one, list) else [one])]
         for name, value in options.items():
-            flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+            prefix = "--no-" if value is False else "--"
+            flag = prefix + name.replace("_", "-")
             words += [flag] if isinstance(value, bool) else [flag, str(value)]
         return words
 
@@ -68,20 +71,27 @@ class Code:
 
 @dataclass
 class Case:
-    """Its `calls` run at once. `floor` is code, or another case's name. OUT starts as the case `after` left it."""
+    """One thing to time.
+
+    Attributes:
+        calls: The commands, which run at once.
+        where: The pairs of input size and interface for which it is timed.
+        floor: The least that it could cost: some code, or another case's name.
+        after: The case whose OUT folder it starts from.
+        refused: Whether it is an error message that is timed.
+    """
 
     name: str
     calls: Call | Code | list[Call]
     where: tuple[tuple[str, str], ...] = ALL
     floor: Code | str | None = None
     after: str | None = None
-
     refused: bool = False
 
 
 _QUIET = {"out": OUT, "report": False}
-_DEAL = Call("horizontal partition", dataset="images.npz", **_QUIET)
-_RUN = Call("horizontal run", dataset="fashion-mnist", sample=By(1_000, 14_000), rounds=2, **_QUIET)
+_PARTITION = Call("horizontal partition", dataset="images.npz", **_QUIET)
+_RUN = Call("horizontal run", dataset="fashion-mnist", sample=BySize(1_000, 14_000), rounds=2, **_QUIET)
 _ONE_ROUND = _RUN.but(rounds=1)
 _SGD = _RUN.but(optimizer="sgd")
 _TABLE = Call("horizontal run", dataset="a.csv", label="y", rounds=1, batch_size=256, **_QUIET)
@@ -101,7 +111,7 @@ def _data() -> Iterator[Case]:
     pydantic = Code("import pydantic.main")
     yield Case("start/help", Call("horizontal run", help=True), (("small", "cli"),), typer)
     yield Case("start/flag-error", Call("horizontal run", alpha=-1), _in("small"), pydantic, refused=True)
-    built_in = Call("data explore", By("digits", "fashion-mnist"), **_QUIET)
+    built_in = Call("data explore", BySize("digits", "fashion-mnist"), **_QUIET)
     yield Case("load/warm", built_in, floor=Code("import numpy; dict(numpy.load('images.npz'))"))
     yield Case("load/cold", built_in.but(data_dir=f"{OUT}-cache"), floor="load/warm")
     readers = {
@@ -116,31 +126,39 @@ def _data() -> Iterator[Case]:
         table = {"label": "y"} if file.startswith("a.") else {}
         yield Case(f"load/{kind}", Call("data explore", file, **table, **_QUIET), CROSSED, Code(floor))
         if table:
-            alone = Code(f"from flkit.datasets.tables import read_table; read_table('{file}')")
+            alone = Code(f"from flkit.datasets.tables.reader import read_table; read_table('{file}')")
             yield Case(f"read/{kind}", alone, (("large", "python"),), Code(floor))
-    deal = Call("horizontal partition", dataset=By("digits", "fashion-mnist"), clients=By(10, 1_000), **_QUIET)
-    yield Case("partition/dirichlet", deal, floor="load/warm")
+    partition = Call(
+        "horizontal partition", dataset=BySize("digits", "fashion-mnist"), clients=BySize(10, 1_000), **_QUIET
+    )
+    yield Case("partition/dirichlet", partition, floor="load/warm")
     for scheme in ("capped", "iid", "shards", "silos"):
-        yield Case(f"partition/{scheme}", deal.but(partition=scheme), LARGE, "load/warm")
-    yield Case("partition/target-hd", deal.but(target_hd=0.5), CROSSED, "load/warm")
-    yield Case("partition/counts", _DEAL.but(counts="counts.csv"), CROSSED, "load/npz")
-    yield Case("report/partition", deal.but(report=True), CROSSED, "partition/dirichlet")
+        yield Case(f"partition/{scheme}", partition.but(partition=scheme), LARGE, "load/warm")
+    yield Case("partition/target-hd", partition.but(target_hd=0.5), CROSSED, "load/warm")
+    yield Case("partition/counts", _PARTITION.but(counts="counts.csv"), CROSSED, "load/npz")
+    yield Case("report/partition", partition.but(report=True), CROSSED, "partition/dirichlet")
 
 
 def _horizontal() -> Iterator[Case]:
     yield Case("run/fedavg", _RUN)
     yield Case("run/sgd", _SGD, LARGE)
-    yield Case("run/many-clients", _RUN.but(clients=By(50, 200), partition="iid"), CROSSED, "run/fedavg")
+    yield Case("run/many-clients", _RUN.but(clients=BySize(50, 200), partition="iid"), CROSSED, "run/fedavg")
     yield Case("run/table", _TABLE, CROSSED, "load/csv")
     yield Case("model/course-cnn", _ONE_ROUND, CROSSED)
     for model in ("lenet", "mlp", "cifar10-cnn"):
         yield Case(f"model/{model}", _ONE_ROUND.but(model=model), CROSSED)
-    heavy = _ONE_ROUND.but(sample=By(300, 3_000), clients=2)
+    heavy = _ONE_ROUND.but(sample=BySize(300, 3_000), clients=2)
     yield Case("model/cifar100-cnn", heavy.but(model="cifar100-cnn"), CROSSED)
     yield Case("model/resnet18", heavy.but(model="resnet18", sample=300), LARGE)
     yield Case("model/own", _ONE_ROUND.but(model="own.py:Net"), floor="model/lenet")
-    for name in [*list(STRATEGIES)[1:], *BASELINES, "own.py:Rule"]:
-        run, floor = (_SGD, "run/sgd") if name in ("scaffold", "fednova") else (_RUN, "run/fedavg")
+    for name in [*STRATEGIES, *BASELINES, "own.py:Rule"]:
+        if name == DEFAULT:
+            continue
+        run = _RUN
+        floor = "run/fedavg"
+        if traits(name).needs_sgd:
+            run = _SGD
+            floor = "run/sgd"
         if name == "fedbn":  # It needs BatchNorm.
             run = heavy.but(model="cifar100-cnn")
             floor = "model/cifar100-cnn"
@@ -148,7 +166,7 @@ def _horizontal() -> Iterator[Case]:
         yield Case(f"strategy/{name.partition('.')[0]}", run.but(strategy=name), where, floor)
     yield Case("evaluate/server", _RUN.but(validation="server"), CROSSED, "run/fedavg")
     yield Case("evaluate/absent", _RUN.but(available="0:1-1"), CROSSED, "run/fedavg")
-    yield Case("shapley/round", _ONE_ROUND.but(shapley=True, sample=By(1_000, 5_000)), CROSSED, "model/course-cnn")
+    yield Case("shapley/round", _ONE_ROUND.but(shapley=True, sample=BySize(1_000, 5_000)), CROSSED, "model/course-cnn")
     yield Case("checkpoint/resume", _RUN, CROSSED, "model/course-cnn", after="model/course-cnn")
     yield Case("checkpoint/finished", _RUN, floor="load/warm", after="run/fedavg")
     yield Case(
@@ -183,7 +201,7 @@ def _networked() -> Iterator[Case]:
 
     def split(folder: str) -> list[Call]:
         server = Call("vertical serve", f"{folder}/a.csv", epochs=3, ledger=f"{OUT}-ledger", **_KEYS)
-        return federation("parties", 19093, server, north=Call("vertical join", f"{folder}/b.csv", id="id"))
+        return federation("parties", 19093, server, north=Call("vertical join", f"{folder}/b.csv", id="id", yes=True))
 
     sites = {name: Call("horizontal join", f"{name}.npz") for name in ("north", "south")}
     calls = federation("sites", 19092, Call("horizontal serve", rounds=2), **sites)

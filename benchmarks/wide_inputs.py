@@ -24,7 +24,8 @@ from torch.nn.functional import max_pool2d, relu
 class Net(nn.Module):
     def __init__(self, shape, classes):
         super().__init__()
-        self.first, self.second = nn.Conv2d(shape[0], 6, 5), nn.Conv2d(6, 16, 5)
+        self.first = nn.Conv2d(shape[0], 6, 5)
+        self.second = nn.Conv2d(6, 16, 5)
         self.dense = nn.ModuleList([nn.Linear(256, 120), nn.Linear(120, 84), nn.Linear(84, classes)])
 
     def forward(self, x):
@@ -34,7 +35,7 @@ class Net(nn.Module):
 
 
 def party_tables(rows: int) -> dict[str, pa.Table]:
-    """Each party has 20 numbers, 4 categories and a date, with gaps, and its rows in an order of its own."""
+    """Make two parties' tables. Each has 20 numbers, 4 categories and a date, with gaps, in a row order of its own."""
     rng = np.random.default_rng(0)
     odds = np.zeros(rows)
     tables = {}
@@ -57,7 +58,8 @@ def write_parties(folder: Path, tables: dict[str, pa.Table]) -> None:
 
 
 def write_tables(folder: Path, rows: int, workbook_rows: int, ids: int) -> None:
-    write_parties(folder, tables := party_tables(rows))
+    tables = party_tables(rows)
+    write_parties(folder, tables)
     parquet.write_table(tables["a"], folder / "a.parquet")
     tables["a"][:workbook_rows].to_pandas().to_excel(folder / "a.xlsx", index=False)
     write_parties(folder / "pair", party_tables(min(rows, 5_000)))
@@ -80,7 +82,8 @@ def write_images(folder: Path, rows: int, files: int) -> None:
     for number, site in enumerate(("north", "south")):
         save(f"{site}.npz", np.arange(number, rows // 2, 2))
     for row in range(files):
-        (place := folder / "pictures" / str(data.y[row])).mkdir(parents=True, exist_ok=True)
+        place = folder / "pictures" / str(data.y[row])
+        place.mkdir(parents=True, exist_ok=True)
         Image.fromarray(data.x[row, 0]).save(place / f"{row}.png")
     counts = np.random.default_rng(0).integers(1, 5, (rows // 100, 10))
     pd.DataFrame(counts).to_csv(folder / "counts.csv", index=False)

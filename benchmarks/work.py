@@ -34,7 +34,7 @@ def shard(path: str, name: int | str) -> Shard:
 
 
 def network(name: str, example: Shard) -> nn.Module:
-    """Stock torch layers; none of flkit's speed-ups is in them."""
+    """Build the network from stock torch layers, with none of flkit's speed-ups."""
     factory = ARCHITECTURES.get(name) or getattr(unseen, name.rpartition(":")[2])
     return factory(tuple(example[0].shape[1:]), 100 if name == "cifar100-cnn" else 10).to(DEVICE)
 

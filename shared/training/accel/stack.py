@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from ...sequences import grouped as grouped
-from ...sequences import in_even_parts as in_even_parts
+from ...sequences import grouped
 from .. import modules
 from ..optimizer import Optimizer, OptimizerConfig, foreach
 

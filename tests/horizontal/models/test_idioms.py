@@ -298,16 +298,20 @@ def torchvision_loss(output, labels):
     return main_loss(main, labels) + 0.3 * sum(main_loss(logits, labels) for logits in auxiliary)
 
 
-def assert_torchvision_trains(name, side, tolerance=0.02, **options):
+@pytest.mark.parametrize(
+    ("name", "options", "accelerate", "tolerance"),
+    [
+        ("googlenet", {"init_weights": False}, "0", 1e-3),
+        # Another memory layout rounds differently, and a ReLU that this tips over changes a deep network's gradient.
+        ("shufflenet_v2_x0_5", {}, "1", 0.1),
+        ("mobilenet_v3_small", {}, "1", 0.1),
+    ],
+)
+def test_torchvision_s_models_train_as_in_a_plain_loop(name, options, accelerate, tolerance, monkeypatch):
     from torchvision.models import get_model
 
     def factory(shape, n_classes):
         return without_randomness(get_model(name, num_classes=n_classes, **options))
 
-    x = floats(3, side, side)[:4]
-    return assert_trains_as_in_a_plain_loop(factory, x, torchvision_loss, steps=1, tolerance=tolerance)
-
-
-@pytest.mark.parametrize(("name", "options"), [("googlenet", {"init_weights": False}), ("shufflenet_v2_x0_5", {})])
-def test_torchvision_s_models_train_as_in_a_plain_loop(name, options):
-    assert_torchvision_trains(name, 48, **options)
+    monkeypatch.setenv("FLKIT_ACCELERATE", accelerate)
+    assert_trains_as_in_a_plain_loop(factory, floats(3, 48, 48)[:4], torchvision_loss, steps=1, tolerance=tolerance)
