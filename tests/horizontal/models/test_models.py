@@ -6,6 +6,7 @@ from torch import nn
 
 from flkit import horizontal
 from flkit.horizontal import FlkitError, InputError
+from flkit.horizontal.models import loading
 from flkit.horizontal.models.architectures import ARCHITECTURES
 
 SOURCE = """
@@ -135,3 +136,16 @@ def test_a_hook_that_zeroes_every_gradient_keeps_the_weights_where_they_are(run,
         return model
 
     torch.testing.assert_close(run(model=hooked, strategy=strategy).model[1].weight, torch.full((10, 64), 0.5))
+
+
+def test_a_stored_run_of_a_model_that_is_now_refused_still_opens_and_predicts(run, monkeypatch):
+    Path("squashed.py").write_text(
+        "from torch import nn\ndef Net(shape, n): return nn.Sequential(nn.Flatten(), nn.Linear(64, n), nn.Sigmoid())"
+    )
+    with pytest.raises(InputError, match=r'last layer, Sigmoid \("2"\)'):
+        run(model="squashed.py:Net")
+    with monkeypatch.context() as as_released:
+        as_released.setattr(loading, "_check_trainable", lambda *_: None)
+        stored = run(model="squashed.py:Net", rounds=1)
+    rows = torch.eye(8).repeat(3, 1, 1).numpy()
+    assert horizontal.load(stored.folder).predict(rows).equals(stored.predict(rows))
