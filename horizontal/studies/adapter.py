@@ -15,6 +15,7 @@ from ...shared.options import expanded
 from ...shared.storage.run_folder import Json, RunFolder
 from ...shared.study.adapter import SCRATCH, CellSpec, CostEstimate, RunAdapter
 from ...shared.study.cells import cell_name
+from ...shared.training.plan import ExecutionPlan
 from ...shared.user_code import anchored
 from ..experiment import Experiment
 from ..format_2 import study_run_names
@@ -109,7 +110,7 @@ class HorizontalAdapter(RunAdapter):
         return spec.precision != "fp32"
 
     def prefers_bf16(self, spec: Spec) -> bool:
-        return self._planned_here(spec, spec.precision).network.plan.precision == "bf16"
+        return self._planned_here(spec).network.plan.precision == "bf16"
 
     def write_report_data(self, spec: Spec, analysis: str, folder: Path) -> None:
         if analysis == "course":
@@ -119,18 +120,13 @@ class HorizontalAdapter(RunAdapter):
 
     def execute(self, spec: Spec, precision: str) -> None:
         assert spec.out is not None
-        experiment = self._planned_here(spec, precision)
-        if experiment.network.plan.precision != precision:
-            raise InputError(
-                f"The study's other runs train in {precision}, and this model cannot on this machine. "
-                "Pass --precision fp32, with a new --out if you gave one."
-            )
+        experiment = self._in_precision(spec, precision)
         folder = RunFolder(spec.out)
         try:
             run_experiment(experiment, "", self._prefixes(experiment, spec.out.parent.with_name(SCRATCH)))
         except CannotResumeError:
             folder.remove(CHECKPOINT)
-            run_experiment(self._planned_here(spec, precision), "", Prefixes())
+            run_experiment(self._in_precision(spec, precision), "", Prefixes())
         folder.remove(CHECKPOINT)  # It is most of a run's size, and a study never extends a run.
 
     def _prepare(self, spec: Spec) -> Experiment:
@@ -141,16 +137,33 @@ class HorizontalAdapter(RunAdapter):
         requested = {"device": spec.device, "precision": spec.precision}
         return replace(experiment, spec=experiment.spec.model_copy(update=requested))
 
-    def _planned_here(self, spec: Spec, precision: str) -> Experiment:
-        """Load a run, with a plan for this precision on the machine that calls this."""
+    def _planned_here(self, spec: Spec) -> Experiment:
+        """Load a run, with the plan that it would choose by itself on the machine that calls this."""
         experiment = self._prepare(spec)
-        network = experiment.network
-        if not self.on_cluster and precision in (spec.precision, network.plan.precision):
+        return self._replanned(experiment, spec.precision) if self.on_cluster else experiment
+
+    def _in_precision(self, spec: Spec, precision: str) -> Experiment:
+        """Load a run, with a plan in the study's precision."""
+        experiment = self._planned_here(spec)
+        if experiment.network.plan.precision == precision:
             return experiment
-        # Runs that share a model share its plan, and planning takes trial steps.
+        experiment = self._replanned(experiment, precision)
+        plan = experiment.network.plan
+        if plan.precision != precision:
+            raise InputError(
+                f"The study's other runs train in {precision}, and this model cannot. {plan.dropped['precision']} "
+                "Pass --precision fp32, with a new --out if you gave one."
+            )
+        if precision == "fp32":
+            plan = replace(plan, dropped=plan.dropped | {"precision": "The other runs of its study train in fp32."})
+        return _with_plan(experiment, plan)
+
+    def _replanned(self, experiment: Experiment, precision: str) -> Experiment:
+        """Plan a run anew for this machine. Planning takes trial steps, so runs that share a model share its plan."""
+        spec = experiment.spec
         key = ("plan", experiment.data.fingerprint, spec.model, spec.seed, spec.batch_size, spec.device, precision)
         plan = self._cache(key, lambda: experiment.replan(device=spec.device, precision=precision).network.plan)
-        return replace(experiment, network=replace(network, plan=plan))
+        return _with_plan(experiment, plan)
 
     def _prefixes(self, experiment: Experiment, scratch: Path) -> Prefixes:
         """Return where to keep the state after each round at which another run of the study parts from this one."""
@@ -158,3 +171,7 @@ class HorizontalAdapter(RunAdapter):
         others = [other for other in self._scenarios[scenario.family] if other != scenario]
         rounds_in_common = {scenario.common(other) for other in others} - {0}
         return Prefixes({rounds: scratch / scenario.name(rounds) for rounds in rounds_in_common})
+
+
+def _with_plan(experiment: Experiment, plan: ExecutionPlan) -> Experiment:
+    return replace(experiment, network=replace(experiment.network, plan=plan))

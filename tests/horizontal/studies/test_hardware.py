@@ -43,7 +43,17 @@ def precisions(result):
 
 def test_one_model_that_needs_fp32_decides_for_all_and_no_earlier_bf16_run_is_copied():
     assert precisions(study(BASE)) == ["bf16"]
-    assert precisions(study(BOTH_MODELS)) == ["fp32", "fp32"]
+    both = study(BOTH_MODELS)
+    assert precisions(both) == ["fp32", "fp32"]
+    assert "other runs of its study" in both.open(both.runs["run"][0]).summary["plan"]["dropped"]["precision"]
+
+
+def test_a_model_that_cannot_join_a_bf16_study_fails_and_is_told_the_cure(monkeypatch):
+    study(BASE, out="s")
+    monkeypatch.setattr(planning._Planner, "check_bf16", lambda planner, plan: "It misbehaves.")
+    extended = study(BOTH_MODELS, out="s")
+    assert extended.runs["status"].tolist() == ["finished", "failed"]
+    assert "It misbehaves. Pass --precision fp32" in extended.runs["message"][1]
 
 
 @pytest.mark.parametrize("first", ["bf16", "fp32"])
