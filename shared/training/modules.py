@@ -88,7 +88,8 @@ def copy_model(model: Model) -> Model:
     for parameter, own in zip(model.parameters(), copied.parameters(), strict=True):
         vars(own).update(copy.deepcopy(vars(parameter), copies))
         for register, hook in _tensor_hooks(parameter):
-            _register_hook(own, register, _rebound(hook, copies))
+            # A hook that is an object is copied, as deepcopy copies one on a layer.
+            _register_hook(own, register, _rebound(copy.deepcopy(hook, copies), copies))
     hooked = [parameter for parameter in copied.parameters() if any(_tensor_hooks(parameter))]
     if hooked:
         vars(copied)[_HOOK_CARRIER] = _ParameterHookCarrier(hooked)

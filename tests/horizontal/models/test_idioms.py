@@ -163,6 +163,14 @@ def decay_by_default_arguments(net):
         parameter.register_hook(lambda gradient, own=parameter: gradient + own.detach())
 
 
+class Decay:
+    def __init__(self, layer):
+        self.layer = layer
+
+    def __call__(self, gradient):
+        return gradient + self.layer.weight.detach()
+
+
 def encoder_layer():
     return nn.TransformerEncoderLayer(2, 1, 8, dropout=0.0, batch_first=True)
 
@@ -199,6 +207,7 @@ HOOKS = {
     "tensor": {"prepare": lambda net: net.first.weight.register_hook(lambda gradient: -gradient)},
     "method": {"prepare": lambda net: net.first.weight.register_hook(net.halve)},
     "closure": {"prepare": lambda net: net.first.bias.register_hook(lambda gradient: gradient + net.first.bias.data)},
+    "object": {"prepare": lambda net: net.first.weight.register_hook(Decay(net.first))},
     "default argument": {"prepare": decay_by_default_arguments},
     "post-accumulate": {"prepare": mask_by_attribute},
     "module": {"prepare": lambda net: net.last.register_full_backward_hook(lambda _, grads, __: (-grads[0],))},

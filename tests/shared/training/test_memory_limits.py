@@ -1,4 +1,4 @@
-"""What happens when a model is large for the memory. The errors are raised by hand, as torch raises them."""
+"""What happens when a model is large for the memory. The errors are raised by the test, as torch raises them."""
 
 from dataclasses import asdict, replace
 
