@@ -15,8 +15,6 @@ from ...shared.training.outputs import logit_candidates
 from ...shared.user_code import load_named
 from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
 from .probing import PROBE_ROWS, gives_probabilities, last_activation, run_probe
-from .probing import layer_table as layer_table
-from .probing import layers_in_order as layers_in_order
 
 
 def find_factory(model: str | Factory) -> Factory:
