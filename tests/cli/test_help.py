@@ -54,7 +54,7 @@ def test_version():
     [
         ("hor", ["horizontal"]),
         ("horizontal run --local-", ["--local-epochs", "--local-steps"]),
-        ("horizontal run --strategy fedad", ["fedadam", "fedadagrad"]),
+        ("horizontal run --strategy fedad", ["fedadagrad", "fedadam"]),
         ("horizontal study co", ["course"]),
         ("vertical pima --protocol b", ["blog"]),
     ],
