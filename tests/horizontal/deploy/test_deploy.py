@@ -154,7 +154,7 @@ def test_a_site_that_is_killed_or_hangs_is_a_recorded_failure_and_rejoins(federa
 def test_a_bad_network_gives_the_weights_of_the_simulation_and_no_absence(federation, run):
     options = {"rounds": 4, "strategy": "scaffold", "optimizer": "sgd"}
     federation.limits["STALL_SECONDS"] = 0.8
-    with FaultyProxy(federation.port, seed=0, rate=0.02, upload_rate=0.15, most_faults=25, delay=0.1) as proxy:
+    with FaultyProxy(federation.port, seed=0, rate=0.04, upload_rate=0.2, most_faults=15, delay=0.1) as proxy:
         # The processes start before any connection exists, so that none inherits a socket and keeps it open.
         with proxy.outage():
             for name in SITES:
