@@ -48,7 +48,7 @@ def test_a_new_process_predicts_what_training_scored(run):
     assert confusion_matrix(truth, written["prediction"][test]).tolist() == trained.summary["confusion"]
     assert log_loss(truth, shares(written)[test]) == pytest.approx(trained.summary["test"]["loss"], rel=1e-5)
     Path("net.py").write_text(NET.replace("x + ", "x - "))
-    with pytest.raises(InputError, match="has been edited since training"):
+    with pytest.raises(InputError, match="no longer computes"):
         horizontal.predict(trained.folder, "t.csv")
 
 

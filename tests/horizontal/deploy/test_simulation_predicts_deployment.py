@@ -53,6 +53,18 @@ def write_series():
     return ".npz", {}
 
 
+def write_tokens():
+    rng = np.random.default_rng(0)
+    for site in SITES:
+        ids = rng.integers(0, 20, (90, 5))
+        np.savez(site, x_train=ids[:70], y_train=ids[:70, 0] % 2, x_test=ids[70:], y_test=ids[70:, 0] % 2)
+    Path("words.py").write_text(
+        "from torch import nn\n"
+        "def words(shape, n): return nn.Sequential(nn.Embedding(20, 4), nn.Flatten(), nn.Linear(4 * shape[0], n))\n"
+    )
+    return ".npz", {}
+
+
 def write_images():
     rng = np.random.default_rng(0)
     for site in SITES:
@@ -96,16 +108,18 @@ def test_a_served_run_that_was_begun_keeps_the_order_of_its_sites():
 
 
 @pytest.mark.servers
-@pytest.mark.parametrize("write", [write_tables, write_series])
-def test_a_real_federation_ends_with_the_weights_of_its_simulation(write, run):
+@pytest.mark.parametrize(
+    ("write", "model"), [(write_tables, None), (write_series, None), (write_tokens, "words.py:words")]
+)
+def test_a_real_federation_ends_with_the_weights_of_its_simulation(write, model, run):
     suffix, reading = write()
-    training = {"model": "mlp", "precision": "fp32", "rounds": 2, "batch_size": 8, "lr": 0.01, "select": "last"}
+    training = {"model": model or "mlp", "precision": "fp32", "rounds": 2, "batch_size": 8, "select": "last"}
     authority.issue(Path("certs"), ["127.0.0.1"], SITES, [])
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     commands = [((horizontal.serve,), {"sites": SITES, "listen": address, "out": "server", **training, **reading})]
     for site in SITES:
-        options = {"name": site, "server": address, "device": "cpu", "out": f"at-{site}"}
+        options = {"name": site, "server": address, "device": "cpu", "model": model, "out": f"at-{site}"}
         commands.append(((horizontal.join, site + suffix), options))
     processes = [
         multiprocessing.get_context("fork").Process(
