@@ -6,7 +6,6 @@ it is used for a user's model only where the user has named the folder. Nothing 
 
 import hashlib
 import re
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,7 @@ from torch import nn
 from ..shared import seeds
 from ..shared.arrays import Array
 from ..shared.options import expanded
-from ..shared.storage.run_folder import MANIFEST, RUNS, Json, RunFolder, folder_name
+from ..shared.storage.run_folder import MANIFEST, RUNS, Json, RunFolder, folder_name, notify
 from ..shared.training import modules
 from ..shared.training.isolation import seeded
 from .models.architectures import ARCHITECTURES, Shape
@@ -109,10 +108,9 @@ def study_run_names(out: str | Path | None) -> set[str]:
 def warn_if_model_differs(manifest: Json, reference: str, model: nn.Module, shape: Shape) -> None:
     """Warn if a format-2 run's model no longer gives its fingerprint. Rounding alone can cause that."""
     if _trial_fingerprint(model, shape) not in manifest["identity"]["model"]:
-        print(
+        notify(
             f"{reference} does not compute exactly what it did in training. Another CPU or torch version can cause "
-            "that. If you have edited it since, restore it.",
-            file=sys.stderr,
+            "that. If you have edited it since, restore it."
         )
 
 

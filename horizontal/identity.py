@@ -5,7 +5,6 @@ stored result is returned only for an equal identity.
 """
 
 import secrets
-import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,7 +13,7 @@ from torch import nn
 
 from ..shared.arrays import Array, sha256
 from ..shared.errors import InputError
-from ..shared.storage.run_folder import Json, without_defaults
+from ..shared.storage.run_folder import Json, notify, without_defaults
 from ..shared.training.isolation import seeded
 from ..shared.user_code import source_digest, why_no_digest
 from .format_2 import INITIAL_STATE, RELEASED_OPTIONS
@@ -119,7 +118,7 @@ def check_trained_code(reference: str, digests: Json, factory: Callable[..., Any
             f"{reference} was edited after training, and perhaps no longer computes the same. Restore it, or use it "
             "as it is now by passing it as model= or --model."
         )
-    print(f"This model's source or arguments differ from those of {reference}, which trained.", file=sys.stderr)
+    notify(f"This model's source or arguments differ from those of {reference}, which trained.")
 
 
 def _differs(option: str, expected: str | None, factory: Callable[..., Any], other: str) -> bool:
@@ -128,7 +127,7 @@ def _differs(option: str, expected: str | None, factory: Callable[..., Any], oth
     if own.digest and expected:
         return own.digest != expected
     reason = own.problem or "that one's source could not be read"
-    print(f"Cannot check that this {option} is {other}, because {reason}. Make sure that it is.", file=sys.stderr)
+    notify(f"Cannot check that this {option} is {other}, because {reason}. Make sure that it is.")
     return False
 
 

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from ..errors import FlkitError, InputError, describe
+from ..errors import FlkitError, InputError, describe, escape_controls
 from .formats import FORMAT, OLDEST_FORMAT, array_bytes, damaged, json_bytes, load_arrays, load_json
 from .formats import Json as Json
 
@@ -195,12 +195,14 @@ def without_defaults(identity: Json, defaults: Json) -> Json:
     return {key: value for key, value in identity.items() if key not in defaults or key in changed}
 
 
+def notify(line: str) -> None:
+    """Tell the user, on stderr, something that bears on a stored run. It is shown even where progress is not."""
+    print(escape_controls(line), file=sys.stderr)
+
+
 def announce_stored_result(folder: RunFolder) -> None:
     """Tell the user, on stderr, that a result was not computed now."""
-    print(
-        f"Returning the stored result of this run from {folder.path}. To run it again, give a new --out.",
-        file=sys.stderr,
-    )
+    notify(f"Returning the stored result of this run from {folder.path}. To run it again, give a new --out.")
 
 
 @contextmanager
@@ -241,7 +243,7 @@ def claim(
         name = folder_name(label, without_defaults(identity, defaults or {}))
         if unverifiable:
             out = _create_numbered_folder(name)
-            print(f"No stored run is reused or resumed, because {unverifiable}. Training in {out}.", file=sys.stderr)
+            notify(f"No stored run is reused or resumed, because {unverifiable}. Training in {out}.")
         else:
             out = _find_default_folder(name, former_name, changes)
     folder = RunFolder(out)
