@@ -32,7 +32,7 @@ def optimizer_step(flower_class: str, server: Server, updates: Updates, **settin
     """
     weights = server.weights
     optimizer = getattr(flower, flower_class)(
-        initial_parameters=as_parameters(weights), fit_metrics_aggregation_fn=lambda _: {}, **settings
+        initial_parameters=as_parameters(weights), fit_metrics_aggregation_fn=no_metrics, **settings
     )
     for attribute, saved in server.state.items():
         setattr(optimizer, attribute, [saved[name].numpy() for name in weights])
@@ -68,7 +68,13 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 
 def as_parameters(tensors: Tensors) -> Parameters:
+    """Serialize tensors as Flower's list of arrays, which keeps their order and not their names."""
     return ndarrays_to_parameters(_as_arrays(tensors.values()))
+
+
+def no_metrics(client_metrics: object) -> dict[str, Any]:
+    """Aggregate no metrics. flkit does that itself, and Flower warns unless it is given such a function."""
+    return {}
 
 
 def client_proxy(client: int) -> ClientProxy:
@@ -79,7 +85,7 @@ def client_proxy(client: int) -> ClientProxy:
 def named_like(tensors: Tensors, arrays: Sequence[Any]) -> Tensors:
     """Give Flower's list of arrays the names and types of these tensors. FedAdam, for one, answers in float64."""
     if [np.shape(array) for array in arrays] != [tuple(tensor.shape) for tensor in tensors.values()]:
-        raise ValueError("its arrays do not have the shapes of the model's")
+        raise ValueError("The arrays that it returned do not have the shapes of the model's trainable weights.")
     pairs = zip(tensors.items(), arrays, strict=True)
     return {name: torch.tensor(cast_like(array, like.numpy())) for (name, like), array in pairs}
 
