@@ -112,7 +112,7 @@ class RoundLoop:
         updates = self._train(state, present, events)
         events.skipped = updates.count < self._quorum
         state = self._skip(state, updates) if events.skipped else self._aggregate(state, updates)
-        del updates  # Its sums take twice the model's size.
+        del updates  # Its sums take several times the model's size, which validation can use.
 
         failed = {failure.client for failure in events.failures}
         sums = self._validate(state.round, state.weights, [c for c in present if c not in failed], events)

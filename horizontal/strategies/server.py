@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
+
 from ...shared.arrays import ArrayTree, RunningMean, Weights, cast_like, flatten, unflatten, weighted_mean
 from ...shared.errors import FlkitError
 from ...shared.tasks.metrics import MetricSums, Scores
@@ -116,7 +118,7 @@ class Updates:
     @cached_property
     def mean(self) -> Tensors:
         """The mean of the trainable weights, in which a client counts by its `update_weight`: as a rule, its rows."""
-        return to_tensors(self._weights.result(), self._layout.order)
+        return {name: torch.from_numpy(array) for name, array in self._weights.result().items()}
 
     @cached_property
     def extras(self) -> TensorTree:
