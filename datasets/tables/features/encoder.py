@@ -10,9 +10,9 @@ import pandas as pd
 from ....shared.arrays import Array
 from ....shared.errors import InputError
 from ....shared.storage.run_folder import Json
-from ..words import GAPS, MISSING, column_key, folded
+from ..words import MISSING, column_key, folded
 from .encodings import ColumnEncoding, category_limit, choose_encoding
-from .moments import ColumnStatistics, category_codes, column_statistics, kind_of
+from .moments import ColumnStatistics, column_statistics
 
 StatisticsBySite = Mapping[str, Mapping[str, ColumnStatistics]]
 
@@ -59,7 +59,7 @@ class Features:
         """Encode the rows as a float32 array of shape (rows, width)."""
         out = np.zeros((len(frame), self.width), np.float32)
         start = 0
-        for encoding, series in self._with_columns(frame):
+        for encoding, series in self.with_columns(frame):
             encoding.write(series, out[:, start : start + encoding.width])
             start += encoding.width
         return out
@@ -67,17 +67,14 @@ class Features:
     def blank(self, frame: pd.DataFrame) -> Array:
         """Mark the rows that have no value in any column that is used."""
         is_blank = np.ones(len(frame), bool)
-        for encoding, series in self._with_columns(frame):
-            missing = MISSING if encoding.categories else GAPS
-            words = category_codes(series)[0] if kind_of(series) == "categories" else ()
-            missing_words = [word for word in words if folded(str(word)) in missing]
-            is_blank &= (series.isna() | series.isin(missing_words)).to_numpy()
+        for encoding, series in self.with_columns(frame):
+            is_blank &= encoding.is_missing(series)
         return is_blank
 
     def unseen(self, frame: pd.DataFrame) -> dict[str, int]:
         """Count the rows of each column that hold a category which training is known to have lacked."""
         found = {}
-        for encoding, series in self._with_columns(frame):
+        for encoding, series in self.with_columns(frame):
             if encoding.categories and not encoding.other:
                 known = {*encoding.category_inputs, *MISSING}
                 counts = series.value_counts()
@@ -93,7 +90,7 @@ class Features:
         """Rebuild the encoder that `to_json` saved."""
         return cls(tuple(ColumnEncoding(**column) for column in saved["columns"]), dict(saved["dropped"]))
 
-    def _with_columns(self, frame: pd.DataFrame) -> Iterator[tuple[ColumnEncoding, "pd.Series[Any]"]]:
+    def with_columns(self, frame: pd.DataFrame) -> Iterator[tuple[ColumnEncoding, "pd.Series[Any]"]]:
         """Pair each encoding with its column of `frame`, however that is spelled there."""
         spellings = {column_key(name): name for name in frame.columns}
         if lacking := [name for name in self.columns if column_key(name) not in spellings]:

@@ -53,6 +53,13 @@ class ColumnEncoding:
         variants = {word[:-1] if word.endswith(".") else f"{word}.": index for word, index in exact.items()}
         return variants | exact
 
+    def is_missing(self, series: "pd.Series[Any]") -> Array:
+        """Mark the rows that have no value."""
+        missing = MISSING if self.categories else GAPS
+        words = category_codes(series)[0] if kind_of(series) == "categories" else ()
+        missing_words = [word for word in words if folded(str(word)) in missing]
+        return (series.isna() | series.isin(missing_words)).to_numpy()
+
     def write(self, series: "pd.Series[Any]", out: Array) -> None:
         """Encode the column into `out`, which must be zero. A missing number stays zero, which is the mean."""
         kind = kind_of(series)

@@ -86,7 +86,7 @@ class ColumnStatistics:
         if holds_ids(series):
             return cls(kind, len(series), int(series.count()), ids=int(series.count()))
         if kind == "categories":
-            known, counts = _count_categories(series)
+            known, counts = count_categories(series)
             return cls(kind if known else "nothing", len(series), known, counts=counts)
         if kind == "nothing":
             return cls(kind, len(series))
@@ -155,7 +155,7 @@ def commonest_first(counts: dict[str, int]) -> list[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
-def _count_categories(series: "pd.Series[Any]") -> tuple[int, dict[str, int]]:
+def count_categories(series: "pd.Series[Any]") -> tuple[int, dict[str, int]]:
     """Return the number of rows with a value, and the counts of the commonest categories."""
     words, codes = category_codes(series)
     sizes = np.bincount(codes[codes >= 0], minlength=len(words))

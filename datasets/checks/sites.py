@@ -1,0 +1,125 @@
+"""Checking each site's training rows against sums over all sites.
+
+A site computes its `sums`, which have the same shapes everywhere and only need adding up. It then checks itself against
+the total. So no one needs another single site's figures, and a simulation does just what a deployment does.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...shared.arrays import Array, Rows
+from ...shared.data_problems import DataProblem
+from ..tables.features.encoder import Features
+from ..tables.features.moments import as_numbers, kind_of
+from .categories import category_sums, check_categories
+from .direction import Association, standardized
+from .numbers import NumberSums, check_numbers
+
+CheckSums = dict[str, Array]
+MOST_ROWS = 5000  # Of one site. More would cost time and change no verdict.
+_FEWEST_FOR_EMPTY = 10
+_NEARLY_EMPTY = 0.05
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What some rows are to predict, in the two forms that can be checked.
+
+    Attributes:
+        directed: Each label column's name and values, as numbers. A label with many classes has one entry per class.
+        amounts: The label columns that have a unit, such as a length of stay or a follow-up time, by name.
+    """
+
+    directed: Sequence[tuple[str, Array]]
+    amounts: Mapping[str, Array]
+
+
+class SiteCheck:
+    """One site's part in the checks.
+
+    Args:
+        site: The site's name.
+        frame: Its `sampled` training rows, as they were read.
+        features: The encoding that the sites agreed on.
+        outcomes: The labels of the same rows.
+    """
+
+    def __init__(self, site: str, frame: pd.DataFrame, features: Features, outcomes: Outcomes) -> None:
+        self._site = site
+        self._rows = len(frame)
+        self._known: dict[str, int] = {}
+        self._numbers: dict[str, Array] = {}
+        self._categories: dict[str, tuple[Sequence[str], Array]] = {}
+        x = features.transform(frame)
+        start = 0
+        for encoding, series in features.with_columns(frame):
+            inputs = x[:, start : start + encoding.width]
+            start += encoding.width
+            self._known[encoding.name] = len(frame) - (int(inputs[:, -1].sum()) if encoding.gap else 0)
+            if encoding.categories:
+                counts = np.count_nonzero(inputs[:, : len(encoding.categories)], axis=0)
+                self._categories[encoding.name] = (encoding.categories, counts)
+            elif encoding.kind == "numbers":
+                self._numbers[encoding.name] = known_numbers(series)
+        self._numbers.update(outcomes.amounts)
+        inputs = standardized(x)
+        self._associations = [(name, Association.of(inputs, target)) for name, target in outcomes.directed]
+
+    def sums(self) -> CheckSums:
+        """Return this site's part of the sums."""
+        categories = [category_sums(counts) for _, counts in self._categories.values()]
+        return {
+            "numbers": np.array([NumberSums.of(values) for values in self._numbers.values()], np.float64),
+            "categories": np.concatenate([np.zeros((2, 0)), *categories], axis=1),
+            "associations": np.array([association.sums() for _, association in self._associations], np.float64),
+        }
+
+    def problems(self, pooled: CheckSums) -> list[DataProblem]:
+        """Return what looks wrong at this site, given the total of all sites' `sums`."""
+        found: list[DataProblem | None] = []
+        for column, known in self._known.items():
+            if self._rows >= _FEWEST_FOR_EMPTY and known < _NEARLY_EMPTY * self._rows:
+                found.append(DataProblem("empty", column))
+        for (column, values), sums in zip(self._numbers.items(), pooled["numbers"], strict=True):
+            found.append(check_numbers(column, values, NumberSums(*sums)))
+        start = 0
+        for column, (words, counts) in self._categories.items():
+            found.append(check_categories(column, words, counts, pooled["categories"][:, start : start + len(words)]))
+            start += len(words)
+        for (column, association), sums in zip(self._associations, pooled["associations"], strict=True):
+            found.append(association.check(column, sums))
+        # Several classes of one label can show the same problem.
+        return [replace(problem, source=self._site) for problem in dict.fromkeys(found) if problem]
+
+
+def sampled(rows: Rows) -> Rows:
+    """Return the training rows that a site checks: all, or a fixed random choice of them."""
+    if len(rows) <= MOST_ROWS:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False))]
+
+
+def add_up(parts: Iterable[CheckSums]) -> CheckSums:
+    """Return the total of the sites' sums."""
+    total: CheckSums = {}
+    for part in parts:
+        total = {name: total.get(name, 0) + sums for name, sums in part.items()}
+    return total
+
+
+def check_sites(checks: Sequence[SiteCheck]) -> list[DataProblem]:
+    """Run the checks of all sites on one machine."""
+    pooled = add_up(check.sums() for check in checks)
+    return [problem for check in checks for problem in check.problems(pooled)]
+
+
+def known_numbers(series: "pd.Series[Any]") -> Array:
+    """Return the numbers in a column, without its missing values."""
+    if kind_of(series) != "numbers":
+        return np.empty(0)
+    values = as_numbers(series)
+    return values[~np.isnan(values)]
