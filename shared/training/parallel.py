@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import nn
 from ..parallel.workers import available_cores, worker_pool
 from . import modules
 from .jobs import Execute, Job
-from .lockstep import LockstepThread
+from .lockstep import LockstepThread, run_together
 from .loop import Trainer
 from .plan import ExecutionPlan
 from .sources import DataSource
@@ -64,11 +64,13 @@ def spread(
     thread = threading.current_thread()
     if isinstance(thread, LockstepThread):
         shared_trainer = thread.shared_trainer((name, source.sharing_key(), plan), make_trainer)
-        yield partial(_stream_in_lockstep, shared_trainer, cache(make_trainer), handler, window)
+        yield partial(_stream_together, shared_trainer, handler, window)
         return
     trainer = make_trainer()
-    # Each process on a GPU would hold a CUDA context and the data of its own.
-    workers = 1 if plan.device == "cuda" else workers or available_cores()
+    if plan.device == "cuda":  # Each process on a GPU would hold a CUDA context and the data of its own.
+        yield partial(_stream_together, trainer, handler, window)
+        return
+    workers = workers or available_cores()
     function = partial(_run_bundle, trainer, handler)
     with worker_pool(function, workers=workers, most_tasks=most_jobs, most_waiting=max(window, workers)) as run:
         yield partial(_stream, trainer, run, workers, window)
@@ -104,19 +106,21 @@ def _stream(
             due += 1
 
 
-def _stream_in_lockstep(
-    shared_trainer: Execute,
-    own_trainer: Callable[[], Trainer],
-    handler: Handler | None,
-    window: int,
-    work: Iterable[Job | Call],
+def _stream_together(
+    trainer: Execute, handler: Handler | None, window: int, work: Iterable[Job | Call]
 ) -> Iterator[Any]:
-    """Yield the results of one run in lockstep. A call's jobs come one at a time, so they use the run's own trainer."""
+    """Give the trainer as many jobs at once as a window holds, also those of calls, and yield the results in order."""
+
+    def answer(call: Call, execute: Execute) -> Any:
+        assert handler is not None
+        return handler(execute, call.argument)
+
     for items in _windows(work, window):
         jobs = [item for item in items if isinstance(item, Job)]
-        results = iter(shared_trainer(jobs) if jobs else [])
+        job_results = iter(trainer(jobs) if jobs else [])
+        answers = iter(run_together(trainer, [partial(answer, item) for item in items if isinstance(item, Call)]))
         for item in items:
-            yield next(results) if isinstance(item, Job) else _run_bundle(own_trainer(), handler, [item])[0]
+            yield next(job_results if isinstance(item, Job) else answers)
 
 
 def _run_bundle(trainer: Trainer, handler: Handler | None, bundle: _Bundle) -> list[Any]:

@@ -80,11 +80,9 @@ def test_a_large_model_scores_fewer_rows_at_once_but_never_fewer_than_it_trains_
 
 
 def test_a_gpu_gets_one_process_whatever_the_workers(monkeypatch):
-    asked = []
-    worker_pool = parallel.worker_pool
-    monkeypatch.setattr(parallel, "worker_pool", lambda *a, **k: asked.append(k["workers"]) or worker_pool(*a, **k))
-    with parallel.spread(nn.Linear(64, 3), SAMPLES, ExecutionPlan("cuda"), workers=8, most_jobs=8):
-        assert asked == [1]
+    monkeypatch.setattr(parallel, "worker_pool", lambda *_, **__: pytest.fail("Workers were started."))
+    with parallel.spread(nn.Linear(64, 3), SAMPLES, ExecutionPlan("cuda"), workers=8, most_jobs=8) as stream:
+        assert list(stream([])) == []
 
 
 def test_a_released_plan_loads_and_reasons_do_not_tell_plans_apart():

@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from flkit.shared.training import modules, steppers
 from flkit.shared.training.accel.replay import record
 from flkit.shared.training.isolation import seeded
 from flkit.shared.training.jobs import Job, JobFailure, TrainConfig
-from flkit.shared.training.lockstep import Lockstep
+from flkit.shared.training.lockstep import Lockstep, run_together
 from flkit.shared.training.loop import Trainer
 from flkit.shared.training.optimizer import OptimizerConfig
 from flkit.shared.training.parallel import spread
@@ -291,6 +292,25 @@ def test_a_study_s_runs_can_share_stacks_and_score_as_they_do_apart(tmp_path, mo
     together = horizontal.study(study, out=tmp_path / "together", report=False, progress=False)
     assert max(map(len, settings)) == 4
     assert together.runs["test_loss"].tolist() == pytest.approx(apart.runs["test_loss"].tolist(), rel=1e-3)
+
+
+def test_tasks_that_run_together_submit_their_jobs_together_and_keep_their_own_results_and_errors():
+    jobs = unlike_jobs(dense())
+    submitted = []
+
+    def trainer(together):
+        submitted.append(len(together))
+        return [job.seed for job in together]
+
+    def task(own_jobs, execute):
+        with seeded(0):
+            return [execute([job])[0] for job in own_jobs]
+
+    tasks = [partial(task, jobs[:3]), partial(task, jobs[3:4]), partial(task, jobs[4:])]
+    assert run_together(trainer, tasks) == [[0, 1, 2], [3], [4, 5]]
+    assert submitted == [3, 2, 1]
+    with pytest.raises(ZeroDivisionError):
+        run_together(trainer, [*tasks, lambda execute: 1 / 0])
 
 
 def test_runs_in_lockstep_unwind_when_it_ends_early():
