@@ -181,6 +181,7 @@ class RoundLoop:
             aggregation=state.aggregations + 1,
             n_clients=len(self._experiment.clients),
             n_rows=int(self._experiment.counts.sum()),
+            is_simulation=self.score_centrally is not None,
         )
 
     def _aggregate(self, state: ServerState, updates: Updates) -> ServerState:

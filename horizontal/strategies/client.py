@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ...shared import seeds
 from ...shared.arrays import Array, ArrayTree, Rows, Weights
 from ...shared.errors import FlkitError
+from ...shared.tasks.metrics import Scores
 from ...shared.training import modules
 from ...shared.training.jobs import CustomStep, Execute, Job, JobFailure, JobResult, TrainConfig
 from ...shared.training.optimizer import Optimizer, OptimizerConfig
@@ -201,15 +202,31 @@ class Client:
             ...     client.frozen = ["linear1.weight"]
             ...     client.fit(epochs=1)
         """
-        if self._execute is None:
-            raise FlkitError("client.fit() can be called only from a strategy's train or personalize.")
+        execute = self._executor("fit")
         if epochs == 0:
             return
         job = self.next_job(epochs)
         step = partial(_gradient_step, loss) if loss else self._setup.step
         if step is None and self.has_module:  # The strategy may have changed the module, such as by adding hooks.
             step = partial(_gradient_step, _plain_loss)
-        self.accept(self._run_with_step(self._execute, job, step) if step else self._execute([job])[0])
+        self.accept(self._run_with_step(execute, job, step) if step else execute([job])[0])
+
+    def evaluate(self) -> Scores:
+        """Score the client's current weights on its training rows, in eval mode. Nothing is trained.
+
+        Returns:
+            The task's metrics by name, with "loss" among them.
+
+        Example:
+            >>> def train(self, client):
+            ...     client.extras["loss_before"] = client.evaluate()["loss"]
+            ...     client.fit()
+        """
+        execute = self._executor("evaluate")
+        (result,) = execute([Job(self.weights_as_arrays(), self._start.rows["train"])])
+        if isinstance(result, JobFailure):
+            raise TrainingFailedError(result.reason)
+        return result.sums.scores()
 
     # The rest is for flkit itself, and not for strategies.
 
@@ -255,6 +272,11 @@ class Client:
     def has_module(self) -> bool:
         """Whether the strategy has asked for `model`. Until then, the training loop may use a faster copy."""
         return "model" in vars(self)
+
+    def _executor(self, method: str) -> Execute:
+        if self._execute is None:
+            raise FlkitError(f"client.{method}() can be called only from a strategy's train or personalize.")
+        return self._execute
 
     def _tensors(self, tree: ArrayTree) -> TensorTree:
         return to_tensors(tree, self._setup.order, self._setup.plan.device)

@@ -35,6 +35,7 @@ class Server:
         aggregation: The number of this aggregation, from 1. It falls behind `round` when rounds are skipped.
         n_clients: The number of clients in the federation, present or not.
         n_rows: The training rows of all those clients.
+        is_simulation: Whether the clients are simulated. If not, noise that protects them must not follow the seed.
     """
 
     def __init__(
@@ -47,11 +48,13 @@ class Server:
         aggregation: int,
         n_clients: int,
         n_rows: int,
+        is_simulation: bool = False,
     ) -> None:
         self.round = round_
         self.aggregation = aggregation
         self.n_clients = n_clients
         self.n_rows = n_rows
+        self.is_simulation = is_simulation
         self._layout = layout
         self._weights = weights
         self._saved_state = state

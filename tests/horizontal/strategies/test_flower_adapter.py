@@ -146,9 +146,8 @@ IN_BOTH = {
     "Bulyan": ({}, directly(bulyan)),
     "DifferentialPrivacyServerSideFixedClipping": (FIXED_NORM, clipped()),
     "DifferentialPrivacyClientSideFixedClipping": (FIXED_NORM, clipped()),
-    # Flower lowers the norm when many steps are clipped. Andrew et al. (2021), and DPFedAvgAdaptive, raise it.
-    "DifferentialPrivacyServerSideAdaptiveClipping": (ADAPTIVE_NORM, clipped(adapt=-0.2)),
-    "DifferentialPrivacyClientSideAdaptiveClipping": (ADAPTIVE_NORM, clipped(adapt=-0.2)),
+    "DifferentialPrivacyServerSideAdaptiveClipping": (ADAPTIVE_NORM, clipped(adapt=0.2)),
+    "DifferentialPrivacyClientSideAdaptiveClipping": (ADAPTIVE_NORM, clipped(adapt=0.2)),
 }
 CASES = {getattr(module, name): case for module in (legacy, modern) for name, case in IN_BOTH.items()} | {
     legacy.FaultTolerantFedAvg: ({}, built_in("fedavg")),

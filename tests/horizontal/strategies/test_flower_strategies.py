@@ -132,6 +132,9 @@ def test_clients_clip_as_the_server_would_and_a_wrapper_resumes(run, module):
     run(strategy=at_clients, rounds=2, out="cut", **options)
     assert weights(run(strategy=at_clients, rounds=3, out="cut", **options)) == weights(whole)
 
+    # The two wrappers draw their noise in different orders, so they are compared without it.
+    options["param"] = param | {"noise_multiplier": 0, "clipped_count_stddev": 0}
+    whole = run(strategy=at_clients, rounds=3, **options)
     at_server = run(strategy=at_clients.replace("Client", "Server"), rounds=3, **options)
     torch.testing.assert_close(whole.model.state_dict(), at_server.model.state_dict(), rtol=0, atol=1e-3)
 

@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from flkit import horizontal
-from flkit.horizontal import FlkitError, InputError, Spec, Strategy
+from flkit.horizontal import FlkitError, InputError, Spec, Strategy, runner
 from flkit.horizontal.experiment import Experiment
+from flkit.horizontal.rounds import RoundLoop
 from flkit.horizontal.runner import run_experiment
 from flkit.horizontal.strategies.registry import BUILT_IN
 from flkit.horizontal.strategies.server import Updates
@@ -146,6 +147,33 @@ def test_training_metrics_come_from_the_real_inputs_when_a_loss_changes_them(run
     )
 
 
+def test_evaluate_scores_the_current_weights_on_the_training_rows(run):
+    seen = []
+
+    class Scoring(Strategy):
+        def train(self, client):
+            client.load({name: torch.zeros_like(tensor) for name, tensor in client.weights.items()})
+            client.model.linear3.bias.data[3] = 1
+            seen.append((client.evaluate(), float(client.class_counts[3] / client.n_rows)))
+            client.fit()
+
+    run(strategy=Scoring, rounds=1)
+    assert len(seen) == 3
+    for scores, share in seen:  # Every row gets the logit 1 for class 3, and 0 for the other nine.
+        assert scores["accuracy"] == pytest.approx(share)
+        assert scores["loss"] == pytest.approx(np.log(9 + np.e) - share)
+
+
+def test_noise_follows_the_seed_only_where_the_server_simulates_its_clients(run, monkeypatch):
+    param = {"strategy": "FedAvg", "noise_multiplier": 0.1, "clipping_norm": 1, "num_sampled_clients": 3}
+    private = partial(
+        run, strategy="flwr.serverapp.strategy:DifferentialPrivacyServerSideFixedClipping", param=param, rounds=1
+    )
+    assert weights(private()) == weights(private())
+    monkeypatch.setattr(runner, "RoundLoop", lambda experiment, federation, _: RoundLoop(experiment, federation, None))
+    assert weights(private()) != weights(private())
+
+
 def hooks(**methods):
     return type("Mine", (Strategy,), methods)
 
@@ -159,6 +187,7 @@ def hooks(**methods):
         (hooks(after_training=lambda self, client: client.state.update(old=client.model)), "is a Sequential"),
         (hooks(after_training=lambda self, client: 1 / 0), r"Mine failed. ZeroDivisionError.*test_interface.py"),
         (hooks(before_training=lambda self, client: client.fit()), "only from a strategy's train"),
+        (hooks(after_training=lambda self, client: client.evaluate()), r"evaluate\(\) can be called only from"),
         (hooks(before_training=lambda self, client: setattr(client, "frozen", ["linear1"])), 'names "linear1"'),
         (hooks(train=lambda self, client: None), "never called client.fit"),
         (hooks(local_weights=lambda self, model, layers: ["linear3"]), 'keeps "linear3" local'),
