@@ -28,12 +28,14 @@ floors:
 	build/floors/bin/pytest -m "not slow"
 	build/floors/bin/python .ci/examples.py
 
-# mypy finds the packages under their installed name through the link.
+# mypy and import-linter find the packages under their installed name through the link.
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/flkit
 	cd .venv/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml
+	cd .venv/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml flkit/*/__init__.pyi
+	cd .venv/typing && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 benchmark: .venv/installed-benchmark
 	$(BIN)/python benchmarks/compare.py $(ARGS)

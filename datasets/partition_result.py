@@ -12,7 +12,8 @@ from ..shared.storage.run_folder import SUMMARY, claim
 from .loading import load_chosen
 from .partitioning import skew
 from .partitioning.partitions import partition
-from .reporting.notes import site_names, table_findings
+from .reporting.notes import table_findings
+from .sites.names import site_names
 from .spec import PartitionSpec, dealing
 
 if TYPE_CHECKING:

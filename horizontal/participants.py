@@ -13,10 +13,11 @@ from ..shared import seeds
 from ..shared.arrays import ArrayTree, Rows, Weights
 from ..shared.errors import FlkitError
 from ..shared.training.isolation import seeded
-from ..shared.training.jobs import Execute, Job, JobFailure, JobResult, Samples, TrainConfig
+from ..shared.training.jobs import Execute, Job, JobFailure, JobResult, TrainConfig
 from ..shared.training.loop import Trainer
 from ..shared.training.parallel import Call, Stream, in_process
 from ..shared.training.plan import ExecutionPlan
+from ..shared.training.sources import Samples
 from .federation import Evaluate, Failure, Reply, Request, Train
 from .strategies.base import Strategy
 from .strategies.client import Client, ClientRound, ClientSetup, TrainingFailedError

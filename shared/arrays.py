@@ -68,7 +68,7 @@ def cast_like(values: ArrayLike, like: Array) -> Array:
 
 
 def _cast(values: ArrayLike, dtype: np.dtype[Any]) -> Array:
-    return np.asarray(values if dtype.kind == "f" else np.rint(values), dtype)
+    return np.asarray(values if dtype.kind == "f" else np.rint(np.asarray(values)), dtype)
 
 
 def flatten(tree: Mapping[Any, Any]) -> Weights:

@@ -1,9 +1,7 @@
 """A cache of what the runs of a study have in common, such as their data and networks."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
-
-Value = TypeVar("Value")
+from typing import Any, cast
 
 
 class Cache:
@@ -21,7 +19,7 @@ class Cache:
         self._is_remote = contents is not None
         self._pinned_keys: set[Hashable] = set()
 
-    def __call__(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def __call__[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         if key not in self._values:
             self._values[key] = make()
         return cast(Value, self._values[key])
@@ -30,13 +28,13 @@ class Cache:
         """Return all values, from which to build the cache on another machine."""
         return self._values
 
-    def anew(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def anew[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         """Make a value from files each time. The first is kept for other machines, which lack the files."""
         if key in self._values and not self._is_remote:
             return make()
         return self(key, make)
 
-    def pinned(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def pinned[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         """Return a small value on which all processes must agree, and which therefore survives pickling."""
         value = self(key, make)
         self._pinned_keys.add(key)

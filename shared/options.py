@@ -10,15 +10,13 @@ from functools import reduce
 from inspect import Parameter
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from .errors import InputError, suggest
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def expanded(path: str | Path) -> Path:
@@ -116,7 +114,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def takes(
+def takes[Function: Callable[..., Any]](
     spec: type[Options], skip: Collection[str] = (), *, overrides: Sequence[type[Options]] = ()
 ) -> Callable[[Function], Function]:
     """Declare that a public function's `**options` are the fields of a spec.

@@ -1,9 +1,11 @@
 import ast
 import inspect
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -11,30 +13,39 @@ import pytest
 from flkit import horizontal, vertical
 
 ROOT = Path(__file__).parents[1]
-MAY_IMPORT = {
-    "cli": {"horizontal", "vertical", "datasets", "shared"},
-    "horizontal": {"datasets", "shared"},
-    "vertical": {"datasets", "shared"},
-    "datasets": {"shared"},
-    "shared": set(),
-}
+PACKAGES = ("cli", "horizontal", "vertical", "datasets", "shared")
+MODULES = [file.relative_to(ROOT) for package in PACKAGES for file in sorted((ROOT / package).rglob("*.py"))]
 
 
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_point_down(package):
-    imported = set()
-    for file in (ROOT / package).rglob("*.py"):
-        depth = len(file.relative_to(ROOT).parts)
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == depth:
-                imported |= {node.module.split(".")[0]} if node.module else {alias.name for alias in node.names}
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                assert "flkit" not in ast.unparse(node), f"{file} must import relatively"
-    assert imported <= MAY_IMPORT[package]
+@pytest.fixture(scope="module")
+def statements():
+    """Every import and class definition in the packages, with its file."""
+    trees = {file: ast.parse((ROOT / file).read_text(encoding="utf-8")) for file in MODULES}
+    kinds = ast.Import | ast.ImportFrom | ast.ClassDef
+    return [(file, node) for file, tree in trees.items() for node in ast.walk(tree) if isinstance(node, kinds)]
+
+
+def test_the_packages_import_each_other_relatively(statements):
+    """Which of them may import which is in pyproject.toml, for import-linter."""
+    imports = [(file, node) for file, node in statements if not isinstance(node, ast.ClassDef)]
+    assert [file for file, node in imports if re.search(r"\bflkit\b", ast.unparse(node))] == []
+
+
+def test_no_two_classes_share_a_name(statements):
+    files = defaultdict(list)
+    for file, node in statements:
+        if isinstance(node, ast.ClassDef):
+            files[node.name.lstrip("_")].append(file)
+    assert {name: places for name, places in files.items() if len(places) > 1} == {}
+
+
+def test_no_folder_holds_more_than_15_modules():
+    sizes = Counter(file.parent for file in MODULES if file.name != "__init__.py")
+    assert {folder: size for folder, size in sizes.items() if size > 15} == {}
 
 
 def test_the_command_starts_without_heavy_imports():
@@ -62,15 +73,16 @@ print(state() == before)
 
 
 def test_the_wheel_has_every_file_of_the_packages_and_the_licence():
-    for package in MAY_IMPORT:
+    for package in PACKAGES:
         shutil.copytree(ROOT / package, package, ignore=shutil.ignore_patterns("__pycache__"))
-    files = {f"flkit/{path}" for package in MAY_IMPORT for path in Path(package).rglob("*") if path.is_file()}
+    files = {f"flkit/{path}" for package in PACKAGES for path in Path(package).rglob("*") if path.is_file()}
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, name)
     python("from setuptools import build_meta; build_meta.build_wheel('dist')")
     names = zipfile.ZipFile(next(Path("dist").glob("*.whl"))).namelist()
     assert {name for name in names if ".dist-info" not in name} == files
-    assert {"flkit/horizontal/studies/course.toml", "flkit/shared/templates/report.html.jinja"} <= files
+    assert {"flkit/horizontal/studies/course.toml", "flkit/shared/reporting/templates/report.html.jinja"} <= files
+    assert {f"flkit/{package}/__init__.pyi" for package in ("horizontal", "vertical", "datasets")} <= files
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
 
 

@@ -79,7 +79,7 @@ def _whole_numbers(path: Path, body: Array, data: Dataset) -> Array:
             f'In {path}, client {client} has "{body[client, label]}" of class "{data.classes[label]}". '
             "Write a whole number of rows, such as 0 or 1200."
         )
-    return best.astype(np.int64)
+    return np.asarray(best, np.int64)
 
 
 def _column_of_each_class(path: Path, header: list[str], data: Dataset) -> list[int]:

@@ -6,18 +6,6 @@ _MOST_NAMED = 12
 LEAK_CURE = "If it is not known before the outcome, leave it out with --drop."
 
 
-def site_names(record: Json | None, spec: Json) -> list[str]:
-    """Return each client's site, or no names if the rows were partitioned anew.
-
-    `record` is the part of a run's records that may list `sites`: its table if it has one, and else its data.
-    """
-    if "sites" in spec:
-        return list(spec["sites"])
-    if record and spec["partition"] == "sites":
-        return list(record.get("sites", [])[: spec["clients"]])
-    return []
-
-
 def table_findings(table: Json | None, sites: list[str]) -> list[str]:
     """Say which columns are used, who the clients are, and what was left out or looks wrong."""
     numbered_sites = [f"{number}: {site}" for number, site in enumerate(sites)]

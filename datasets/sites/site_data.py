@@ -48,7 +48,7 @@ class Holding:
         """Summarize the data for the server."""
         data = self.data
         train = data.rows["train"]
-        content = {"data": np.array(data.fingerprint)}
+        content: dict[str, Array] = {"data": np.array(data.fingerprint)}
         statistics: Json
         if self.frame is None:
             statistics = {"inputs": InputStatistics.of_site(data, train)}

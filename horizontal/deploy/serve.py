@@ -47,13 +47,13 @@ def serve(spec: ServeSpec) -> Run:
     credentials = Credentials.load(spec.certs, SERVER)
     say = ProgressDisplay(spec.progress).say
     sites = RemoteSites(spec.sites, spec.deadline, say)
-    coordinator = _Coordinator(spec, sites, say)
+    served_run = _ServedRun(spec, sites, say)
     with listening(sites.mailboxes, Address.parse(spec.listen), credentials):
-        folder = coordinator.run()
+        folder = served_run.run()
     return Run(folder, factory=spec.model if callable(spec.model) else None)
 
 
-class _Coordinator:
+class _ServedRun:
     """Takes the sites through a run: enrolment, the rounds, and the delivery of the model."""
 
     def __init__(self, spec: ServeSpec, sites: RemoteSites, say: Callable[[str], None]) -> None:

@@ -3,8 +3,8 @@
 from statistics import fmean
 
 from ...datasets.partitioning import skew
-from ...datasets.reporting.notes import site_names
 from ...datasets.scaling import scaling_note
+from ...datasets.sites.names import site_names
 from ...shared import arrays
 from ...shared.arrays import Weights
 from ...shared.errors import FlkitError

@@ -54,7 +54,7 @@ def shapley(game: Game, players: int, budget: int, rng: Generator) -> Shares:
     targets = np.subtract(*np.split(np.array(worths), 2)) / 2
 
     # A row's weight is the Shapley kernel, divided by the share of the pairs of its size that were sampled.
-    sampled_share = np.array([sampled[size] / possible[size] for size in sizes])
+    sampled_share = np.array([sampled[size] / possible[size] for size in sizes.tolist()])
     root_weights = np.sqrt(1 / (sampled_share * [float(comb(players - 2, size - 1)) for size in sizes]))
     design = design * root_weights[:, None]
     targets = targets * root_weights

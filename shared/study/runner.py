@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import FlkitError, InputError
 from ..options import RunOptions
@@ -23,10 +23,10 @@ from .result import StudyResult
 from .scheduler import Scheduler
 from .study_file import StudyFile
 
-ResultType = TypeVar("ResultType", bound=StudyResult)
 
-
-def run_study(adapter: RunAdapter, path: Path, given: dict[str, Any], result_class: type[ResultType]) -> ResultType:
+def run_study[ResultType: StudyResult](
+    adapter: RunAdapter, path: Path, given: dict[str, Any], result_class: type[ResultType]
+) -> ResultType:
     """Run or resume the study in the file at `path`, and return it as a `result_class`.
 
     `given` has the fields of `StudyOptions`, and any options of a run, which override the file.

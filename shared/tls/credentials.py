@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -19,7 +18,6 @@ KEY = "key.pem"
 CERTIFICATE = "cert.pem"
 ROOT = "ca.pem"
 REQUEST = "request.pem"
-Parsed = TypeVar("Parsed")
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,7 @@ def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def read_pem(path: Path, parse: Callable[[bytes], Parsed]) -> Parsed:
+def read_pem[Parsed](path: Path, parse: Callable[[bytes], Parsed]) -> Parsed:
     """Parse a PEM file, with a clear error if it is missing or damaged."""
     try:
         return parse(path.read_bytes())

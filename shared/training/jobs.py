@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from ..arrays import Array, Rows, Weights
 from ..tasks.metrics import MetricSums
 from .optimizer import Optimizer, OptimizerConfig
-from .sources import Samples as Samples
 from .stopping import StoppingRule
 
 

@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from types import CellType, FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from ..arrays import Weights
-
-Model = TypeVar("Model", bound=nn.Module)
 
 # torch has no public way to list hooks. These are the attributes in which it keeps them.
 _FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
@@ -70,7 +68,7 @@ def in_mode(model: nn.Module, *, train: bool) -> nn.Module:
     return model
 
 
-def copy_model(model: Model) -> Model:
+def copy_model[Model: nn.Module](model: Model) -> Model:
     """Return a deep copy that trains as the original does, also after it was pickled for another process.
 
     `copy.deepcopy` alone drops the hooks on parameters, leaves closures pointing at the original's layers, and

@@ -10,7 +10,6 @@ import os
 import secrets
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 from nacl import bindings as sodium
@@ -23,9 +22,6 @@ POINT_BYTES = 32
 POINTS_PER_MESSAGE = 10_000
 _POINTS_PER_TASK = 250
 _NOT_IN_GROUP = "it has a point that is not in the group"
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 
 class Blinder:
@@ -46,7 +42,7 @@ class Blinder:
             # libsodium refuses a point outside the group, which could draw out bits of the secret.
             raise MalformedMessageError(_NOT_IN_GROUP) from None
 
-    def _blind(self, to_point: Callable[[Item], bytes], items: Iterable[Item]) -> Array:
+    def _blind[Item](self, to_point: Callable[[Item], bytes], items: Iterable[Item]) -> Array:
         def multiply(item: Item) -> bytes:
             return sodium.crypto_scalarmult_ed25519_noclamp(self._secret, to_point(item))
 
@@ -73,7 +69,7 @@ def find_points(mine: Array, theirs: Array) -> Rows | None:
     return np.array([positions.get(point.tobytes(), -1) for point in mine], np.int64)
 
 
-def _map_in_threads(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
+def _map_in_threads[Item, Output](function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
     """Apply `function` on all cores, which works because libsodium releases the interpreter's lock."""
     listed = list(items)
 

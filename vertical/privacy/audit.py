@@ -57,7 +57,7 @@ class TrafficRecorder:
         """Arrange the values of all steps as rows × epochs × width."""
         values = np.concatenate(recorded)
         order = np.argsort(np.concatenate(self._positions), kind="stable")
-        return values[order].reshape(len(self.rows), -1, values.shape[1]).astype(np.float64)
+        return np.asarray(values[order].reshape(len(self.rows), -1, values.shape[1]), np.float64)
 
 
 def audit(model: FittedModel, frames: Mapping[str, pd.DataFrame], task: ScoredTask, labels: Array) -> Json:

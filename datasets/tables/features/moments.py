@@ -162,7 +162,7 @@ def _count_categories(series: "pd.Series[Any]") -> tuple[int, dict[str, int]]:
     # Folding is slow, so only common spellings are folded. Several of them may be one category.
     spellings = min(np.count_nonzero(sizes), 10 * _MOST_COUNTED)
     counts: Counter[str] = Counter()
-    for code in np.argsort(-sizes, kind="stable")[:spellings]:
+    for code in np.argsort(-sizes, kind="stable")[:spellings].tolist():
         counts[folded(str(words[code]))] += int(sizes[code])
     known = int(sizes.sum())
     for word in MISSING:

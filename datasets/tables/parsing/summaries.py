@@ -34,7 +34,7 @@ def refuse_summaries(frame: pd.DataFrame, locate: Callable[[int], str]) -> None:
             at_the_end = rows[0] >= _MANY_ROWS and rows[0] + len(rows) == len(frame)
             each_word_once = len(set(codes[rows])) == has_summary_word.sum()
             if among_ids or (at_the_end and each_word_once) or _summarize_other_rows(frame, rows):
-                raise summary_error(locate(rows[0]))
+                raise summary_error(locate(int(rows[0])))
         no_word_yet &= codes < 0
         if not no_word_yet.any():
             break

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
-from typing import NoReturn, Self, TypeVar
+from typing import NoReturn, Self
 
 import httpx
 from pydantic import BaseModel, Field, ValidationError
@@ -24,8 +24,6 @@ _MIN_CHUNK_BYTES = 2**14
 _FIRST_CHUNK_BYTES = 2**18
 # How long a site that has finished keeps trying to say so. The server may be gone for good.
 _LAST_REPLY_SECONDS = 30.0
-
-_Parsed = TypeVar("_Parsed", bound=BaseModel)
 
 
 class _TaskOffer(BaseModel):
@@ -263,7 +261,7 @@ class ServerConnection:
             )
         raise _UnreachableError("an earlier join under this name may still be running")
 
-    def _parse(self, response: httpx.Response, model: type[_Parsed]) -> _Parsed:
+    def _parse[Parsed: BaseModel](self, response: httpx.Response, model: type[Parsed]) -> Parsed:
         try:
             return model.model_validate_json(response.content)
         except ValidationError:

@@ -30,7 +30,7 @@ def estimate_rebuild(plan: TrainingPlan, frame: pd.DataFrame, encoder: UserEncod
     sample = frame.take(rng.permutation(len(frame))[:_MAX_ROWS])
     rows = np.arange(len(sample))
     inputs = prepare_inputs(sample, rows)
-    signal = inputs @ rng.normal(size=inputs.shape[1])
+    signal = inputs @ rng.normal(size=int(inputs.shape[1]))
     noise = signal.std() * rng.normal(size=len(rows))
     labels = (signal - signal.mean() + noise > 0).astype(np.int64)
 
