@@ -11,12 +11,14 @@ aten = torch.ops.aten
 # The widest element that torch can copy, in bytes.
 _WORD_BYTES = torch.complex128.itemsize
 _INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `left @ right.T + bias`, by oneDNN. torch sends fp32 products to MKL, at half the speed on AMD's CPUs."""
     onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    if onednn_linear is None:
+    # oneDNN has no bf16 product without AVX-512, and a run that began in bf16 may be resumed on such a CPU.
+    if onednn_linear is None or (left.dtype == torch.bfloat16 and not _HAS_AVX512):
         return functional.linear(left, right, bias)
     result: Tensor = onednn_linear.default(left, right, bias, "none", [], "")
     return result
