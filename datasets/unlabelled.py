@@ -13,6 +13,7 @@ from ..shared.arrays import Array
 from ..shared.errors import InputError
 from ..shared.options import expanded
 from ..shared.storage.run_folder import Json
+from .checks.new_rows import notes_on_new_rows
 from .images.folders import image_files, read_image, width_and_height
 from .images.formats import ARRAY_READERS
 from .images.npz import as_inputs, load_arrays, typical_peak
@@ -43,8 +44,16 @@ class UnlabelledRows:
     blank: Array | None = None
 
 
-def table_rows(source: Any, about: Json, ids: Sequence[str], header: bool | None) -> UnlabelledRows:
-    """Read and encode a table or DataFrame, given what the run's records say `about` the training table."""
+def table_rows(
+    source: Any,
+    about: Json,
+    ids: Sequence[str],
+    header: bool | None,
+    *,
+    empty_at_a_site: Sequence[str] = (),
+    ignore_checks: bool = False,
+) -> UnlabelledRows:
+    """Read, check and encode a table or DataFrame, given what the run's records say `about` the training table."""
     features = Features.from_json(about["features"])
     header = about["header"] if header is None else header
     table = read_table(
@@ -63,11 +72,8 @@ def table_rows(source: Any, about: Json, ids: Sequence[str], header: bool | None
     keys.index = source.index if isinstance(source, pd.DataFrame) else pd.RangeIndex(len(keys))
 
     x = features.transform(frame)
-    notes = [
-        f'Column "{column}" has a value that training never saw, and that counts for nothing, in {count:,} of the rows.'
-        for column, count in features.unseen(frame).items()
-    ]
     blank = features.blank(frame)
+    notes = notes_on_new_rows(features, frame[~blank], table.name, empty_at_a_site, ignore_checks=ignore_checks)
     if blank.any():
         notes.append(f"Rows with no prediction, as all of the model's columns are empty there: {blank.sum():,}.")
     return UnlabelledRows(keys, _batches(x), notes, blank)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ...shared.arrays import Array
-from ...shared.data_problems import DataProblem
+from ...shared.data_problems import DataProblem, require_no_problems
 from ..tables.features.encoder import Features
 from ..tables.features.encodings import ColumnEncoding
 from ..tables.features.moments import commonest_first, count_categories
@@ -23,6 +23,23 @@ from .sites import known_numbers
 _FEW_ROWS = 5
 _MANY_ROWS = 20
 _MOST_COMPARED = 20  # Unknown words per column, the commonest.
+
+
+def notes_on_new_rows(
+    features: Features,
+    frame: pd.DataFrame,
+    source: str,
+    empty_at_a_site: Collection[str] = (),
+    *,
+    ignore_checks: bool,
+) -> list[str]:
+    """Refuse rows in which `check_new_rows` finds a grave problem, and return sentences on anything else unusual."""
+    problems = check_new_rows(features, frame, source, empty_at_a_site)
+    unseen = [
+        f'Column "{column}" has a value that training never saw, and that counts for nothing, in {count:,} of the rows.'
+        for column, count in features.unseen(frame).items()
+    ]
+    return [*require_no_problems(problems, ignore_checks=ignore_checks), *unseen]
 
 
 def check_new_rows(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from ...datasets.checks.new_rows import notes_on_new_rows
 from ...datasets.tables.features.encoder import Features
 from ...datasets.tables.identifiers import row_groups
 from ...datasets.tables.reader import Table
@@ -36,6 +37,7 @@ class NewRows:
     index: IdIndex
     frame: pd.DataFrame
     usable: Rows
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -127,8 +129,8 @@ class LocalTable:
             self.encoder_digest,
         )
 
-    def read_new_rows(self, source: TableSource, model: PartyModel | None) -> NewRows:
-        """Read rows to predict in the way that `model` was trained. Without a model, only the IDs are read."""
+    def read_new_rows(self, source: TableSource, model: PartyModel | None, *, ignore_checks: bool = False) -> NewRows:
+        """Read and check rows to predict, in the way that `model` was trained. Without one, only the IDs are read."""
         if model is None:
             table = read_party_table(self.name, source, header=self.header, only=non_categorical_columns([]))
         else:
@@ -140,7 +142,9 @@ class LocalTable:
         require_columns(model, self.name, table)
         columns = matching_columns(table.frame.columns, model.features.columns)
         frame = table.frame[columns].take(index.row_by_id.to_numpy())
-        return NewRows(index, frame, np.flatnonzero(model.has_data(frame)))
+        usable = np.flatnonzero(model.has_data(frame))
+        notes = notes_on_new_rows(model.features, frame.take(usable), table.name, ignore_checks=ignore_checks)
+        return NewRows(index, frame, usable, notes)
 
 
 def _index_ids(table: Table, column: str) -> IdIndex:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ...shared.data_problems import IGNORE_CHECKS_HELP
 from ...shared.errors import InputError
 from ...shared.options import RunOptions, UserPath, flag
 from ...shared.tls.names import HostPort, Name, Names, listed
@@ -53,6 +54,7 @@ class VerticalServeSpec(TableSpec):
         600, gt=0, le=1e6, exclude=True, description="Seconds that a connected party has for one reply."
     )
     predict: Any = Field(None, exclude=True, description="A table of IDs to predict, with your own columns if any.")
+    ignore_checks: bool = Field(False, exclude=True, description=IGNORE_CHECKS_HELP)
     output: Annotated[str, BeforeValidator(str)] | None = Field(
         None, exclude=True, description="The CSV file to write the predictions to."
     )
@@ -83,6 +85,7 @@ class VerticalJoinSpec(RunOptions, ReadingOptions):
     categorical: Words = Field(default_factory=list, description="Columns to read as categories, as COL,COL.")
     drop: Words = Field(default_factory=list, description="Columns to leave out, as COL,COL.")
     predict: Any = Field(None, exclude=True, description="Your rows for a joint prediction. Default: those of TABLE.")
+    ignore_checks: bool = Field(False, exclude=True, description=IGNORE_CHECKS_HELP)
     name: Name = Field(description="This party's name, as in its certificate.")
     server: HostPort = Field(exclude=True, description="HOST:PORT of the server, with the host as in its certificate.")
     certs: UserPath = Field(exclude=True, description=_CERTS_HELP)

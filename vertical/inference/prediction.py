@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...datasets.checks.new_rows import notes_on_new_rows
 from ...datasets.tables.reader import Table
 from ...shared.arrays import Array
 from ...shared.errors import InputError
@@ -17,7 +18,7 @@ from ..data.alignment import IdIndex, near_miss_notes
 from ..data.sources import TableSource, TableSources, matching_columns, tables_by_party
 from ..spec import VerticalPredictSpec
 from . import saved
-from .recognition import PartyTables, assign_tables, index_tables, unseen_category_notes
+from .recognition import PartyTables, assign_tables, index_tables
 from .saved import PartyRows, SplitModel
 
 MISSING_PARTIES = "missing_parties"
@@ -44,7 +45,7 @@ def predict(run: Path, given: TableSources, spec: VerticalPredictSpec) -> pd.Dat
         ids = ids.rename(id_column)
     else:
         ids = _row_numbers(first_source, ids)
-    party_rows, notes = _rows_by_party(model, assigned, indexes, ids)
+    party_rows, notes = _rows_by_party(model, assigned, indexes, ids, ignore_checks=spec.ignore_checks)
     frame = prediction_table(model, party_rows, ids)
 
     if has_ids:
@@ -125,9 +126,9 @@ def _row_numbers(source: TableSource, filled_rows: "pd.Index[Any]") -> "pd.Index
 
 
 def _rows_by_party(
-    model: SplitModel, assigned: PartyTables, indexes: Mapping[str, IdIndex], ids: "pd.Index[Any]"
+    model: SplitModel, assigned: PartyTables, indexes: Mapping[str, IdIndex], ids: "pd.Index[Any]", *, ignore_checks: bool
 ) -> tuple[PartyRows, list[str]]:
-    """Return each party's columns for those of the IDs that it has data on, and notes on unseen categories."""
+    """Return each party's columns for those of the IDs that it has data on, and the notes of their checks."""
     party_rows = {}
     notes = []
     for party, name in assigned.table_by_party.items():
@@ -136,8 +137,10 @@ def _rows_by_party(
         columns = frame[matching_columns(frame.columns, party_model.features.columns)]
         rows = indexes[name].find(ids)
         present = (rows >= 0) & party_model.has_data(columns)[rows]
-        party_rows[party] = (columns.take(rows[present]), np.flatnonzero(present))
-        notes += unseen_category_notes(party_model.features, columns)
+        used = columns.take(rows[present])
+        party_rows[party] = (used, np.flatnonzero(present))
+        source = assigned.tables[name].name
+        notes += notes_on_new_rows(party_model.features, used, source, ignore_checks=ignore_checks)
     return party_rows, notes
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...datasets.tables.features.encoder import Features
 from ...datasets.tables.parsing.conventions import pooled
 from ...datasets.tables.reader import Table
 from ...datasets.tables.words import column_key
@@ -84,14 +83,6 @@ def non_categorical_columns(party_models: Iterable[PartyModel]) -> set[str]:
         used |= _keys(party_model.features.columns)
         categorical |= _keys(party_model.features.categorical)
     return used - categorical
-
-
-def unseen_category_notes(features: Features, columns: pd.DataFrame) -> list[str]:
-    """Return a note for each column that has categories which training never saw."""
-    return [
-        f'Rows whose "{column}" is a value that training never saw, and so counts for nothing: {rows:,}.'
-        for column, rows in features.unseen(columns).items()
-    ]
 
 
 def require_columns(party_model: PartyModel, party: str, table: Table) -> None:

@@ -13,7 +13,6 @@ from ....shared.storage.run_folder import MANIFEST, RUNS, SUMMARY, RunFolder, id
 from ....shared.storage.spreadsheets import check_output, write_table
 from ...inference import saved
 from ...inference.prediction import missing_id_notes, prediction_header, prediction_table
-from ...inference.recognition import unseen_category_notes
 from ...privacy.stages import embeddings_frame
 from ..result import LabelHolderResult
 from .matching import IdMatcher
@@ -45,7 +44,7 @@ class JointPrediction:
             # There is no model yet, so preprocessing fitted on all labelled rows stands in for it.
             frame = run.labelled_cohort.frames[table.name]
             own_model = table.party_model(Features.fit(frame), torch.nn.Identity(), frame, ())
-        new_rows = table.read_new_rows(spec.predict, own_model)
+        new_rows = table.read_new_rows(spec.predict, own_model, ignore_checks=spec.ignore_checks)
         if own_model:
             own_model.features.transform(new_rows.frame)
         check_output(spec.output or "", [table.source, spec.predict], prediction_header(table.id_column, classes))
@@ -85,9 +84,9 @@ class JointPrediction:
         model = saved.load(self._run.folder.path, spec.encoder)
         if table.columns:
             own_model = model.parties[table.name]
-            new_rows = table.read_new_rows(spec.predict, own_model)
+            new_rows = table.read_new_rows(spec.predict, own_model, ignore_checks=spec.ignore_checks)
             self._inputs[table.name] = (new_rows.frame.take(new_rows.usable), new_rows.usable)
-            notes += unseen_category_notes(own_model.features, new_rows.frame)
+            notes += new_rows.notes
         by_id = prediction_table(model, self._inputs, self._index.ids.rename(table.id_column))
         predictions = by_id.take(np.argsort(self._index.row_by_id.to_numpy())).reset_index(drop=True)
         predictions.attrs["notes"] = notes

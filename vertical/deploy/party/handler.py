@@ -17,7 +17,6 @@ from ....shared.progress import ProgressDisplay
 from ....shared.training.isolation import seeded
 from ...data.cohort import MIN_ROWS
 from ...inference.prediction import missing_id_notes
-from ...inference.recognition import unseen_category_notes
 from ...inference.saved import PartyModel
 from ...splitnn.learner import SINGLE_TRAINING
 from .. import psi
@@ -176,8 +175,8 @@ class RequestHandler:
             return
         model = self._current_run.load_model()
         source = self._table.source if self._spec.predict is None else self._spec.predict
-        new_rows = self._table.read_new_rows(source, model)
-        for note in [*unseen_category_notes(model.features, new_rows.frame), *missing_id_notes([new_rows.index])]:
+        new_rows = self._table.read_new_rows(source, model, ignore_checks=self._spec.ignore_checks)
+        for note in [*new_rows.notes, *missing_id_notes([new_rows.index])]:
             ProgressDisplay(True).say(note)
         consent.ask_to_predict(server_ids, self._current_run.rebuild, self._spec)
         self._prediction = _AgreedPrediction(request_id, model, new_rows)
