@@ -75,7 +75,10 @@ def look_alike(first: str, second: str) -> bool:
     if len(short) != len(long):
         return short == ["".join(part[0] for part in long)]
     for part, other in zip(short, long, strict=True):
-        is_abbreviation = len(other) >= max(2 * len(part), 2) and other.startswith(part)
+        is_abbreviation = (len(other) >= max(2 * len(part), 3) and other.startswith(part)) or (part, other) == (
+            "n",
+            "no",
+        )
         is_slip = len(other) >= 5 and part[0] == other[0] and SequenceMatcher(None, part, other).ratio() >= 0.88
         if part != other and not is_abbreviation and not is_slip:
             return False

@@ -23,11 +23,12 @@ from .overview import Overview
 
 @dataclass(frozen=True)
 class Chart:
-    """A figure of a report: its file name, a function that draws it, and its size in inches."""
+    """A figure of a report: its file name, a function that draws it, its size in inches, and how to read it."""
 
     name: str
     draw: Callable[[Axes], Axes]
     size: tuple[float, float] = (5.2, 3.6)
+    caption: str = ""
 
     def png(self) -> bytes:
         """Draw the figure and return it as a PNG file."""

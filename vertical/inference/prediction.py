@@ -126,7 +126,12 @@ def _row_numbers(source: TableSource, filled_rows: "pd.Index[Any]") -> "pd.Index
 
 
 def _rows_by_party(
-    model: SplitModel, assigned: PartyTables, indexes: Mapping[str, IdIndex], ids: "pd.Index[Any]", *, ignore_checks: bool
+    model: SplitModel,
+    assigned: PartyTables,
+    indexes: Mapping[str, IdIndex],
+    ids: "pd.Index[Any]",
+    *,
+    ignore_checks: bool,
 ) -> tuple[PartyRows, list[str]]:
     """Return each party's columns for those of the IDs that it has data on, and the notes of their checks."""
     party_rows = {}

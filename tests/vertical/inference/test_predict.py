@@ -130,11 +130,22 @@ def test_what_training_never_saw_is_noted_or_refused(tables, compare):
     result = compare(tables)
     lab = tables["lab"]
     (note,) = result.predict(tables | {"clinic": tables["clinic"].assign(ward="new")}).attrs["notes"]
-    assert note.startswith('Rows whose "ward" is a value that training never saw')
+    assert note.startswith('Column "ward" has a value that training never saw')
     with pytest.raises(InputError, match=r'No ID is in more than one table: .* lab has "P0000"'):
         result.predict(tables | {"lab": lab.assign(patient="P" + lab["patient"])})
     with pytest.raises(InputError, match="scales may differ"):
         result.predict(tables | {"lab": lab.assign(sugar=lab["sugar"].astype(str) + "%")})
+
+
+def test_another_unit_or_an_empty_column_stops_a_prediction(tables, compare):
+    result = compare(tables)
+    converted = tables | {"lab": tables["lab"].assign(sugar=tables["lab"]["sugar"] * 18)}
+    with pytest.raises(InputError, match='In lab, column "sugar" seems to be in other units'):
+        result.predict(converted)
+    with pytest.raises(InputError, match='In clinic, column "age" is empty'):
+        result.predict(tables | {"clinic": tables["clinic"].assign(age=np.nan)})
+    (note,) = result.predict(converted, ignore_checks=True).attrs["notes"]
+    assert "other units" in note
 
 
 def test_a_joined_table_may_have_a_party_s_name(tables, compare):
