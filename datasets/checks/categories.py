@@ -21,7 +21,7 @@ _SAME_MIX = 0.15  # The share of rows by which two sites' mixes of categories ca
 
 
 def category_sums(counts: Array) -> Array:
-    """Return a site's part of the sums over sites, as 2 × categories: whether it has each, and in what share of rows."""
+    """Return a site's part of the sums, as 2 × categories: whether it has each, and in what share of its rows."""
     shared = np.where(counts >= FEWEST_VALUES, counts, 0)
     return np.array([shared > 0, shared / max(shared.sum(), 1)], np.float64)
 
