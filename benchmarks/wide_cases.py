@@ -178,7 +178,9 @@ def _horizontal() -> Iterator[Case]:
         ("pictures", "pictures", "run/fedavg", "import torch, pandas; " + _PICTURES),
         ("csv", "a.csv", "run/table", "import torch; " + _PANDAS + "read_csv('a.csv')"),
     ):
-        yield Case(f"predict/{kind}", PythonCall("horizontal predict", OUT, source, **predict), CROSSED, Code(floor), after)
+        yield Case(
+            f"predict/{kind}", PythonCall("horizontal predict", OUT, source, **predict), CROSSED, Code(floor), after
+        )
 
 
 def _vertical() -> Iterator[Case]:
@@ -201,7 +203,9 @@ def _networked() -> Iterator[Case]:
 
     def split(folder: str) -> list[PythonCall]:
         server = PythonCall("vertical serve", f"{folder}/a.csv", epochs=3, ledger=f"{OUT}-ledger", **_KEYS)
-        return federation("parties", 19093, server, north=PythonCall("vertical join", f"{folder}/b.csv", id="id", yes=True))
+        return federation(
+            "parties", 19093, server, north=PythonCall("vertical join", f"{folder}/b.csv", id="id", yes=True)
+        )
 
     sites = {name: PythonCall("horizontal join", f"{name}.npz") for name in ("north", "south")}
     calls = federation("sites", 19092, PythonCall("horizontal serve", rounds=2), **sites)

@@ -1,18 +1,22 @@
 """A labelled data set in memory, as it was read and as it is split into training, validation and test rows."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from ..shared.arrays import Array, Rows, sha256
 from ..shared.storage.run_folder import Json
+from ..shared.tasks.classification import Classification
+from ..shared.tasks.registry import task_record
+from ..shared.tasks.task import Task
 
 SPLITS = ("train", "validation", "test")
 MOST_CLASSES = 1000
 MOST_BYTES = 8 * 2**30
 FEWEST_ROWS = 2  # Per client, since BatchNorm cannot train on one row.
+ONE_STRATUM = ("all rows",)
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,30 @@ class SiteAssignment:
 
 
 @dataclass(frozen=True)
+class NumericLabels:
+    """Labels that are not one class per row, in the form that their task documents and in their own units."""
+
+    task: Task
+    values: Array
+
+    def take(self, rows: Rows) -> "NumericLabels":
+        return replace(self, values=self.values[rows])
+
+
+@dataclass(frozen=True)
 class RawData:
     """What a reader returns: a data set before it is split.
 
     Attributes:
         x: The inputs, of shape (rows, features) or (rows, channels, height, width).
-        y: Each row's class, as an index into `classes`.
-        classes: The names of the classes.
+        y: Each row's class, as an index into `classes`. Beside `numeric` labels it is only the row's stratum: the
+            group, such as "censored", by which rows are split, partitioned and counted in place of a class.
+        classes: The names of the classes or strata.
         given_split: The name of the split that each row came in, which is "train" if the source has no splits.
         pixels: Whether the inputs are known to be pixels, as those of image files are.
         site_assignment: Each row's site, if the source names them.
+        numeric: The labels, if the task is not classification.
+        task_note: Which task was chosen and how to choose the other, if the labels leave that open.
     """
 
     x: Array
@@ -48,6 +66,8 @@ class RawData:
     given_split: Array
     pixels: bool = False
     site_assignment: SiteAssignment | None = None
+    numeric: NumericLabels | None = None
+    task_note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +104,41 @@ class Dataset:
     table: TableOrigin | None = None
     pixels: bool = False
     site_assignment: SiteAssignment | None = None
+    numeric: NumericLabels | None = None
+    task_note: str | None = None
     earlier_record: Json = field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        """What a model is to predict."""
+        return self.numeric.task if self.numeric else Classification(self.classes, ranks_each_class=bool(self.table))
+
+    @property
+    def labels(self) -> Array:
+        """Each row's label, in the form that `task` takes."""
+        return self.numeric.values if self.numeric else self.y
+
+    @cached_property
+    def targets(self) -> Array:
+        """Each row's label as the loss takes it."""
+        if self.site_assignment:
+            return self.task.targets_at_sites(self.labels, self.site_assignment.of_row)
+        return self.task.targets(self.labels)
+
+    def with_fitted_task(self) -> "Dataset":
+        """Fit the task to the training labels, site by site as a real federation does, and form its strata."""
+        if not self.numeric:
+            return self
+        train = self.rows["train"]
+        by_site = self.site_assignment.rows_by_site(train) if self.site_assignment else [train]
+        task = self.task.fitted_to([self.task.summarize(self.labels[rows]) for rows in by_site if len(rows)])
+        strata, names = task.strata(self.labels, train) or (self.y, self.classes)
+        return replace(self, y=strata, classes=names, numeric=NumericLabels(task, self.labels))
+
+    @property
+    def task_entries(self) -> Json:
+        """What a run's records say about the task."""
+        return {"task": task_record(self.task)} | ({"task_note": self.task_note} if self.task_note else {})
 
     @property
     def sites(self) -> list[str]:
@@ -111,6 +165,9 @@ class Dataset:
     def fingerprint(self) -> str:
         """A short hash of the inputs, labels, splits and sites, by which a stored run knows its data."""
         content = {"y": self.y, "classes": np.array(self.classes), **self.rows}
+        if self.numeric:
+            content["labels"] = self.labels
+            content["task"] = np.array(_with_rounded_floats(task_record(self.task)))
         if self.site_assignment:
             content["site"] = self.site_assignment.of_row
         if self.table:

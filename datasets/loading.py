@@ -6,8 +6,8 @@ from ..shared.options import expanded
 from .dataset import Dataset
 from .earlier_runs import EarlierData, earlier_data
 from .images.builtin import BUILT_IN, load_built_in
-from .images.formats import array_files_by_site, read_arrays
-from .spec import DataSpec
+from .images.formats import array_files_by_site, read_arrays, require_classes
+from .spec import DataSpec, TaskName
 from .splits import for_silos, split_dataset, subsampled
 from .table_files import holds_tables
 
@@ -16,7 +16,7 @@ __all__ = ["holds_tables", "load", "load_chosen"]
 
 def load_chosen(spec: DataSpec) -> Dataset:
     """Load and split the data that a spec chooses, as the folder `spec.out` knows it if that was begun earlier."""
-    data = _load_anew(spec)
+    data = _load_anew(spec).with_fitted_task()
     earlier = earlier_data(spec.out)
     if found := _first_match(earlier, data):
         return found
@@ -27,7 +27,14 @@ def load_chosen(spec: DataSpec) -> Dataset:
     return data
 
 
-def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, image_size: int | None = None) -> Dataset:
+def load(
+    dataset: str,
+    *,
+    split: str = "auto",
+    data_dir: Path | None = None,
+    image_size: int | None = None,
+    task: TaskName = "auto",
+) -> Dataset:
     """Load a built-in set, or one file or folder of arrays or images.
 
     Under `split="auto"` a built-in set is pooled, and a user's own test split is kept.
@@ -35,10 +42,11 @@ def load(dataset: str, *, split: str = "auto", data_dir: Path | None = None, ima
     if split == "silos":
         has_test_split = dataset in BUILT_IN and dataset != "digits"
         mode = "official" if has_test_split else "auto"
-        return for_silos(load(dataset, split=mode, data_dir=data_dir, image_size=image_size))
+        return for_silos(load(dataset, split=mode, data_dir=data_dir, image_size=image_size, task=task))
     if dataset in BUILT_IN and not image_size:
+        require_classes(dataset, task)
         return load_built_in(dataset, split="official" if split == "official" else "pooled", data_dir=data_dir)
-    return split_dataset(expanded(dataset).resolve().name, read_arrays(dataset, image_size), split)
+    return split_dataset(expanded(dataset).resolve().name, read_arrays(dataset, image_size, task), split)
 
 
 def _load_anew(spec: DataSpec) -> Dataset:
@@ -52,7 +60,9 @@ def _load_anew(spec: DataSpec) -> Dataset:
 
         data = load_array_sites(files, spec)
     else:
-        data = load(str(spec.dataset), split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size)
+        data = load(
+            str(spec.dataset), split=spec.split, data_dir=spec.data_dir, image_size=spec.image_size, task=spec.task
+        )
     return subsampled(data, spec.sample)
 
 

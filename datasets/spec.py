@@ -8,9 +8,10 @@ from pydantic import Field, field_validator, model_validator
 from ..shared.errors import InputError
 from ..shared.options import PATH_AS_TEXT, FolderOptions, UserPath, flag
 
+TaskName = Literal["auto", "classification", "multilabel", "regression", "survival"]
 MOST_CLIENTS = 10_000
 LARGEST_SIDE = 512
-_TABLE_OPTIONS = ("label", "client_column", "drop", "categorical", "header")
+_TABLE_OPTIONS = ("label", "time", "client_column", "drop", "categorical", "header")
 # The partitions that each option goes with. Giving the option selects the first of them.
 _PARTITIONS_BY_OPTION = {
     "counts": ["counts"],
@@ -44,7 +45,17 @@ class DataSpec(FolderOptions):
         description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file, a folder of class folders, or a "
         "table (CSV, TSV, xlsx, Parquet). For one file per site, give their folder or repeat this.",
     )
-    label: str | None = _recorded_if_given(None, "A table's column to predict.")
+    label: str | None = _recorded_if_given(
+        None, "A table's column to predict, or several yes-or-no columns as COL,COL."
+    )
+    time: str | None = _recorded_if_given(
+        None, "For survival, a table's column of follow-up times. --label is the event."
+    )
+    task: TaskName = _recorded_if_given(
+        "auto",
+        "What the label is. auto takes fractions and counts for regression, several columns for multilabel, --time "
+        "for survival, and the rest for classes.",
+    )
     client_column: str | None = _recorded_if_given(None, "A table's column that says which site holds a row.")
     drop: list[str] = _recorded_if_given([], "A table's columns to leave out, as COL,COL; repeatable.")
     categorical: list[str] = _recorded_if_given([], "A table's columns to read as categories, as COL,COL; repeatable.")
@@ -80,9 +91,11 @@ class DataSpec(FolderOptions):
             raise InputError("--dataset is empty. Give it a name or a path.")
         return os.fspath(names[0]) if len(names) == 1 else tuple(map(os.fspath, names))
 
-    @field_validator("label", "client_column", mode="before")
+    @field_validator("label", "time", "client_column", mode="before")
     @classmethod
-    def _number_as_name(cls, value: Any) -> Any:
+    def _columns_as_text(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return ",".join(map(str, value))
         return str(value) if isinstance(value, int) else value
 
     @field_validator("drop", "categorical", mode="before")
@@ -96,6 +109,8 @@ class DataSpec(FolderOptions):
         table_options = self.model_dump(include=set(_TABLE_OPTIONS))
         if table_options and not self.label and not self.label_elsewhere:
             raise InputError("These options are for tables. Say which column to predict, with --label COLUMN.")
+        if self.time and self.task not in ("auto", "survival"):
+            raise InputError(f"--time is for survival, and --task says {self.task}. Leave one out.")
         if self.label and self.image_size:
             raise InputError("--image-size is for images, and --label for tables. Leave one out.")
         if self.label and self.scaling != "auto":
@@ -141,7 +156,7 @@ class PartitionSpec(DataSpec):
     def unused(self) -> set[str]:
         """Return the options that cannot tell two runs apart, and so stay out of a run's identity."""
         names = {name for name in ("quantity_alpha", "population") if getattr(self, name) is None}
-        names.update(_TABLE_OPTIONS)  # The data's fingerprint stands for them.
+        names.update(_TABLE_OPTIONS, ["task"])  # The data's fingerprint stands for them.
         names.add("target_hd")  # The alpha that was found stands for it.
         if self.partition not in ("dirichlet", "capped", "quantity", "silos"):
             names.add("alpha")

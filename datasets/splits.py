@@ -23,13 +23,22 @@ _SPLIT_CYCLE = np.array([0, 0, 2, 0, 1, 2, 0, 0, 2, 0])
 def with_splits(name: str, raw: RawData, rows: SplitRows, *, pooled: bool) -> Dataset:
     """Make a data set from what was read and the rows of each split."""
     return Dataset(
-        name, raw.x, raw.y, raw.classes, rows, pooled, pixels=raw.pixels, site_assignment=raw.site_assignment
+        name,
+        raw.x,
+        raw.y,
+        raw.classes,
+        rows,
+        pooled,
+        pixels=raw.pixels,
+        site_assignment=raw.site_assignment,
+        numeric=raw.numeric,
+        task_note=raw.task_note,
     )
 
 
 def split_dataset(name: str, raw: RawData, mode: str) -> Dataset:
     """Pool all rows and split them 60/10/30, or keep the given splits. `mode` is auto, pooled or official."""
-    if not 2 <= len(raw.classes) <= MOST_CLASSES:
+    if not raw.numeric and not 2 <= len(raw.classes) <= MOST_CLASSES:
         raise InputError(f"{name} has {len(raw.classes)} distinct labels. flkit classifies 2 to {MOST_CLASSES}.")
     rows = _given_rows(raw)
     require_test_split(name, raw, mode)

@@ -90,7 +90,7 @@ def array_rows(source: Any, shape: tuple[int, ...], scaling: Scaling, resize: bo
         if path.suffix.lower() == ".npz":
             return _from_npz(path, shape, scaling)
         if reader := ARRAY_READERS.get(path.suffix.lower()):
-            return _from_array(reader(path).x, str(path), shape, scaling, [])
+            return _from_array(reader(path, "auto").x, str(path), shape, scaling, [])
         return _from_images(path, shape, scaling, resize)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
@@ -105,9 +105,11 @@ def _id_columns(table: Table, features: Features, about: Json) -> list[str]:
 
 
 def _require_same_column_numbers(frame: pd.DataFrame, about: Json, name: str) -> None:
-    """Refuse a table without a header whose columns have shifted. Only a label in the last column may be left out."""
+    """Refuse a table without a header whose columns have shifted. Only labels in the last columns may be left out."""
     width = about["width"]
-    lacks_only_the_label = frame.shape[1] == width - 1 and about["label"] == str(width)
+    label_columns = {*about["label"].split(","), about.get("time")}
+    absent = {str(number + 1) for number in range(frame.shape[1], width)}
+    lacks_only_the_label = bool(absent) and absent <= label_columns
     if frame.shape[1] != width and not lacks_only_the_label:
         raise InputError(
             f"{name} has {frame.shape[1]} columns, and the model knows {width} by their number. "

@@ -17,6 +17,7 @@ from ..shared.cache import Cache
 from ..shared.errors import InputError
 from ..shared.options import FolderOptions, Options
 from ..shared.storage.run_folder import Json, without_defaults
+from ..shared.tasks.task import Task
 from ..shared.training import modules
 from ..shared.training.jobs import TrainConfig
 from ..shared.training.optimizer import OptimizerConfig
@@ -36,6 +37,7 @@ from .models.probing import layer_table, layers_in_order
 from .participants import LOCAL_WEIGHTS, ClientRunner, Participant
 from .spec import Spec
 from .strategies.loading import LoadedStrategy, load_strategy
+from .task_options import check_task, with_selection
 from .transforms import UpdatePipeline
 
 
@@ -81,7 +83,7 @@ class Experiment:
             model_factory(spec, cache)  # A wrong name is refused before any download.
         data_key = _cache_key(spec, DataSpec)
         data = cache(("data", data_key), lambda: load_chosen(spec))
-        spec = with_model(spec, data)
+        spec = with_selection(with_model(spec, data), data)
         samples, network = _network(spec, data, data_key, cache)
         split = partial(_client_rows, spec, data)
         # A table of counts is a file, which the machines of a cluster lack.
@@ -109,6 +111,7 @@ class Experiment:
         cohort = Attendance(len(rows), {}, quorum=spec.quorum, fraction=spec.fraction).cohort_size(len(rows))
         strategy = load_strategy(factory, spec.param, network.model, layers, seed=spec.seed, cohort=cohort)
         _check_strategy(spec, strategy, len(rows))
+        check_task(spec, samples.task, strategy.client_half)
         weights = modules.to_arrays(modules.tensors(network.model))
         local_weights = {name: weights.pop(name) for name in sorted(strategy.local_weights)}
         clients = [Participant(own, {LOCAL_WEIGHTS: local_weights}) for own in rows]
@@ -119,6 +122,15 @@ class Experiment:
     @property
     def model(self) -> nn.Module:
         return self.network.model
+
+    @property
+    def task(self) -> Task:
+        return self.samples.task
+
+    @property
+    def selection_metric(self) -> str:
+        """The metric whose validation score selects the round to report, and stops training early."""
+        return self.spec.select_by or self.task.selection_metric
 
     @property
     def user_code(self) -> dict[str, UserCode]:
@@ -136,7 +148,7 @@ class Experiment:
             spec.local_epochs,
             keep_optimizer=spec.is_baseline,
             max_steps=spec.local_steps,
-            stopping=StoppingRule(spec.client_patience, spec.client_min_delta, spec.client_threshold),
+            stopping=StoppingRule(spec.client_patience, spec.client_min_delta, spec.client_threshold, spec.select_by),
         )
 
     def client_runner(self, plan: ExecutionPlan) -> ClientRunner:
@@ -159,10 +171,10 @@ class Experiment:
 
     def validation_class_counts(self) -> Array:
         """Return the number of validation rows of each class, over the server or all clients that score rounds."""
-        if self.spec.server_validates:
-            return self.data.class_counts("validation")
-        rows = np.concatenate([client.rows["validation"] for client in self.clients])
-        return np.bincount(self.data.y[rows], minlength=len(self.data.classes))
+        rows = self.data.rows["validation"]
+        if not self.spec.server_validates:
+            rows = np.concatenate([client.rows["validation"] for client in self.clients])
+        return self.task.counted_classes(np.bincount(self.data.y[rows], minlength=len(self.data.classes)))
 
     def identity(self) -> Json:
         """Return what makes two runs the same."""
@@ -202,15 +214,15 @@ def with_model(spec: Spec, data: Dataset) -> Spec:
     """Return the spec with the model's name filled in, where the data decides it."""
     if spec.model not in BY_DATA:
         return spec
-    return spec.model_copy(update={"model": suited(data.shape, len(data.classes), paper=bool(spec.model))})
+    return spec.model_copy(update={"model": suited(data.shape, data.task.n_outputs, paper=bool(spec.model))})
 
 
 def build_model(spec: Spec, data: Dataset, cache: Cache) -> tuple[nn.Module, UserCode | None]:
     """Return the untrained model and, if it is a user's, what identifies it."""
     factory, code = model_factory(spec, cache)
-    model = models.build(factory, data.shape, len(data.classes), spec.seed)
+    model = models.build(factory, data.shape, data.task.n_outputs, spec.seed)
     if code:
-        key = ("initial state", code.mark, data.shape, len(data.classes), spec.seed)
+        key = ("initial state", code.mark, data.shape, data.task.n_outputs, spec.seed)
         code = cache.pinned(key, partial(code.with_initial_state, model))
     return model, code
 
@@ -249,7 +261,7 @@ def _plan(
 ) -> ExecutionPlan:
     """Choose the device, precision and speed-ups, by trying the model on a few rows."""
     batch = samples.inputs(data.rows["train"][: min(batch_size, 4)])
-    with models.blamed_on_model(data.shape, len(data.classes)):
+    with models.blamed_on_model(data.shape, data.task.n_outputs):
         return choose_plan(model, batch, device=device, precision=precision, batch_size=batch_size)
 
 

@@ -8,7 +8,6 @@ from torch import nn
 from ..datasets.dataset import Dataset
 from ..datasets.scaling import InputUse, Scaling, scaling_for
 from ..shared.storage.run_folder import Json
-from ..shared.tasks.classification import Classification
 from ..shared.training.sources import Samples
 from .models.probing import PROBE_ROWS, looks_up_inputs, takes_integers
 from .spec import Spec
@@ -23,7 +22,7 @@ class ScaledSamples(Samples):
     @classmethod
     def of(cls, data: Dataset, scaling: Scaling) -> "ScaledSamples":
         """Pair a data set with its scaling."""
-        return cls(scaling.cast(data.x), data.y, Classification(data.classes), scaling.offset, scaling.scale, scaling)
+        return cls(scaling.cast(data.x), data.targets, data.task, scaling.offset, scaling.scale, scaling)
 
 
 def make_samples(spec: Spec, data: Dataset, model: nn.Module) -> ScaledSamples:
@@ -47,6 +46,7 @@ def describe_data(data: Dataset, samples: ScaledSamples) -> Json:
         "shape": data.shape,
         **samples.scaling.to_json(),
         "classes": data.classes,
+        **data.task_entries,
         "rows": {split: len(rows) for split, rows in data.rows.items()},
         **data.about,
     }

@@ -1,4 +1,4 @@
-"""Predicting the classes of new rows with a finished run's model."""
+"""Predicting the labels of new rows with a finished run's model."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -35,17 +35,17 @@ def scaled(run: StoredRun, rows: UnlabelledRows) -> Iterator[torch.Tensor]:
 
 
 def predictions(run: StoredRun, model: nn.Module, rows: UnlabelledRows, client: int | None) -> pd.DataFrame:
-    """Return each row's keys, class and probabilities. `client` says whose own model `model` is, if anyone's."""
-    classes = run.data["classes"]
-    with seeded(0), torch.no_grad(), blamed_on_model(tuple(run.data["shape"]), len(classes)):
-        logits = torch.cat([pick_logits(model(batch), len(classes)) for batch in scaled(run, rows)])
+    """Return each row's keys and predictions. `client` says whose own model `model` is, if anyone's."""
+    task = run.task
+    with seeded(0), torch.no_grad(), blamed_on_model(tuple(run.data["shape"]), task.n_outputs):
+        logits = torch.cat([pick_logits(model(batch), task.n_outputs) for batch in scaled(run, rows)])
     is_finite = logits.isfinite().all(1).numpy()
     if not is_finite.all():
         raise InputError(f"The model gives no finite score for row {is_finite.argmin() + 1}. Check that row's values.")
 
-    outputs = pd.DataFrame(logits.softmax(1).numpy(), rows.keys.index, [f"probability_{name}" for name in classes])
-    outputs.insert(0, "prediction", np.array(classes, object)[logits.argmax(1).numpy()])
+    outputs = pd.DataFrame(task.prediction_columns(task.predict(logits)), rows.keys.index)
     if rows.blank is not None:
+        outputs = outputs.astype(dict.fromkeys(outputs.select_dtypes(int), "Int64"))
         outputs.loc[rows.blank] = np.nan
     keys = rows.keys.rename(columns=lambda column: f"{column} (input)" if column in outputs else column)
     frame = pd.concat([keys, outputs], axis=1)

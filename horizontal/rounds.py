@@ -8,7 +8,7 @@ from ..shared import seeds
 from ..shared.arrays import Array, ArrayTree, Weights, nbytes
 from ..shared.errors import DivergedError
 from ..shared.stats.shapley import Game, Shares, shapley
-from ..shared.tasks.metrics import MetricSums, Scores, pooled
+from ..shared.tasks.metrics import MetricSums, Scores, merit, pooled
 from ..shared.training.isolation import seeded
 from ..shared.training.stopping import EarlyStopping
 from .availability.coalitions import round_game
@@ -213,23 +213,20 @@ class RoundLoop:
             raise failures[0].error()
         events.present = [reply.client for reply in events.validated]
         events.failures += failures
-        return pooled((reply.sums for reply in events.validated), self._task.n_outputs)
+        return pooled((reply.sums for reply in events.validated), self._task.n_counted_classes)
 
     def _with_scores(self, state: ServerState, sums: MetricSums, events: RoundEvents) -> ServerState:
         """Go from what those present scored to an estimate for all clients."""
         if sums.diverged or any(reply.sums.diverged for reply in events.validated):
             raise self._diverged(state)
-        if not sums.rows:  # Nobody scored this round, so the means of the round before stand.
-            rows = float(state.validation_class_counts.sum())
-            estimate = estimate_for_all(sums, state.validation_class_counts)
-            totals = {name: score * rows for name, score in state.scores.items()}
-            return replace(state, scores=replace(estimate, totals=totals).scores())
+        if not sums.rows:  # Nobody scored this round, so every class counts as wrong, and the other scores stand.
+            return replace(state, scores=state.scores | estimate_for_all(sums, state.validation_class_counts).scores())
         return replace(state, scores=estimate_for_all(sums, state.validation_class_counts).scores())
 
     def _update_stopping(self, state: ServerState, events: RoundEvents, *, every_class_seen: bool) -> ServerState:
         """Give each group its score, and set the weights aside if this is now the round to report."""
         rule = self._spec.stopping
-        metric = self._task.selection_metric
+        metric = self._experiment.selection_metric
         own_sums = {reply.client: reply.sums for reply in (*events.trained, *events.validated) if reply.sums.rows}
         stopping = []
         selected_clients = []
@@ -237,14 +234,15 @@ class RoundLoop:
             if history.reason(rule):
                 stopping.append(history)
                 continue
-            scores = own_sums[group[0]].scores() if self._spec.trains_alone else state.scores
+            scores = own_sums[group[0]].scores(brief=True) if self._spec.trains_alone else state.scores
+            score = merit(scores, metric)
             if not every_class_seen:
-                history = history.at_least(rule, state.round, scores[metric])
+                history = history.at_least(rule, state.round, score)
             elif self._spec.trains_alone:
                 # On one client's few rows, accuracy stands still for epochs while the model is learning.
-                history = history.after(rule, state.round, scores[metric], scores["loss"])
+                history = history.after(rule, state.round, score, scores["loss"])
             else:
-                history = history.after(rule, state.round, scores[metric]).untied(scores[metric], scores["loss"])
+                history = history.after(rule, state.round, score).untied(score, scores["loss"])
             stopping.append(history)
             if history.selected(self._spec.select) == state.round:
                 selected_clients += group
@@ -254,17 +252,20 @@ class RoundLoop:
         return replace(state, stopping=tuple(stopping), selected_weights=selected_weights)
 
     def _worths(self, models: list[Weights], state: ServerState, events: RoundEvents) -> list[float]:
-        """Score coalitions' models by the metric that selects a round."""
+        """Score coalitions' models by their accuracy or, for a task without classes, by their negated loss."""
         metric = self._task.selection_metric
         if self.score_centrally and self._spec.shapley_rows == "test":
-            return [sums.scores()[metric] for sums in self.score_centrally(models, "test")]
+            return [merit(sums.scores(brief=True), metric) for sums in self.score_centrally(models, "test")]
         if self.score_centrally and not self._experiment.strategy.personalizes:
             clients = None if self._spec.server_validates else events.present
             all_sums = self.score_centrally(models, "validation", clients)
         else:
             all_sums = [self._validate(state.round, weights, events.present, RoundEvents()) for weights in models]
         class_counts = state.validation_class_counts
-        return [estimate_for_all(sums, class_counts).scores()[metric] if sums.rows else 0.0 for sums in all_sums]
+        return [
+            merit(estimate_for_all(sums, class_counts).scores(brief=True), metric) if sums.rows else 0.0
+            for sums in all_sums
+        ]
 
     def _ends_the_run(self, failures: list[Failure]) -> bool:
         """One client's failure is an absence. Everyone's ends the run, as does any in a baseline. Silence can pass."""

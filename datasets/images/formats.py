@@ -7,18 +7,19 @@ from ...shared.errors import InputError, suggest
 from ...shared.options import expanded
 from ..dataset import RawData
 from ..layout import paths_by_site, visible_entries
+from ..spec import TaskName
 from ..table_files import holds_tables
 from .builtin import BUILT_IN
 from .folders import read_folder
 from .npz import read_npz
 
 # The reader of each file extension. A reader should pass its inputs through `npz.as_inputs`, which checks them.
-ARRAY_READERS: dict[str, Callable[[Path], RawData]] = {
+ARRAY_READERS: dict[str, Callable[[Path, TaskName], RawData]] = {
     ".npz": read_npz,
 }
 
 
-def read_arrays(dataset: str, image_size: int | None) -> RawData:
+def read_arrays(dataset: str, image_size: int | None, task: TaskName = "auto") -> RawData:
     """Read a user's file of arrays or folder of images."""
     path = expanded(dataset)
     if image_size and (dataset in BUILT_IN or not path.is_dir()):
@@ -31,10 +32,17 @@ def read_arrays(dataset: str, image_size: int | None) -> RawData:
         if holds_tables(path):
             raise InputError(f"Say which column of {dataset} to predict, with --label COLUMN.")
         if path.is_dir():
+            require_classes(dataset, task)
             return read_folder(path, image_size)
-        return ARRAY_READERS.get(path.suffix.lower(), read_npz)(path)
+        return ARRAY_READERS.get(path.suffix.lower(), read_npz)(path, task)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def require_classes(dataset: str, task: TaskName) -> None:
+    """Refuse another task for a source whose labels can only be classes."""
+    if task not in ("auto", "classification"):
+        raise InputError(f"The labels of {dataset} are classes. For --task {task}, give a table or an .npz file.")
 
 
 def array_files_by_site(dataset: str | Sequence[str]) -> dict[str, Path]:

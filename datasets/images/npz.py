@@ -2,44 +2,48 @@
 
 import zlib
 from collections.abc import Collection
+from itertools import product
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
 
-from ...shared.arrays import Array, Rows
+from ...shared.arrays import Array
 from ...shared.errors import InputError, describe
 from ..dataset import MOST_BYTES, RawData, SiteAssignment
-from ..spec import MOST_CLIENTS
+from ..spec import MOST_CLIENTS, TaskName
 from ..tables.words import in_natural_order
+from .array_labels import one_value_per_row, read_array_labels
 
 # The split that the end of an array's name stands for.
 _SUFFIXES = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 _REQUIRED = ("x_train", "y_train", "x_test", "y_test")
-_KNOWN = {"class_names", *(f"{prefix}_{suffix}" for prefix in ("x", "y", "client") for suffix in _SUFFIXES)}
+_KNOWN = {"class_names", *(f"{prefix}_{suffix}" for prefix in ("x", "y", "time", "client") for suffix in _SUFFIXES)}
 _LARGEST_EXACT_IN_FLOAT32 = 2**24
 
 
-def read_npz(path: Path) -> RawData:
-    """Read x_train, y_train, x_test and y_test, and any x_val, y_val, class_names and client_ arrays."""
+def read_npz(path: Path, task: TaskName = "auto") -> RawData:
+    """Read x_train, y_train, x_test and y_test, and any x_val, y_val, class_names, time_ and client_ arrays."""
     arrays = load_arrays(path, _KNOWN)
     suffixes = [suffix for suffix in _SUFFIXES if any(name.endswith(f"_{suffix}") for name in arrays.keys() & _KNOWN)]
-    has_clients = any(name.startswith("client_") for name in arrays.keys() & _KNOWN)
-    _require_known_names(path, arrays, suffixes, has_clients)
+    present = {name.partition("_")[0] for name in arrays.keys() & _KNOWN}
+    prefixes = ["x", "y", *(prefix for prefix in ("time", "client") if prefix in present)]
+    _require_known_names(path, arrays, suffixes, prefixes)
 
     inputs = [as_inputs(arrays[f"x_{suffix}"], f"x_{suffix} in {path}") for suffix in suffixes]
     for suffix, x in zip(suffixes, inputs, strict=True):
         if x.shape[1:] != inputs[0].shape[1:]:
             shapes = f"x_train is {arrays['x_train'].shape} and x_{suffix} is {arrays[f'x_{suffix}'].shape}"
             raise InputError(f"In {path}, {shapes}. Their rows must have one shape.")
-    labels = _one_value_per_row(path, arrays, "y", suffixes)
+    _require_equal_rows(path, arrays, prefixes, suffixes)
     _require_one_range(path, suffixes, inputs)
 
     x = concatenate_inputs(inputs)
-    y, classes = _encode_labels(labels, arrays.get("class_names"), path)
+    labels = read_array_labels(path, arrays, suffixes, task)
     given_split = np.repeat([_SUFFIXES[suffix] for suffix in suffixes], [len(part) for part in inputs])
-    sites = _site_assignment(_one_value_per_row(path, arrays, "client", suffixes), path) if has_clients else None
-    return RawData(x, y, classes, given_split, pixels=x.dtype == np.uint8 and x.ndim == 4, site_assignment=sites)
+    sites = _site_assignment(one_value_per_row(path, arrays, "client", suffixes), path) if "client" in present else None
+    pixels = x.dtype == np.uint8 and x.ndim == 4
+    return RawData(x, labels.y, labels.classes, given_split, pixels, sites, labels.numeric, labels.note)
 
 
 def load_arrays(path: Path, wanted: Collection[str]) -> dict[str, Array]:
@@ -113,9 +117,8 @@ def typical_peak(x: Array) -> float:
     return float(np.median(np.abs(first_rows).reshape(len(first_rows), -1).max(axis=1)))
 
 
-def _require_known_names(path: Path, arrays: Collection[str], suffixes: list[str], has_clients: bool) -> None:
+def _require_known_names(path: Path, arrays: Collection[str], suffixes: list[str], prefixes: list[str]) -> None:
     """Refuse a file that lacks an array, or has one that would be ignored."""
-    prefixes = ("x", "y", "client") if has_clients else ("x", "y")
     needed = [*_REQUIRED, *(f"{prefix}_{suffix}" for suffix in suffixes for prefix in prefixes)]
     for name in needed:
         if name not in arrays:
@@ -126,7 +129,7 @@ def _require_known_names(path: Path, arrays: Collection[str], suffixes: list[str
     if unknown := [name for name in arrays if name not in _KNOWN]:
         raise InputError(
             f"{path} holds {', '.join(unknown)}, which flkit would not use. It reads {', '.join(_REQUIRED)}, x_val, "
-            "y_val, class_names, client_train, client_val and client_test. Rename the others, or leave them out."
+            "y_val, class_names, and time_ and client_ arrays for each split. Rename the others, or leave them out."
         )
 
 
@@ -140,55 +143,13 @@ def _require_one_range(path: Path, suffixes: list[str], inputs: list[Array]) -> 
             )
 
 
-def _one_value_per_row(path: Path, arrays: dict[str, Array], prefix: str, suffixes: list[str]) -> Array:
-    """Join the labels or the clients of all splits."""
-    parts = []
-    for suffix in suffixes:
+def _require_equal_rows(path: Path, arrays: dict[str, Array], prefixes: list[str], suffixes: list[str]) -> None:
+    for prefix, suffix in product(prefixes, suffixes):
         name = f"{prefix}_{suffix}"
-        values = _as_labels(arrays[name], f"{name} in {path}")
         rows = len(arrays[f"x_{suffix}"])
-        if len(values) != rows:
-            raise InputError(f"In {path}, x_{suffix} has {rows} rows and {name} has {len(values)}. They must match.")
-        parts.append(values)
-    return np.concatenate(parts)
-
-
-def _as_labels(values: Array, where: str) -> Array:
-    """Turn a column, or one-hot rows, into a vector of integers or of trimmed text."""
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
-        values = values.argmax(axis=1)
-    if values.ndim != 1 or values.dtype.kind not in "biufSU":
-        raise InputError(
-            f"{where} is {values.dtype} of shape {values.shape}. It must hold one value per row, or be one-hot."
-        )
-    if values.dtype.kind == "S":
-        values = np.strings.decode(values, errors="replace")
-    if values.dtype.kind == "U":
-        return np.strings.strip(values)
-    whole = np.isfinite(values) & (values == np.round(values.astype(float)))
-    if not whole.all():
-        row = whole.argmin()
-        raise InputError(f"{where} has {values[row]} in row {row}. Its values must be whole numbers or text.")
-    return values.astype(np.int64)
-
-
-def _encode_labels(labels: Array, names: Array | None, path: Path) -> tuple[Rows, tuple[str, ...]]:
-    """Return each row's class as an index, and the names of the classes."""
-    classes, codes = np.unique(labels, return_inverse=True)
-    if names is not None:
-        names = _as_labels(names, f"class_names in {path}")
-        if labels.dtype.kind != "i":
-            if not np.isin(classes, names).all():
-                raise InputError(f"The labels in {path} are text, and class_names lists other words. Leave it out.")
-        elif len(names) == len(classes):
-            classes = names
-        elif classes[0] >= 0 and classes[-1] < len(names):
-            classes = names[classes]
-        else:
-            raise InputError(f"{path} has {len(names)} class_names for {len(classes)} labels. Give each label one.")
-    return codes.astype(np.int64), tuple(map(str, classes))
+        found = len(np.atleast_1d(arrays[name]))
+        if found != rows:
+            raise InputError(f"In {path}, x_{suffix} has {rows} rows and {name} has {found}. They must match.")
 
 
 def _site_assignment(clients: Array, path: Path) -> SiteAssignment:

@@ -6,8 +6,11 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from ...shared.arrays import Array
-from ...shared.errors import InputError
+from ...shared.errors import InputError, printable
 from ...shared.storage.run_folder import Json
+from ...shared.tasks.classification import Classification
+from ...shared.tasks.registry import task_from_record, task_record
+from ...shared.tasks.task import Task
 from ..dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS
 from ..input_statistics import InputStatistics
 from ..scaling import TABLE_SCALING
@@ -35,12 +38,25 @@ def agree(sites: Descriptions, classes: list[str], cure: str = "list them all in
     """
     kinds = {name: _kind_of_data(site) for name, site in sites.items()}
     _require_alike(kinds, "Give all sites data of one kind, or pass --image-size.")
-    classes = _agree_on_classes(sites, classes, cure)
+    tasks = {name: _kind_of_labels(site) for name, site in sites.items()}
+    _require_alike(tasks, "Give all sites labels of one kind, and say which with --task.")
+    first = next(iter(sites.values()))
+    task: Task
+    if first.task:
+        if classes:
+            raise InputError(f"The sites have {_kind_of_labels(first)}, and no classes. Leave out --classes.")
+        classes = _agree_on_strata(sites)
+        task = task_from_record(first.task).fitted_to([site.labels for site in sites.values()])
+    else:
+        classes = _agree_on_classes(sites, classes, cure)
+        task = Classification(tuple(classes), ranks_each_class=bool(first.table))
+    notes = [printable(site.task_note) for site in sites.values() if site.task_note]
+    about_task = {"task": task_record(task)} | ({"task_note": notes[0]} if notes else {})
     counts = np.array([_counts_among(classes, name, site) for name, site in sites.items()])
     rows = dict(zip(SPLITS, counts.sum(axis=(0, 2)).tolist(), strict=True))
     arrays = {name: site.inputs for name, site in sites.items() if site.inputs}
     inputs = _agree_on_arrays(arrays) if arrays else _agree_on_table(sites)
-    return {"name": "the sites' data", **inputs, "classes": classes, "rows": rows}, counts
+    return {"name": "the sites' data", **inputs, "classes": classes, **about_task, "rows": rows}, counts
 
 
 def _kind_of_data(site: Description) -> str:
@@ -48,6 +64,20 @@ def _kind_of_data(site: Description) -> str:
         return "a table"
     shape = site.inputs.shape
     return f"rows of {shape[0]} numbers" if len(shape) == 1 else f"images of {' × '.join(map(str, shape))}"
+
+
+def _kind_of_labels(site: Description) -> str:
+    if not site.task:
+        return "labels for classification"
+    names = f" ({', '.join(map(column_key, site.task['names']))})" if "names" in site.task else ""
+    return f"labels for {site.task['kind']}{names}"
+
+
+def _agree_on_strata(sites: Descriptions) -> list[str]:
+    """Return the strata of a task without classes, which every site names alike."""
+    strata = {name: f"the strata {', '.join(site.classes)}" for name, site in sites.items()}
+    _require_alike(strata, "Give all sites this version of flkit.")
+    return next(iter(sites.values())).classes
 
 
 def _require_alike(found: Mapping[str, Hashable], cure: str) -> None:

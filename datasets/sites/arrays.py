@@ -6,7 +6,7 @@ import numpy as np
 
 from ...shared.errors import InputError
 from ...shared.options import expanded
-from ..dataset import SPLITS, Dataset, SiteAssignment
+from ..dataset import SPLITS, Dataset, NumericLabels, SiteAssignment
 from ..images.npz import concatenate_inputs
 from ..layout import SPLIT_NAMES
 from ..spec import DataSpec
@@ -28,6 +28,7 @@ def load_array_sites(files: dict[str, Path], spec: DataSpec) -> Dataset:
     parts = [own.data for own in sites.values()]
     sizes = [len(part.y) for part in parts]
     starts = np.cumsum(sizes) - sizes
+    labels = np.concatenate([part.labels for part in parts])
     data = Dataset(
         name=expanded(spec.dataset).resolve().name if isinstance(spec.dataset, str) else f"{len(files)} sites",
         x=concatenate_inputs([part.x for part in parts]),
@@ -40,5 +41,7 @@ def load_array_sites(files: dict[str, Path], spec: DataSpec) -> Dataset:
         pooled=all(part.pooled for part in parts),
         pixels=all(part.pixels for part in parts),
         site_assignment=SiteAssignment(list(sites), np.repeat(np.arange(len(sites)), sizes)),
+        numeric=NumericLabels(parts[0].task, labels) if parts[0].numeric else None,
+        task_note=record.get("task_note"),
     )
     return for_silos(data) if spec.split == "silos" else data

@@ -8,6 +8,8 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ...shared.storage.run_folder import Json
+from ...shared.tasks.registry import task_from_record
+from ...shared.tasks.task import LabelSummary
 from ..dataset import MOST_CLASSES
 from ..input_statistics import InputStatistics
 from ..tables.features.moments import CentralMoments, ColumnStatistics, column_statistics
@@ -23,11 +25,14 @@ class Description(BaseModel):
 
     Attributes:
         fingerprint: A hash of the data, by which a resumed run knows that it has not changed.
-        classes: The names of the site's classes.
+        classes: The names of the site's classes, or of its strata if it has a `task`.
         counts: The rows of each class, in each split.
         inputs: For arrays and images, the statistics of the training rows.
         columns: For a table, the statistics of each column in the training rows.
         table: For a table, how it was read.
+        task: The record of the task, unless that is classification.
+        labels: What that task needs to know of the training labels.
+        task_note: Which task was chosen and how to choose the other, if the labels leave that open.
     """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -38,6 +43,9 @@ class Description(BaseModel):
     inputs: InputStatistics | None = None
     columns: dict[str, ColumnStatistics] = Field(default_factory=dict)
     table: Json | None = None
+    task: Json | None = None
+    labels: LabelSummary = Field(default_factory=dict)
+    task_note: str | None = None
 
     @model_validator(mode="after")
     def _require_one_kind(self) -> Self:
@@ -45,6 +53,15 @@ class Description(BaseModel):
             raise ValueError("a site has either arrays or a table")
         if any(len(counts) != len(self.classes) for counts in self.counts):
             raise ValueError("the counts do not fit the classes")
+        return self
+
+    @model_validator(mode="after")
+    def _require_known_task(self) -> Self:
+        if self.task:
+            try:
+                task_from_record(self.task).fitted_to([self.labels])
+            except (KeyError, TypeError, ArithmeticError):
+                raise ValueError("the task or the summary of its labels is unknown") from None
         return self
 
 

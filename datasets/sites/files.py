@@ -14,11 +14,11 @@ from ..spec import DataSpec
 from ..tables.identifiers import RowGroups, named_like_id, row_groups
 from ..tables.io.cells import check_size
 from ..tables.io.formats import PLAIN_TEXT
-from ..tables.labels import Labels, read_labels
 from ..tables.parsing.conventions import pooled
 from ..tables.reader import Table, read_table
 from ..tables.words import column_key, split_names
 from .classes import common_classes
+from .label_columns import LabelColumns
 
 _DTYPE_NAMES = {"f": "numbers", "b": "true and false", "M": "dates", "O": "words"}
 
@@ -82,7 +82,7 @@ def read_combined(files: Mapping[str, Path], spec: DataSpec, name: str) -> Combi
     for file, path in files.items():
         try:
             table = read_table(path, name=str(path), header=spec.header, text=text_columns)
-            table.column(spec.label or "", "--label")
+            LabelColumns.of(table, spec)
         except InputError as error:
             if len(files) > 1 and path.suffix.lower() in PLAIN_TEXT:
                 raise InputError(f"{error} If the file is only a note, move it elsewhere.") from None
@@ -94,26 +94,11 @@ def read_combined(files: Mapping[str, Path], spec: DataSpec, name: str) -> Combi
     tables = list(by_name.values())
     _named_columns(tables, spec.categorical, "--categorical")
     dropped_keys = _named_columns(tables, spec.drop, "--drop")
-    for flag, column in (("--label", spec.label), ("--client-column", spec.client_column)):
-        if column and {column_key(table.column(column, flag)) for table in tables} & dropped_keys:
-            raise InputError(f'"{column}" is given to {flag} and to --drop. Leave one out.')
+    LabelColumns.of(tables[0], spec).require_apart_from(dropped_keys, "--drop")
+    column = spec.client_column
+    if column and {column_key(table.column(column, "--client-column")) for table in tables} & dropped_keys:
+        raise InputError(f'"{column}" is given to --client-column and to --drop. Leave one out.')
     return _combine(name, by_name, dropped_keys)
-
-
-def read_classes(table: Table, label: str) -> Labels:
-    """Read the label column, and refuse it unless it holds classes with at least two rows each."""
-    labels = read_labels(table, label)
-    if labels.task == "regression":
-        raise InputError(
-            f'Column "{label}" of {table.name} holds amounts, and horizontal runs predict classes. Group the values, '
-            "or name the column in --categorical if each is a class."
-        )
-    single = np.flatnonzero(np.bincount(labels.y[labels.known]) == 1)
-    if len(single):
-        raise InputError(
-            f'In {table.name}, only one row has the label "{labels.classes[single[0]]}". Correct it or remove the row.'
-        )
-    return labels
 
 
 def _named_columns(tables: list[Table], entries: list[str], flag: str) -> set[str]:

@@ -1,6 +1,6 @@
 """One site's own data in a real federation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,8 @@ import pandas as pd
 from ...shared.arrays import Array, Rows, sha256
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
-from ..dataset import SPLITS, Dataset, RawData
+from ...shared.tasks.registry import task_record
+from ..dataset import SPLITS, Dataset
 from ..images.formats import read_arrays
 from ..input_statistics import InputStatistics
 from ..scaling import Scaling
@@ -16,11 +17,10 @@ from ..spec import DataSpec
 from ..splits import require_test_split, split_by_group, split_one_site, with_splits
 from ..table_files import splits_of_files, table_files
 from ..tables.features.encoder import Features
-from ..tables.features.label_leaks import leak_scores
-from ..tables.labels import label_classes
 from ..tables.words import column_key
 from .description import Description, shareable_statistics
-from .files import read_classes, read_combined
+from .files import read_combined
+from .label_columns import LabelColumns, leaking_columns, with_labels
 
 __all__ = ["Description", "Holding"]
 
@@ -55,18 +55,21 @@ class Holding:
         else:
             statistics = {"columns": shareable_statistics(self.frame.iloc[train]), "table": self.table}
             content["cells"] = pd.util.hash_pandas_object(self.frame).to_numpy()
+        if data.numeric:
+            statistics |= {"task": task_record(data.task), "labels": data.task.summarize(data.labels[train])}
+        statistics["task_note"] = data.task_note
         counts = [data.class_counts(split).tolist() for split in SPLITS]
         return Description.model_validate(
             {"fingerprint": sha256(content)[:16], "classes": data.classes, "counts": counts, **statistics}
         )
 
-    def agreed(self, record: Json) -> tuple[Array, Rows]:
+    def agreed(self, record: Json) -> tuple[Array, Array]:
         """Return the inputs and labels in the form that the sites agreed on, given the run's `data` record."""
         if self.frame is None:
             x = Scaling.from_json(record).cast(self.data.x)
         else:
             x = Features.from_json(record["table"]["features"]).transform(self.frame)
-        return x, self.labels_among(record["classes"])
+        return x, self.data.labels if self.data.numeric else self.labels_among(record["classes"])
 
     def labels_among(self, classes: list[str]) -> Rows:
         """Return each row's class as an index into the federation's `classes`."""
@@ -78,12 +81,12 @@ class Holding:
 
 def _load_arrays(spec: DataSpec) -> Holding:
     name = str(spec.dataset)
-    raw = read_arrays(name, spec.image_size)
+    raw = read_arrays(name, spec.image_size, spec.task)
     if raw.site_assignment and len(raw.site_assignment.names) > 1:
         raise InputError(f"{name} names several clients, and a site is one. Save it without its client_ arrays.")
     require_test_split(name, raw, spec.split)
     given_split = np.full(len(raw.y), "train") if spec.split == "pooled" else raw.given_split
-    raw = RawData(raw.x, raw.y, raw.classes, given_split, raw.pixels)
+    raw = replace(raw, given_split=given_split, site_assignment=None)
     return Holding(with_splits(name, raw, split_one_site(name, raw), pooled="test" not in given_split))
 
 
@@ -93,27 +96,25 @@ def _load_table(spec: DataSpec) -> Holding:
     combined = read_combined(files, spec, name)
     table = combined.table
     file_splits = splits_of_files(files)
-    label = table.column(spec.label or "", "--label")
-    classes, y = label_classes(table.frame[label])
-    if len(classes) != 1:  # A site may have one class, but must not share amounts or names as its classes.
-        read_classes(table, label)
+    columns = LabelColumns.of(table, spec)
+    labels = columns.read(table, spec, one_site=True)
     if not file_splits:
-        combined.require_one_coding(classes, y)
+        combined.require_one_coding(labels.classes, labels.y)
     if not file_splits or spec.split == "pooled":
         file_splits = ["train"] * len(files)
 
-    labelled = np.flatnonzero(y >= 0)
+    labelled = np.flatnonzero(labels.y >= 0)
     given_split = np.array(file_splits)[combined.file_of_row[labelled]]
-    raw = RawData(np.empty((len(labelled), 0)), y[labelled], tuple(classes), given_split)
-    groups = combined.groups(labelled, [label])
+    raw = with_labels(labels, labelled, given_split)
+    groups = combined.groups(labelled, columns.all)
     rows = split_by_group(groups, raw, spec.split, lambda part, _: split_one_site(name, part))
 
-    frame = table.frame.drop(columns=label).take(labelled)
+    frame = table.frame.drop(columns=columns.all).take(labelled)
     about = {
-        "label": label,
+        **columns.about,
         "header": spec.header,
-        "unlabelled": len(y) - len(labelled),
+        "unlabelled": len(labels.y) - len(labelled),
         **combined.about(groups),
-        "giveaways": leak_scores(frame, raw.y[rows["train"]], rows["train"]),
+        "giveaways": leaking_columns(frame, raw, rows["train"], rows["train"]),
     }
     return Holding(with_splits(name, raw, rows, pooled=False), frame, about)

@@ -31,14 +31,14 @@ from ..splits import (
 )
 from ..table_files import splits_of_files, table_files
 from ..tables.features.encoder import Features
-from ..tables.features.label_leaks import leak_scores
 from ..tables.features.moments import column_statistics
 from ..tables.identifiers import RowGroups, hashes_of
 from ..tables.labels import distinct_values, label_classes
 from ..tables.reader import Table
 from ..tables.words import column_key
 from .description import FEWEST_FOR_HIGHER_MOMENTS, shareable_statistics
-from .files import CombinedTables, read_classes, read_combined
+from .files import CombinedTables, read_combined
+from .label_columns import LabelColumns, leaking_columns, with_labels
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class _LabelledRows:
     """
 
     combined: CombinedTables
-    label: str
+    label_columns: LabelColumns
     client_column: str | None
     raw: RawData
     table_rows: Rows
@@ -82,18 +82,18 @@ def load_tables(spec: DataSpec, *, jointly: bool = False) -> Dataset:
 
     # The columns are sorted, so that their order in a file changes nothing.
     whole = labelled.combined.table.frame
-    frame = whole[sorted(set(whole.columns) - {labelled.label, labelled.client_column}, key=column_key)]
+    frame = whole[sorted(set(whole.columns) - {*labelled.label_columns.all, labelled.client_column}, key=column_key)]
     train = data.rows["train"]
     features = _agree_on_features(labelled, frame, train, separately=bool(separate))
     table_rows = labelled.table_rows
     about = {
-        "label": labelled.label,
+        **labelled.label_columns.about,
         "header": spec.header,
         **labelled.combined.about(groups),
         "sites": labelled.sites.names,
         "unlabelled": len(frame) - len(table_rows),
         "features": features.to_json(),
-        "giveaways": leak_scores(frame[features.columns], data.y[train], table_rows[train]),
+        "giveaways": leaking_columns(frame[features.columns], labelled.raw, train, table_rows[train]),
         **(_groups_across_sites(labelled) if separate else {}),
     }
     x = features.transform(frame)
@@ -113,28 +113,28 @@ def _read(spec: DataSpec) -> _LabelledRows:
     name = expanded(spec.dataset).resolve().name if isinstance(spec.dataset, str) else f"{len(files)} tables"
     combined = read_combined(files, spec, name)
     table = combined.table
-    label = table.column(spec.label or "", "--label")
+    columns = LabelColumns.of(table, spec)
     file_splits = splits_of_files(files)
-    labels = read_classes(table, label)
+    labels = columns.read(table, spec)
+    known = labels.y >= 0
     if not file_splits:
         combined.require_one_coding(labels.classes, labels.y)
 
     client_column = table.column(spec.client_column, "--client-column") if spec.client_column else None
-    if client_column == label:
-        raise InputError(f'"{label}" is given to --label and to --client-column. Each needs a column of its own.')
     if client_column:
-        sites = _sites_in_column(table, client_column, labels.known)
+        columns.require_apart_from({column_key(client_column)}, "--client-column")
+        sites = _sites_in_column(table, client_column, known)
     elif file_splits or len(files) == 1:
         sites = SiteAssignment([], np.zeros_like(combined.file_of_row))
     else:
         sites = SiteAssignment(list(files), combined.file_of_row)
 
     # Ordering by site makes one file per site the same data as one table with a site column.
-    rows = np.flatnonzero(labels.known)[np.argsort(sites.of_row[labels.known], kind="stable")]
+    rows = np.flatnonzero(known)[np.argsort(sites.of_row[known], kind="stable")]
     given_split = np.array(file_splits or ["train"] * len(files))[combined.file_of_row[rows]]
-    raw = RawData(np.empty(0), labels.y[rows], labels.classes, given_split)
-    groups = combined.groups(rows, [label, client_column] if client_column else [label])
-    return _LabelledRows(combined, label, client_column, raw, rows, replace(sites, of_row=sites.of_row[rows]), groups)
+    raw = with_labels(labels, rows, given_split)
+    groups = combined.groups(rows, [*columns.all, client_column] if client_column else columns.all)
+    return _LabelledRows(combined, columns, client_column, raw, rows, replace(sites, of_row=sites.of_row[rows]), groups)
 
 
 def _sites_in_column(table: Table, column: str, labelled: Array) -> SiteAssignment:
@@ -159,12 +159,14 @@ def _split_separately(labelled: _LabelledRows, mode: str) -> tuple[SplitRows, Ro
     if labelled.client_column and _groups_across_sites(labelled):
         return None
     # A real site numbers its classes in natural order, whichever is the positive one, and its split depends on that.
-    _, natural_labels = label_classes(labelled.combined.table.frame[labelled.label])
+    natural_labels = labelled.raw.y
+    if not labelled.raw.numeric:
+        label = labelled.combined.table.frame[labelled.label_columns.labels[0]]
+        natural_labels = label_classes(label)[1][labelled.table_rows]
     parts: dict[str, list[Rows]] = {split: [] for split in SPLITS}
     first_groups = None
     for site, rows in labelled.by_site():
-        y = natural_labels[labelled.table_rows[rows]]
-        raw = replace(labelled.raw, y=y, given_split=labelled.raw.given_split[rows])
+        raw = replace(labelled.raw, y=natural_labels[rows], given_split=labelled.raw.given_split[rows])
         try:
             groups = _groups_at_site(labelled, site, rows) if len(rows) else None
             own = split_by_group(groups, raw, mode, lambda part, _: split_one_site("A site", part))
@@ -184,7 +186,9 @@ def _groups_at_site(labelled: _LabelledRows, site: str, rows: Rows) -> RowGroups
     if labelled.client_column:
         return replace(labelled.groups, codes=labelled.groups.codes[rows]) if labelled.groups else None
     own = labelled.combined.only(site)
-    return own.groups(labelled.rows_in_file(rows), [own.table.column(labelled.label, "--label")])
+    return own.groups(
+        labelled.rows_in_file(rows), [own.table.column(name, "--label") for name in labelled.label_columns.all]
+    )
 
 
 def _groups_across_sites(labelled: _LabelledRows) -> Json:

@@ -11,35 +11,41 @@ import pandas as pd
 from ...shared.arrays import Array
 from ...shared.errors import InputError
 from ..dataset import MOST_CLASSES
+from ..task_labels import MOST_CODES, TaskChoice, choose_task
 from .reader import Table
 from .words import GAPS, MISSING, as_text, folded, in_natural_order, tidy, with_stray_full_stop, without_zero_decimals
 
-_MOST_CODES = 20  # More distinct whole numbers than this are amounts, unless classes are asked for.
 _NEGATIVE = ("no", "n", "false", "negative", "neg", "-", "absent", "normal", "healthy", "control", "benign", "none")
 
 
 @dataclass(frozen=True)
 class Labels:
-    """The labels of a table. Where a row's label is not `known`, `y` is -1 for classes and NaN for regression."""
+    """The labels of a table. Where a row's label is not `known`, `y` is -1 for classes and NaN for regression.
+
+    `note` says which task was chosen and how to choose the other, if the labels could be classes or numbers.
+    """
 
     task: Literal["binary", "multiclass", "regression"]
     classes: tuple[str, ...]
     y: Array
     known: Array
+    note: str | None = None
 
 
 def read_labels(table: Table, column: str, task: Literal["auto", "classification", "regression"] = "auto") -> Labels:
-    """Read the label column. Under "auto", fractions and many distinct numbers are a regression target."""
+    """Read the label column. Under "auto", `choose_task` says whether numbers are classes."""
     column = table.column(column, "--label")
     series = table.frame[column]
     where = f'Column "{column}" of {table.name}'
     if series.dtype.kind == "M":
         raise InputError(f"{where} holds dates. Give --label a column of classes or numbers.")
     if task == "regression":
-        series = _as_numbers(series, where)
-    is_regression = task == "regression" or (task == "auto" and _holds_amounts(series, where))
-    if is_regression and series.nunique() > 1:
-        return Labels("regression", (), series.to_numpy(np.float64, copy=True), series.notna().to_numpy(copy=True))
+        series = label_numbers(series, where)
+    choice = _chosen_task(series, column, where) if task == "auto" else TaskChoice(task == "regression")
+    if choice.is_regression and series.nunique() > 1:
+        return Labels(
+            "regression", (), series.to_numpy(np.float64, copy=True), series.notna().to_numpy(copy=True), choice.note
+        )
 
     natural_order, y = label_classes(series)
     classes = negative_first(natural_order)
@@ -49,12 +55,12 @@ def read_labels(table: Table, column: str, task: Literal["auto", "classification
     if len(classes) < 2:
         found = f'only "{classes[0]}"' if classes else "no value"
         raise InputError(f"{where} holds {found}, so there is nothing to learn. Give --label another column.")
-    if len(classes) > MOST_CLASSES or (len(classes) > _MOST_CODES and 2 * len(classes) > known.sum()):
+    if len(classes) > MOST_CLASSES or (len(classes) > MOST_CODES and 2 * len(classes) > known.sum()):
         raise InputError(
             f"{where} has {len(classes):,} different values in {known.sum():,} rows, too many for classes "
             f"(at most {MOST_CLASSES:,}, of two rows each on average). Give --label another column, or group them."
         )
-    return Labels("binary" if len(classes) == 2 else "multiclass", tuple(classes), y, known)
+    return Labels("binary" if len(classes) == 2 else "multiclass", tuple(classes), y, known, choice.note)
 
 
 def label_classes(series: pd.Series) -> tuple[list[str], Array]:
@@ -103,7 +109,8 @@ def _spelling(value: object) -> str:
     return without_zero_decimals(tidy(as_text(value)))
 
 
-def _as_numbers(series: pd.Series, where: str) -> pd.Series:
+def label_numbers(series: pd.Series, where: str) -> pd.Series:
+    """Return a column as the numbers that regression needs. `where` names it in a message."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         with suppress(ValueError):
             series = series.astype(np.float64)
@@ -112,14 +119,14 @@ def _as_numbers(series: pd.Series, where: str) -> pd.Series:
     return series
 
 
-def _holds_amounts(series: pd.Series, where: str) -> bool:
-    """Say whether a column holds amounts and not class codes. One fraction beside two codes is refused as a typo."""
+def _chosen_task(series: pd.Series, column: str, where: str) -> TaskChoice:
+    """Choose whether a column holds amounts or classes. One fraction beside two codes is refused as a typo."""
     if series.dtype != np.float64:
-        return False
+        return TaskChoice(False)
     values = series.dropna().unique()
     fractions = values[values % 1 != 0]
-    if len(values) == 3 and series.count() > _MOST_CODES:
+    if len(values) == 3 and series.count() > MOST_CODES:
         for value in fractions:
             if (series == value).sum() == 1:
                 raise InputError(f"{where} holds two classes, and in one row {value:g}. Correct it or remove the row.")
-    return len(values) > _MOST_CODES or (len(values) > 2 and len(fractions) > 0)
+    return choose_task(series.dropna().to_numpy(), f'Column "{column}"')

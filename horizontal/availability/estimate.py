@@ -1,5 +1,7 @@
 """What a score is worth while some clients are absent."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...shared.arrays import Array
@@ -9,18 +11,18 @@ from ...shared.tasks.metrics import MetricSums
 def estimate_for_all(seen: MetricSums, class_counts: Array) -> MetricSums:
     """Estimate what all clients would have scored, if a class is as hard at the absent ones as at those seen.
 
-    A class that nobody saw counts as wrong, since it is the one that a model forgets. The loss stays the mean of the
-    rows seen.
+    A class that nobody saw counts as wrong, since it is the one that a model forgets. The other metrics, and all
+    those of a task without classes, stay those of the rows seen.
 
     Args:
         seen: The pooled sums of the clients that were present.
         class_counts: Each class's rows at all clients.
     """
     rows_seen = seen.actual
-    if np.array_equal(rows_seen, class_counts):
+    if np.array_equal(rows_seen, class_counts) or len(class_counts) == 1:
         return seen
     n_classes = len(class_counts)
     evenly_wrong = (1 - np.eye(n_classes)) / (n_classes - 1)
     shares = np.where(rows_seen[:, None], seen.confusion / rows_seen.clip(min=1)[:, None], evenly_wrong)
     totals = {name: total * float(class_counts.sum()) / max(seen.rows, 1) for name, total in seen.totals.items()}
-    return MetricSums.from_confusion(shares * class_counts[:, None], totals)
+    return replace(MetricSums.from_confusion(shares * class_counts[:, None], totals), histograms=seen.histograms)

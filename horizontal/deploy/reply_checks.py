@@ -1,5 +1,6 @@
 """What the server accepts from a site: only a reply that could have come from the rows that the site said it holds."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..strategies.base import Strategy
 from ..strategies.flower_client import SITE_STRATEGIES
 from .state_store import StateParts, is_state_id
 
+_BYTES_PER_CELL = 16
 _SPARE_BYTES = 2**20
 # A user's strategy may send anything beside the weights, such as a vector for each class.
 _SPARE_BYTES_FOR_OWN_STRATEGY = 2**26
@@ -22,11 +24,13 @@ _SPARE_BYTES_FOR_OWN_STRATEGY = 2**26
 
 def max_reply_bytes(experiment: Experiment) -> int:
     """Return the size that no honest reply exceeds."""
-    confusion_bytes = 16 * len(experiment.data.classes) ** 2
+    histograms = experiment.task.no_sums().histograms.values()
+    cells = experiment.task.n_counted_classes**2 + sum(math.prod(histogram.shape) for histogram in histograms)
+    sums_bytes = _BYTES_PER_CELL * cells
     if type(experiment.strategy.client_half) in (Strategy, *SITE_STRATEGIES.values()):
-        return 2 * nbytes(experiment.initial_weights) + confusion_bytes + _SPARE_BYTES
+        return 2 * nbytes(experiment.initial_weights) + sums_bytes + _SPARE_BYTES
     model_bytes = sum(tensor.nbytes for tensor in modules.tensors(experiment.model).values())
-    return 8 * model_bytes + confusion_bytes + _SPARE_BYTES_FOR_OWN_STRATEGY
+    return 8 * model_bytes + sums_bytes + _SPARE_BYTES_FOR_OWN_STRATEGY
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,14 @@ class ReplyCheck:
     counts: Array
 
     def __call__(self, request: Request, reply: Reply, state: StateParts) -> None:
+        task = self.experiment.task
+        counts = task.counted_classes(self.counts[request.client])
+        _check_statistics(reply.sums, task.no_sums(of_training=isinstance(request, Train)))
         if isinstance(request, Evaluate):
-            class_counts = self.counts[request.client, SPLITS.index(request.split)]
+            class_counts = counts[SPLITS.index(request.split)]
             _check_sums(reply.sums, class_counts, covers_all_rows=True)
             return
-        class_counts = self.counts[request.client, SPLITS.index("train")]
+        class_counts = counts[SPLITS.index("train")]
         _check_sums(reply.sums, class_counts, covers_all_rows=False)
         self._check_update(request, reply)
         self._check_amounts(reply, int(class_counts.sum()))
@@ -68,6 +75,20 @@ class ReplyCheck:
         may_set_its_weight = strategy.overrides("before_training", "train", "after_training")
         if not 0 < reply.update_weight < np.inf or (not may_set_its_weight and reply.update_weight != n_rows):
             raise ValueError("its weight in the mean is out of range")
+
+
+def _check_statistics(sums: MetricSums, expected: MetricSums) -> None:
+    """Raise unless the sums have the totals and the histograms of those `expected`, with values that can be right."""
+    if sums.totals.keys() != expected.totals.keys() or sums.histograms.keys() != expected.histograms.keys():
+        raise ValueError("it has other statistics than the task's")
+    for name, histogram in sums.histograms.items():
+        per_cell = np.zeros(len(histogram.cells), np.int64)
+        _require_like({"cells": histogram.cells, "counts": histogram.counts}, {"cells": per_cell, "counts": per_cell})
+        shape = expected.histograms[name].shape
+        cells_fit = (histogram.cells >= 0) & (histogram.cells < math.prod(shape))
+        counts_fit = (histogram.counts >= 0) & (histogram.counts <= sums.rows)
+        if histogram.shape != shape or not cells_fit.all() or not counts_fit.all():
+            raise ValueError("its histogram is out of range")
 
 
 def _check_sums(sums: MetricSums, class_counts: Array, *, covers_all_rows: bool) -> None:

@@ -13,6 +13,7 @@ from ...datasets.sites.site_data import Description
 from ...shared.errors import FlkitError, InputError
 from ...shared.progress import ProgressDisplay
 from ...shared.storage.run_folder import MANIFEST, RUNS, SUMMARY, Json, RunFolder, folder_name
+from ...shared.tasks.registry import recorded_task
 from ...shared.tls.credentials import Credentials
 from ...shared.tls.names import SERVER, Address
 from ..availability.observer import Observer
@@ -117,7 +118,7 @@ class _ServedRun:
         reading = {name: getattr(self._spec, name) for name in READING if name in self._spec.model_fields_set}
         descriptions = self._descriptions(reading)
         data, counts = agree(descriptions, self._spec.classes)
-        self._say(f"The sites agree on {len(data['classes'])} classes and inputs of shape {tuple(data['shape'])}.")
+        self._say(f"The sites agree on {recorded_task(data).description} and inputs of shape {tuple(data['shape'])}.")
         return {
             "token": secrets.token_hex(8),
             "sites": self._sites.names,
@@ -162,7 +163,7 @@ class _ServedRun:
         # After a restart the sites need a moment to reconnect, and none should miss a round for that.
         sites.wait_for(sites.everyone, at_least=quorum, patience=self._spec.deadline)
         check = ReplyCheck(served, np.array(served.agreement["counts"]))
-        federation = RemoteFederation(served.clients, present, sites.exchange, len(served.data.classes), check)
+        federation = RemoteFederation(served.clients, present, sites.exchange, served.task.n_counted_classes, check)
         observer = Observer(federation, len(sites.names), lambda: sites.wait_for(sites.everyone, at_least=1))
         work(federation, observer, None)
 

@@ -1,11 +1,11 @@
 """The experiment at a real server, which has no data and knows only what the sites agreed on."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from torch import nn
 
-from ...datasets.dataset import SPLITS, Dataset
+from ...datasets.dataset import SPLITS, Dataset, NumericLabels
 from ...datasets.input_statistics import InputStatistics
 from ...datasets.scaling import Scaling, choose_scaling
 from ...datasets.tables.words import in_natural_order
@@ -13,12 +13,14 @@ from ...shared.arrays import Array
 from ...shared.cache import Cache
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import MANIFEST, Json, RunFolder
+from ...shared.tasks.registry import recorded_task
 from ...shared.training.plan import ExecutionPlan
 from ..experiment import Experiment, Network, build_model, with_model
 from ..inputs import ScaledSamples, input_use
 from ..strategies.base import Strategy
 from ..strategies.flower_client import SITE_STRATEGIES
 from ..strategies.registry import DEFAULT
+from ..task_options import selecting_by_loss
 from .spec import READING, ServeSpec
 
 _DETAILS_FOR_SITES = ("spec", "data", "layers", "code")
@@ -43,13 +45,18 @@ class Served(Experiment):
         no_rows = np.empty(0, np.int64)
         no_inputs = np.empty((0, *record["shape"]))
         data = Dataset(record["name"], no_inputs, no_rows, record["classes"], dict.fromkeys(SPLITS, no_rows))
+        task = recorded_task(record)
+        if not task.classes:
+            data = replace(data, numeric=NumericLabels(task, no_rows))
         as_partitioned = {"dataset": record["name"], "partition": "sites", "clients": len(train_counts)}
         spec = with_model(given.model_copy(update=as_partitioned), data)
+        if "table" in record and "task" in record:  # A run from before there were tasks goes on by accuracy.
+            spec = selecting_by_loss(spec)
 
         model, code = build_model(spec, data, Cache())
         network = Network(spec.model_dump()["model"], model, ExecutionPlan("the sites"), code)
         record = _with_scaling(record, spec.scaling, model)
-        samples = ScaledSamples.of(data, Scaling.from_json(record))
+        samples = replace(ScaledSamples.of(data, Scaling.from_json(record)), task=task)
         experiment = Experiment.assemble(
             spec, data, samples, train_counts, network, [{} for _ in train_counts], Cache()
         )
@@ -57,7 +64,7 @@ class Served(Experiment):
 
     def validation_class_counts(self) -> Array:
         """Return each class's validation rows, as the sites reported them."""
-        return np.asarray(np.sum(self.agreement["counts"], axis=0)[SPLITS.index("validation")])
+        return self.task.counted_classes(np.sum(self.agreement["counts"], axis=0)[SPLITS.index("validation")])
 
     def identity(self) -> Json:
         """Return what makes two runs the same. The sites' fingerprints and how they read their files stand for data."""

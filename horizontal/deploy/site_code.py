@@ -11,6 +11,7 @@ from torch import nn
 
 from ...shared.errors import InputError, printable
 from ...shared.storage.run_folder import Json
+from ...shared.tasks.registry import recorded_task
 from ...shared.user_code import anchored
 from ..identity import require_servers_code
 from ..models import loading as models
@@ -47,7 +48,7 @@ class SiteCode:
             require_servers_code("model", details["code"], self._model_factory)
         factory = self._model_factory or models.find_factory(servers_model)
         data = details["data"]
-        return models.build(factory, tuple(data["shape"]), len(data["classes"]), details["spec"]["seed"])
+        return models.build(factory, tuple(data["shape"]), recorded_task(data).n_outputs, details["spec"]["seed"])
 
     def strategy(self, setup: Json) -> Strategy:
         """Build the strategy's client half, or raise if the site does not have the server's."""

@@ -11,7 +11,7 @@ from ...datasets.sites.site_data import Holding
 from ...shared.arrays import sha256
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import MANIFEST, Json, claim, record_name
-from ...shared.tasks.classification import Classification
+from ...shared.tasks.registry import recorded_task
 from ...shared.training import modules
 from ...shared.training.jobs import TrainConfig
 from ...shared.training.planning import choose_plan
@@ -48,7 +48,9 @@ class SiteRun:
         data = setup["details"]["data"]
         offset = np.array(data["offset"], np.float32)
         scale = np.array(data["scale"], np.float32)
-        samples = Samples(*site_data.agreed(data), Classification(tuple(data["classes"])), offset, scale)
+        task = recorded_task(data)
+        inputs, labels = site_data.agreed(data)
+        samples = Samples(inputs, task.targets(labels), task, offset, scale)
         batch_size = options["batch_size"]
         batch = samples.inputs(self._rows["train"][: min(batch_size, 4)])
         plan = choose_plan(

@@ -42,7 +42,7 @@ def run_on_flower(experiment: Experiment, runner: ClientRunner, work: Callable[[
             if interrupted.wait(0.05):
                 return
         sender = GridSender(grid, sorted(grid.get_node_ids()), _PENDING_PER_WORKER * workers, interrupted)
-        work(RemoteFederation(clients, experiment.attendance, sender, len(experiment.data.classes)))
+        work(RemoteFederation(clients, experiment.attendance, sender, experiment.task.n_counted_classes))
 
     # Flower runs in a thread, so that Ctrl-C comes here and can stop the ServerApp, which Flower would leave running.
     with _ONE_RUN_AT_A_TIME, without_telemetry(), own_cluster(workers, gpus) as ray, ThreadPoolExecutor(1) as thread:

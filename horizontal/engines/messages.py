@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import safetensors.numpy
 
 from ...shared.arrays import ArrayTree, flatten, unflatten
 from ...shared.errors import printable
 from ...shared.storage.formats import array_to_json, json_to_array
 from ...shared.storage.run_folder import Json
+from ...shared.tasks.histogram import Histogram
 from ...shared.tasks.metrics import MetricSums
 from ..federation import Evaluate, Failure, Reply, Request, Train
 
@@ -74,6 +76,10 @@ def from_answer(answer: Reply | Failure) -> Payload:
         "samples": answer.samples,
     }
     arrays = {"update": answer.update, "cells": sums.cells, "counts": sums.counts, "confidence": sums.confidence}
+    arrays["histograms"] = {
+        name: {"shape": np.array(histogram.shape), "cells": histogram.cells, "counts": histogram.counts}
+        for name, histogram in sums.histograms.items()
+    }
     return Payload(header, arrays)
 
 
@@ -82,7 +88,11 @@ def to_reply(payload: Payload, request: Request, n_classes: int) -> Reply:
     header = payload.header
     arrays = payload.arrays
     totals = {str(name): float(total) for name, total in header["totals"].items()}
-    sums = MetricSums(n_classes, arrays["cells"], arrays["counts"], totals, arrays["confidence"])
+    histograms = {
+        name: Histogram(tuple(parts["shape"].tolist()), parts["cells"], parts["counts"])
+        for name, parts in arrays.get("histograms", {}).items()
+    }
+    sums = MetricSums(n_classes, arrays["cells"], arrays["counts"], totals, arrays["confidence"], histograms)
     if isinstance(request, Evaluate):
         return Reply(request.client, sums)
     return Reply(

@@ -52,10 +52,13 @@ def _score_centrally(
     if clients is not None:
         rows = np.concatenate([experiment.clients[client].rows[split] for client in clients])
     pieces = [rows[start : start + _ROWS_PER_JOB] for start in range(0, len(rows), _ROWS_PER_JOB)]
+    if experiment.task.compares_rows:  # Each client's rows are then scored together, and with no other's.
+        chosen = experiment.clients if clients is None else [experiment.clients[client] for client in clients]
+        pieces = [client.rows[split] for client in chosen]
     sums = []
     for result in stream(Job(weights, piece) for weights in models for piece in pieces):
         if isinstance(result, JobFailure):
             raise FlkitError(f"Scoring the {split} rows failed. {result.reason}")
         sums.append(result.sums)
-    n_classes = len(experiment.data.classes)
+    n_classes = experiment.task.n_counted_classes
     return [pooled(sums[start : start + len(pieces)], n_classes) for start in range(0, len(sums), len(pieces))]

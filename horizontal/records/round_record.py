@@ -44,7 +44,7 @@ def _client_rows(state: ServerState, events: RoundEvents, absent: list[int], obs
     scored = [reply for reply in (*events.validated, *observed) if not reply.sums.diverged]
     everyone = _pooled(state, scored)
     for reply in scored:
-        clients[reply.client] |= reply.sums.scores("validation_")
+        clients[reply.client] |= reply.sums.scores("validation_", brief=True)
         clients[reply.client] |= _scores_from_counts(everyone.without(reply.sums), "others_{}")
     for client, size in events.bytes_down.items():
         clients[client]["bytes_down"] = size
@@ -63,7 +63,7 @@ def _effect_of_absences(state: ServerState, events: RoundEvents, observed: list[
     class_counts = state.validation_class_counts
     missing = (class_counts - seen.actual).clip(min=0)
     row["missing"] = float(missing.sum() / class_counts.sum())
-    if missing.any():
+    if missing.any() and len(class_counts) > 1:
         row["missing_by_class"] = (missing / np.maximum(class_counts, 1)).tolist()
     return row
 
@@ -78,7 +78,7 @@ def _add_shapley(row: Json, clients: dict[int, Json], trained: list[int], shares
 
 
 def _scores_from_counts(sums: MetricSums, key_pattern: str) -> Json:
-    if not sums.rows:
+    if not sums.rows or sums.n_classes == 1:
         return {}
     return {key_pattern.format("accuracy"): accuracy(sums), key_pattern.format("macro_f1"): macro_f1(sums)}
 

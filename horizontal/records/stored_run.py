@@ -7,6 +7,8 @@ from ...shared.arrays import flatten, sha256
 from ...shared.result import Result
 from ...shared.storage.formats import damaged
 from ...shared.storage.run_folder import record_name
+from ...shared.tasks.metrics import main_metric
+from ...shared.tasks.registry import recorded_task
 
 if TYPE_CHECKING:  # pandas takes a second to import, so it waits until a table is asked for.
     import pandas as pd
@@ -21,6 +23,7 @@ class StoredRun(Result):
     Attributes:
         manifest: The content of run.json.
         data: Its description of the data.
+        task: What the model predicts.
     """
 
     kind = "horizontal"
@@ -29,6 +32,7 @@ class StoredRun(Result):
         super().__init__(folder)
         self.manifest = self._files.manifest()
         self.data = self.manifest["data"]
+        self.task = recorded_task(self.data)
         # The weights are read now, since extending the run replaces them.
         self._weights = self._files.read_arrays(MODEL)
         at_server = "agreement" in self.manifest
@@ -52,6 +56,11 @@ class StoredRun(Result):
 
         records = (self._files.read_json(record_name(row["round"])) for row in self.summary["history"])
         return pd.concat((pd.DataFrame(record["clients"]) for record in records), ignore_index=True)
+
+    @property
+    def main_metric(self) -> str:
+        """The metric that figures show by default."""
+        return main_metric(self.summary["validation"])
 
     @property
     def sites(self) -> list[str]:

@@ -9,14 +9,14 @@ from ...shared import arrays
 from ...shared.arrays import Weights
 from ...shared.errors import FlkitError
 from ...shared.storage.run_folder import Json, RunFolder, record_name
-from ...shared.tasks.metrics import MetricSums, Scores, pooled
+from ...shared.tasks.metrics import METRICS, MetricSums, Scores, merit, pooled
 from ...shared.training import modules
 from ..availability.observer import Observer
 from ..experiment import Experiment
 from ..federation import CentralScorer, Reply
 from ..participants import LOCAL_WEIGHTS
 from ..rounds import ServerState
-from ..spec import Spec
+from .assessment import assessment
 from .stored_run import MODEL, PERSONAL
 
 
@@ -35,17 +35,19 @@ def write_result(
 
     selected_round = state.stopping[0].selected(spec.select)
     tested = observer.score_selected(selected_round, state.selected_weights, "test")
-    own_test = pooled((reply.sums for reply in tested), len(experiment.data.classes))
+    own_test = pooled((reply.sums for reply in tested), experiment.task.n_counted_classes)
     clients = _client_rows(experiment, manifest, history, tested)
     if spec.trains_alone:
-        scores = _scores_of_lone_clients(spec, observer, state, own_test, clients)
+        scores = _scores_of_lone_clients(experiment, observer, state, own_test, clients)
         weights = tested[scores["best_client"]["client"]].personal
     else:
         # Real sites keep their local weights to themselves.
         weights = state.selected_weights | ({} if observer.reachable else _mean_local_weights(experiment))
         for row in folder.read_json(record_name(selected_round))["clients"]:
             clients[row["client"]] |= {key: v for key, v in row.items() if key.startswith(("validation_", "others_"))}
-        scores = _scores_of_one_model(experiment, score_centrally, history[selected_round], weights, own_test)
+        validation = _validation_sums(experiment, observer, selected_round, state.selected_weights)
+        row = history[selected_round]
+        scores = _scores_of_one_model(experiment, score_centrally, row, weights, validation, own_test)
 
     model = modules.state_dict(experiment.model, weights)
     personal = {reply.client: reply.personal for reply in tested} if len(tested) > 1 else {}
@@ -124,8 +126,19 @@ def _mean_local_weights(experiment: Experiment) -> Weights:
     return arrays.weighted_mean(local_weights, experiment.counts.sum(axis=1).tolist())
 
 
+def _validation_sums(experiment: Experiment, observer: Observer, round_: int, weights: Weights) -> MetricSums:
+    """Score the selected round on the validation rows again, if the task has thresholds to choose on them."""
+    replies = observer.score_selected(round_, weights, "validation") if experiment.task.has_curves else []
+    return pooled((reply.sums for reply in replies), experiment.task.n_counted_classes)
+
+
 def _scores_of_one_model(
-    experiment: Experiment, score_centrally: CentralScorer | None, row: Json, weights: Weights, own_test: MetricSums
+    experiment: Experiment,
+    score_centrally: CentralScorer | None,
+    row: Json,
+    weights: Weights,
+    validation: MetricSums,
+    own_test: MetricSums,
 ) -> Json:
     """Return the scores of a federation, or of pooled data. A personalized one is scored on each client's own rows."""
     personalized = experiment.strategy.personalizes and not experiment.spec.is_baseline
@@ -137,43 +150,41 @@ def _scores_of_one_model(
     test = own_test if personalized else whole_test
     scores = {
         "best_round": row["round"],
-        "validation": {name: row[f"validation_{name}"] for name in test.scores() if f"validation_{name}" in row},
-        "test": test.scores(),
+        "validation": {name: row[f"validation_{name}"] for name in METRICS if f"validation_{name}" in row},
+        **assessment(experiment.task, validation, test),
     }
     if personalized and score_centrally:
         scores["global_test"] = whole_test.scores()
-    return scores | _diagnostics(test)
+    return scores
 
 
 def _scores_of_lone_clients(
-    spec: Spec, observer: Observer, state: ServerState, own_test: MetricSums, clients: list[Json]
+    experiment: Experiment, observer: Observer, state: ServerState, own_test: MetricSums, clients: list[Json]
 ) -> Json:
     """Score each client's model on everyone's rows, and add those scores to `clients`.
 
     On its own rows, a client that has only one class would be perfect.
     """
+    shown = ("accuracy", experiment.task.headline_metric)
     sums: dict[str, list[MetricSums]] = {}
     for split in ("validation", "common validation", "common test"):
         sums[split] = [reply.sums for reply in observer.score_selected(state.round, state.selected_weights, split)]
         for row, own in zip(clients, sums[split], strict=True):
-            if own.rows:
-                row[f"{split.replace(' ', '_')}_accuracy"] = own.scores()["accuracy"]
+            scores = own.scores(brief=True)
+            row |= {f"{split.replace(' ', '_')}_{name}": scores[name] for name in shown if name in scores}
     validation = [own.scores() for own in sums["common validation"]]
-    test = [own.scores() for own in sums["common test"]]
-    best = max(range(len(validation)), key=lambda client: validation[client]["accuracy"])
-    return {
-        "best_round": state.stopping[best].selected(spec.select),
+    best = max(range(len(validation)), key=lambda client: merit(validation[client], experiment.selection_metric))
+    of_best = assessment(experiment.task, sums["common validation"][best], sums["common test"][best])
+    return of_best | {
+        "best_round": state.stopping[best].selected(experiment.spec.select),
         "validation": _mean_scores(validation),
-        "test": _mean_scores(test),
+        "test": _mean_scores([own.scores() for own in sums["common test"]]),
         "own_test": own_test.scores(),
-        "best_client": {"client": best, "validation": validation[best], "test": test[best]},
-        **_diagnostics(sums["common test"][best]),
+        "best_client": {"client": best, "validation": validation[best], "test": of_best["test"]},
     }
 
 
-def _diagnostics(test: MetricSums) -> Json:
-    return {"confusion": test.confusion.tolist(), "confidence": test.confidence_summary()}
-
-
 def _mean_scores(all_scores: list[Scores]) -> Scores:
-    return {name: fmean(scores[name] for scores in all_scores) for name in all_scores[0]}
+    """Return the mean of each metric that is defined for every client."""
+    names = [name for name in all_scores[0] if all(name in scores for scores in all_scores)]
+    return {name: fmean(scores[name] for scores in all_scores) for name in names}

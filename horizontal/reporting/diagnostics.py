@@ -28,8 +28,7 @@ def model_section(run: StoredRun) -> Section:
     layers["output"] = [" × ".join(map(str, shape)) for shape in layers["output"]]
     text = (
         f"{run.summary['spec']['model'].rpartition(':')[2]} has {run.summary['parameters']:,} trainable parameters, "
-        f"and takes inputs of {' × '.join(map(str, run.data['shape']))}. It gives logits: the softmax is part of the "
-        "cross-entropy loss, whose labels are class numbers."
+        f"and takes inputs of {' × '.join(map(str, run.data['shape']))}. It gives {run.task.output_meaning}."
     )
     return Section("Model", text, table=layers if len(layers) else None)
 
@@ -37,7 +36,7 @@ def model_section(run: StoredRun) -> Section:
 def charts(run: StoredRun, prefix: str = "") -> list[Chart]:
     """Return the learning curves, the confidence histogram and the confusion matrix. `prefix` starts their names."""
     summary = run.summary
-    result = [Chart(f"{prefix}history", partial(_plot_accuracy_and_loss, run))]
+    result = [Chart(f"{prefix}history", partial(_plot_score_and_loss, run))]
     if "confidence" in summary:
         result.append(Chart(f"{prefix}confidence", partial(_plot_confidence, summary["confidence"])))
     if "confusion" in summary:
@@ -53,8 +52,8 @@ def comments(run: StoredRun) -> str:
     paragraphs = []
     # While a client is absent the validation scores are too good, and so no basis for these two.
     if not any(record.get("missing") for record in history):
-        paragraphs.append(_comment_on_fit(_history(run)))
-    if not history[summary["best_round"]].get("missing"):
+        paragraphs.append(_comment_on_fit(_history(run), run.main_metric))
+    if run.task.classes and not history[summary["best_round"]].get("missing"):
         paragraphs.append(_comment_on_validation(run))
     if "confusion" in summary:
         paragraphs.append(_comment_on_mistakes(np.array(summary["confusion"]), run.data["classes"]))
@@ -83,20 +82,22 @@ def _history(run: StoredRun) -> pd.DataFrame:
     return run.client_history.query(f"client == {client} and (round == 0 or train_loss.notna())").set_index("round")
 
 
-def _plot_accuracy_and_loss(run: StoredRun, ax: Axes) -> Axes:
-    """Draw accuracy and loss on one graph, from round 1, since the untrained model's scores would flatten both."""
+def _plot_score_and_loss(run: StoredRun, ax: Axes) -> Axes:
+    """Draw the main metric and the loss, from round 1, since the untrained model's scores would flatten both."""
     history = _history(run).loc[1:]
     loss_ax = ax.twinx()
-    for axes, metric, dashes in ((ax, "accuracy", "-"), (loss_ax, "loss", "--")):
+    for axes, metric, dashes in ((ax, run.main_metric, "-"), (loss_ax, "loss", "--")):
         for (split, label), colour in zip(_SPLIT_LABELS.items(), figures.PALETTE, strict=False):
-            axes.plot(history[f"{split}_{metric}"], dashes, color=colour, marker=".", label=f"{label} {metric}")
+            if f"{split}_{metric}" in history:  # Metrics that rank rows are not taken in training.
+                name = f"{label} {METRICS[metric].label}"
+                axes.plot(history[f"{split}_{metric}"], dashes, color=colour, marker=".", label=name)
     ax.axvline(run.summary["best_round"], color="grey", linestyle=":")
     figures.whole_ticks(ax)
     loss_ax.set_ylabel("loss")
     loss_ax.spines["top"].set_visible(False)
     lines = [*ax.get_legend_handles_labels()[0], *loss_ax.get_legend_handles_labels()[0]]
     figures.legend_above(ax, handles=lines, ncols=2)
-    return figures.tidy(ax, "round (dotted: the one reported)", "accuracy")
+    return figures.tidy(ax, "round (dotted: the one reported)", METRICS[run.main_metric].label)
 
 
 def _plot_confidence(confidence: Json, ax: Axes) -> Axes:
@@ -110,7 +111,7 @@ def _plot_confidence(confidence: Json, ax: Axes) -> Axes:
     return figures.tidy(ax, "probability of the predicted class", "share of those predictions")
 
 
-def _comment_on_fit(history: pd.DataFrame) -> str:
+def _comment_on_fit(history: pd.DataFrame, metric: str) -> str:
     """Say whether the losses point to underfitting, to overfitting or to neither."""
     history = history.loc[1:].dropna(subset=["validation_loss", "train_loss"])
     if len(history) < 2:
@@ -118,10 +119,9 @@ def _comment_on_fit(history: pd.DataFrame) -> str:
     losses = history["validation_loss"]
     lowest_round = losses.idxmin()
     last = history.iloc[-1]
-    ending = (
-        f"Accuracy ends at {last['train_accuracy']:.3f} in training and {last['validation_accuracy']:.3f} in "
-        "validation."
-    )
+    label = METRICS[metric].label
+    in_training = f"{last[f'train_{metric}']:.3f} in training and " if f"train_{metric}" in last else ""
+    ending = f"{label[0].upper()}{label[1:]} ends at {in_training}{last[f'validation_{metric}']:.3f} in validation."
     if lowest_round == history.index[-1]:
         return f"Validation loss was still falling in the last round, so it is if anything underfitted. {ending}"
     rise = losses.iloc[-2:].min() / max(losses.min(), 1e-12)  # One bad round is noise.

@@ -7,7 +7,8 @@ from ...datasets.scaling import scaling_note
 from ...datasets.spec import dealing
 from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.metrics import METRICS, Scores
+from ...shared.tasks.metrics import METRICS, Scores, main_metric, merit
+from ...shared.tasks.registry import recorded_task
 from ..strategies.registry import traits
 from . import absences
 
@@ -18,9 +19,14 @@ def overview(summary: Json, data: Json) -> Overview:
     strategy = spec["strategy"].rpartition(":")[2]  # Without the path of a user's file.
     model = spec["model"].rpartition(":")[2]
     federation = "" if traits(spec["strategy"]).pools_data else f", {dealing(spec)}"
-    title = f"{strategy} on {data['name']} ({len(data['classes'])} classes){federation}, {model}"
+    title = f"{strategy} on {data['name']} ({recorded_task(data).description}){federation}, {model}"
     simulated_sites = [] if "sites" in spec else sites(summary)
-    findings = [*_findings(summary), scaling_note(data), *table_findings(data.get("table"), simulated_sites)]
+    findings = [
+        *_task_findings(summary, data),
+        *_findings(summary),
+        scaling_note(data),
+        *table_findings(data.get("table"), simulated_sites),
+    ]
     return Overview(title, _score_table(summary), findings)
 
 
@@ -62,6 +68,26 @@ def _scores_by_label(summary: Json) -> dict[str, Scores]:
     return rows
 
 
+def _task_findings(summary: Json, data: Json) -> list[str]:
+    """Say which task was chosen where that was open, and what a threshold chosen on the validation rows gives."""
+    sentences = [data["task_note"]] if "task_note" in data else []
+    labels = summary.get("curves", {}).get("labels", {})
+    if len(labels) == 1:
+        ((name, label),) = labels.items()
+        if "threshold" in label:
+            sentences.append(
+                f'Calling a row "{name}" from a probability of {label["threshold"]:.3g}, which was chosen on the '
+                f"validation rows, has a test sensitivity of {label['sensitivity']:.3f} and a specificity of "
+                f"{label['specificity']:.3f}."
+            )
+    return sentences
+
+
+def selection_metric(summary: Json) -> str:
+    """Return the metric that selected a finished run's round."""
+    return summary["spec"].get("select_by") or ("accuracy" if "accuracy" in summary["validation"] else "loss")
+
+
 def _findings(summary: Json) -> list[str]:
     """Return the sentences that say how the run went, and how to read its scores."""
     sentences = _selection(summary) + _caveats(summary)
@@ -78,37 +104,41 @@ def _selection(summary: Json) -> list[str]:
     """Say which round is reported, and why the run stopped if it did so early."""
     spec = summary["spec"]
     rounds = summary["rounds_run"]
-    rule = "best by validation accuracy" if spec["select"] == "best" else "last"
+    rule = f"best by validation {selection_metric(summary)}" if spec["select"] == "best" else "last"
     if "best_client" in summary:
         return [f"Each client trained alone, for {rounds} rounds at most, and kept its {rule}."]
     if spec["select"] == "last" and summary["best_round"] < rounds:
         rule += " that was not skipped"
     sentences = [f"Round {summary['best_round']} of {rounds} is reported: the {rule}."]
     if rounds < spec["rounds"]:
-        sentences.append(f"Stopped early, as validation accuracy {_stopping_reason(summary)}.")
+        sentences.append(f"Stopped early, as validation {selection_metric(summary)} {_stopping_reason(summary)}.")
     return sentences
 
 
 def _stopping_reason(summary: Json) -> str:
     spec = summary["spec"]
+    is_loss = METRICS[selection_metric(summary)].lower_is_better
     if summary.get("stopped_by") == "threshold":
-        return f"fell more than {spec['threshold']:g} below its best"
+        limit = f"more than {spec['threshold']:g}"
+        return f"rose {limit} above its best" if is_loss else f"fell {limit} below its best"
     margin = f" by more than {spec['min_delta']:g}" if spec.get("min_delta") else ""
     rounds = "1 round" if spec["patience"] == 1 else f"{spec['patience']} rounds"
-    return f"had not risen{margin} in {rounds}"
+    return f"had not {'fallen' if is_loss else 'risen'}{margin} in {rounds}"
 
 
 def _caveats(summary: Json) -> list[str]:
     """Warn of scores that mean less than they seem to."""
     spec = summary["spec"]
     sentences = []
-    untrained, *trained = (record["validation_accuracy"] for record in summary["history"])
+    metric = selection_metric(summary)
+    untrained, *trained = (merit({metric: record[f"validation_{metric}"]}, metric) for record in summary["history"])
     if max(trained) <= untrained:
         sentences.append("No round beat the untrained model. Try more --rounds or another --lr.")
     confusion_columns = zip(*summary.get("confusion", []), strict=True)
     predicted_classes = sum(any(column) for column in confusion_columns)
     if predicted_classes == 1:
-        sentences.append("The model gives every test row the same class, so its accuracy is only that class's share.")
+        sentence = "The model gives every test row the same class, so its accuracy is only that class's share."
+        sentences.append(f"{sentence} Judge it by its AUC." if "auc" in summary["test"] else sentence)
     if is_personalized(summary):
         sentences.append("Each client is scored on its own rows with its own layers, an easier task than one model's.")
     if spec.get("counts") and not summary["personal"] and spec["validation"] == "clients":
@@ -121,9 +151,12 @@ def _deployment(summary: Json) -> list[str]:
     names = ", ".join(f"{number}: {name}" for number, name in enumerate(summary["spec"]["sites"]))
     sentences = [f"The clients are {names}."]
     is_site_copy = "site" in summary  # It lists only that site among its clients.
-    if is_site_copy and "test_accuracy" in summary["clients"][0]:
-        accuracy = summary["clients"][0]["test_accuracy"]
-        sentences.append(f"These scores are of all sites. On this one's test rows, accuracy is {accuracy:.4f}.")
+    metric = main_metric(summary["validation"])
+    if is_site_copy and f"test_{metric}" in summary["clients"][0]:
+        score = summary["clients"][0][f"test_{metric}"]
+        sentences.append(
+            f"These scores are of all sites. On this one's test rows, {METRICS[metric].label} is {score:.4f}."
+        )
     if summary.get("untested"):
         sentences.append(f"The test scores leave out {', '.join(summary['untested'])}, away at the end.")
     return sentences

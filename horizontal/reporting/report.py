@@ -48,15 +48,23 @@ def _client_sections(run: StoredRun, client_history: pd.DataFrame) -> list[Secti
     if "site" in clients:
         clients.insert(1, "site", clients.pop("site"))
     charts = []
-    if "validation_accuracy" in client_history:
-        curves = client_history.pivot(index="round", columns="client", values="validation_accuracy").loc[1:]
+    column = f"validation_{run.main_metric}"
+    if column in client_history:
+        curves = client_history.pivot(index="round", columns="client", values=column).loc[1:]
         shown = curves.iloc[:, : len(figures.PALETTE)]
         shown = shown.rename(columns=lambda client: run.sites[client] if run.sites else f"client {client}")
-        ylabel = "own validation accuracy"
+        ylabel = f"own validation {METRICS[run.main_metric].label}"
         if shown.shape != curves.shape:
             ylabel += f", first {shown.shape[1]} clients"
         charts.append(Chart("clients", partial(figures.curves, shown, ylabel=ylabel), (8, 3.6)))
-    return [Section("Clients", "A client's own rows have its own mix of classes.", charts, clients)]
+    return [
+        Section(
+            "Clients",
+            f"A client's own rows have its own mix of {'classes' if run.task.classes else 'labels'}.",
+            charts,
+            clients,
+        )
+    ]
 
 
 def _absence_sections(run: StoredRun) -> list[Section]:
@@ -64,6 +72,9 @@ def _absence_sections(run: StoredRun) -> list[Section]:
     worst = max(run.summary["history"], key=lambda record: record.get("missing", 0))
     if not worst.get("missing"):
         return []
+    if not run.task.classes:
+        text = "Scores are those of the clients present. Shading is the share of validation rows that were missing."
+        return [Section("Absent clients", text, [Chart("absence", partial(_plot_absence, run, run.main_metric))])]
     text = (
         "Those present score only their own rows. The estimate reweights their results, class by class, to the rows "
         "that all clients hold; it is what chooses the round and stops the run. Only a simulation can "
@@ -84,7 +95,7 @@ def _plot_absence(run: StoredRun, metric: str, ax: Axes) -> Axes:
         shade = 0.25 * record.get("missing", 0)
         ax.axvspan(record["round"] - 0.5, record["round"] + 0.5, color="black", alpha=shade, linewidth=0)
     labels = {
-        f"validation_{metric}": "estimate",
+        f"validation_{metric}": "estimate" if run.task.classes else "those present",
         f"{metric}_present": "those present",
         f"{metric}_all": "all, observed",
     }
@@ -101,8 +112,9 @@ def _shapley_sections(run: StoredRun) -> list[Section]:
     largest = values.sum().abs().nlargest(len(figures.PALETTE)).index.sort_values()
     error = max(max(record["shapley_error"]) for record in records)
     text = (
-        "What the plain mean of a round's updates gains in validation accuracy, shared among its clients. A client's "
-        "value is what its update adds to the mean of the others', over the orders in which they could join. "
+        f"What the plain mean of a round's updates gains in validation {run.task.selection_metric}, shared among its "
+        "clients. A client's value is what its update adds to the mean of the others', over the orders in which "
+        "they could join. "
     )
     text += f"Coalitions are sampled, and the largest standard error is {error:.3f}." if error else "Values are exact."
     if len(largest) < len(values.columns):

@@ -34,6 +34,7 @@ class Strategy(Options):
         needs_each_update: Whether `aggregate` reads `updates.each`. If it needs only the means, updates are summed as
             they arrive, and memory does not grow with the number of clients.
         needs_sgd: Whether the algorithm is only right when clients train with SGD.
+        needs_classes: Whether the algorithm is only for classification.
         is_baseline: Whether clients share nothing, so that there is no federation.
         pools_data: Whether all clients' rows are first pooled into one client.
 
@@ -56,6 +57,7 @@ class Strategy(Options):
     colour: ClassVar[str | None] = None
     needs_each_update: ClassVar[bool] = False
     needs_sgd: ClassVar[bool] = False
+    needs_classes: ClassVar[bool] = False
     is_baseline: ClassVar[bool] = False
     pools_data: ClassVar[bool] = False
 

@@ -158,6 +158,8 @@ class Client:
     def class_counts(self) -> Tensor:
         """The number of the client's training rows in each class."""
         samples = self._setup.samples
+        if not samples.task.classes:
+            raise FlkitError(f"The strategy reads client.class_counts, and {samples.task.kind} has no classes.")
         counts = np.bincount(samples.y[self._start.rows["train"]], minlength=samples.task.n_outputs)
         return torch.from_numpy(counts).to(self._setup.plan.device)
 

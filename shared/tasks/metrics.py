@@ -1,9 +1,10 @@
-"""Classification metrics, computed from sums that add up across clients, so that pooled scores are exact.
+"""Metrics, and the sums from which they are computed. The sums add up across clients, so no row has to leave one.
 
 To add a metric, write a function of `MetricSums` and list it in `METRICS`. If it needs a sum over rows that is not
-there yet, add that to `Classification.row_statistics`.
+there yet, add that to its task's `row_statistics`.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..arrays import Array
+from . import ranking
+from .histogram import Histogram, merged_cells
 
 Scores = dict[str, float]
 CONFIDENCE_BINS = 20
@@ -30,11 +33,12 @@ class MetricSums:
     The confusion matrix is kept sparse, because a dense one for 1,000 classes would take 8 MB for each client.
 
     Attributes:
-        n_classes: The number of classes.
+        n_classes: The number of classes. A task without classes counts all rows in one.
         cells: The confusion matrix's cells that are in use, each as `true class * n_classes + predicted class`.
         counts: The number of rows in each of those cells. A cell may be listed more than once.
         totals: Sums over the rows by name, such as that of the "loss".
         confidence: A histogram of the probability of the predicted class, as (count, sum) × (wrong, right) × bins.
+        histograms: The counts from which rows can be ranked, by name.
     """
 
     n_classes: int
@@ -42,6 +46,12 @@ class MetricSums:
     counts: Array = field(default_factory=lambda: np.empty(0, np.int64))
     totals: dict[str, float] = field(default_factory=dict)
     confidence: Array = field(default_factory=_no_confidence)
+    histograms: dict[str, Histogram] = field(default_factory=dict)
+
+    @classmethod
+    def of_rows(cls, rows: int, totals: dict[str, float]) -> Self:
+        """Return the sums of rows that have no classes."""
+        return cls(1, np.zeros(1, np.int64), np.array([rows], np.int64), totals)
 
     @classmethod
     def from_predictions(cls, labels: Array, predicted: Array, n_classes: int, totals: dict[str, float]) -> Self:
@@ -82,7 +92,7 @@ class MetricSums:
     @property
     def diverged(self) -> bool:
         """Whether the loss is not finite, or too large to come from a model that is still learning."""
-        return bool(self.rows) and not loss(self) < _DIVERGED_LOSS
+        return bool(self.rows) and not self.mean("loss") < _DIVERGED_LOSS
 
     def mean(self, name: str) -> float:
         """Return the mean per row of one of the `totals`."""
@@ -93,9 +103,13 @@ class MetricSums:
         cells = np.concatenate([self.cells, part.cells])
         return MetricSums(self.n_classes, cells, np.concatenate([self.counts, -part.counts]))
 
-    def scores(self, prefix: str = "") -> Scores:
-        """Return every metric by name, or nothing if there are no rows."""
-        return {prefix + name: metric.compute(self) for name, metric in METRICS.items()} if self.rows else {}
+    def scores(self, prefix: str = "", *, brief: bool = False) -> Scores:
+        """Return every metric that is defined for these rows, or with `brief` only those that are quick to compute."""
+        if not self.rows:
+            return {}
+        chosen = {name: metric for name, metric in METRICS.items() if not (brief and metric.is_slow)}
+        scores = {prefix + name: metric.compute(self) for name, metric in chosen.items() if metric.applies_to(self)}
+        return {name: score for name, score in scores.items() if score is not None}
 
     def confidence_summary(self) -> dict[str, dict[str, object]]:
         """Return the mean confidence and its histogram, for the wrong and for the right predictions."""
@@ -111,14 +125,17 @@ class MetricSums:
 def pooled(parts: Iterable[MetricSums], n_classes: int) -> MetricSums:
     """Add up the sums of several sets of rows."""
     parts = [MetricSums(n_classes), *parts]
-    cells, positions = np.unique(np.concatenate([part.cells for part in parts]), return_inverse=True)
-    counts = np.concatenate([part.counts for part in parts])
     totals: dict[str, float] = {}
+    histograms: dict[str, list[Histogram]] = {}
     for part in parts:
         for name, total in part.totals.items():
             totals[name] = totals.get(name, 0.0) + total
+        for name, histogram in part.histograms.items():
+            histograms.setdefault(name, []).append(histogram)
     confidence = np.asarray(sum(part.confidence for part in parts))
-    return MetricSums(n_classes, cells, np.bincount(positions, counts).astype(counts.dtype), totals, confidence)
+    cells, counts = merged_cells([part.cells for part in parts], [part.counts for part in parts])
+    merged = {name: Histogram.sum(own) for name, own in histograms.items()}
+    return MetricSums(n_classes, cells, counts, totals, confidence, merged)
 
 
 def confidence_histogram(is_right: Array, probabilities: Array) -> Array:
@@ -144,16 +161,69 @@ def loss(sums: MetricSums) -> float:
     return sums.mean("loss")
 
 
+def r2(sums: MetricSums) -> float | None:
+    """Return the share of the labels' variance that is explained. The loss is the squared error of the targets."""
+    mean_square = sums.mean("squared_target")
+    variance = mean_square - sums.mean("target") ** 2
+    return 1 - loss(sums) / variance if variance > 1e-12 * mean_square else None
+
+
+def c_index(sums: MetricSums) -> float | None:
+    """Return the share of the comparable pairs, each within one site, that the model puts in the right order."""
+    pairs = sums.totals["comparable_pairs"]
+    return sums.totals["concordant_pairs"] / pairs if pairs else None
+
+
 class Metric(NamedTuple):
-    """A metric's name in tables and figures, and how it is computed."""
+    """A metric.
+
+    Attributes:
+        label: Its name in tables and figures.
+        compute: Returns its value, or None for rows on which it is undefined.
+        needs: The total or histogram that it reads, or "classes". Sums without that do not have the metric.
+        lower_is_better: Whether it measures an error.
+        is_slow: Whether it takes too long to compute for every client in every round.
+    """
 
     label: str
-    compute: Callable[[MetricSums], float]
+    compute: Callable[[MetricSums], float | None]
+    needs: str = "classes"
+    lower_is_better: bool = False
+    is_slow: bool = False
+
+    def applies_to(self, sums: MetricSums) -> bool:
+        if self.needs == "classes":
+            return sums.n_classes > 1
+        return self.needs in sums.totals or self.needs in sums.histograms
 
 
-# A run records each of these for every round and client, under its key.
+def _of_logits(label: str, compute: Callable[[Array], float | None], *, is_slow: bool = False) -> Metric:
+    """Return a metric that is a function of the histogram of logits."""
+    return Metric(label, lambda sums: compute(sums.histograms["logits"].dense()), "logits", is_slow=is_slow)
+
+
+# A run records each of these that applies, under its key.
 METRICS = {
     "accuracy": Metric("accuracy", accuracy),
     "macro_f1": Metric("macro F1", macro_f1),
-    "loss": Metric("loss", loss),
+    "label_accuracy": Metric("accuracy per label", lambda sums: sums.mean("right_labels"), "right_labels"),
+    "auc": _of_logits("AUC", ranking.auc),
+    "average_precision": _of_logits("average precision", ranking.average_precision, is_slow=True),
+    "brier": Metric("Brier score", lambda sums: sums.mean("brier"), "brier", lower_is_better=True),
+    "calibration_slope": _of_logits("calibration slope", ranking.calibration_slope, is_slow=True),
+    "r2": Metric("R²", r2, "squared_target"),
+    "rmse": Metric("RMSE", lambda sums: math.sqrt(sums.mean("squared_error")), "squared_error", lower_is_better=True),
+    "mae": Metric("MAE", lambda sums: sums.mean("absolute_error"), "absolute_error", lower_is_better=True),
+    "c_index": Metric("C-index", c_index, "comparable_pairs"),
+    "loss": Metric("loss", loss, "loss", lower_is_better=True),
 }
+
+
+def merit(scores: Scores, metric: str) -> float:
+    """Return one of the scores, negated if that is needed for more to be better."""
+    return -scores[metric] if METRICS[metric].lower_is_better else scores[metric]
+
+
+def main_metric(scores: Scores) -> str:
+    """Return the metric by which to follow a run that has these scores, in its figures and in a study."""
+    return next(name for name in ("accuracy", "auc", "r2", "c_index", "loss") if name in scores)

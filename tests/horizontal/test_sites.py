@@ -132,7 +132,6 @@ def test_a_study_varies_a_table_s_options():
         ({"drop": "agee"}, {}, 'Did you mean "age"'),
         ({"drop": "ill"}, {}, "--label and to --drop"),
         ({"drop": "age,dose,ward"}, {}, "no column to learn from"),
-        ({"label": "dose"}, {}, "holds amounts"),
         ({"label": "site"}, {}, "a column of its own"),
         ({"alpha": 0.1}, {}, "3 sites in t.csv are the clients"),
         ({"clients": 4}, {}, "3 sites in t.csv are the clients"),

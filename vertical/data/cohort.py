@@ -8,7 +8,7 @@ import pandas as pd
 from ...datasets.tables.identifiers import hashes_of
 from ...shared.arrays import Array, Rows, sha256
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ..tasks import task_to_json
 from .inputs import prepare_inputs
 
@@ -39,7 +39,7 @@ class Cohort:
     name: str
     frames: dict[str, pd.DataFrame]
     label: str
-    task: ScoredTask
+    task: Task
     labels: Array
     prepare: Callable[[pd.DataFrame, Rows], Array] = prepare_inputs
     ids: "pd.Index[str] | pd.Index[int] | None" = None

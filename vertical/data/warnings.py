@@ -9,7 +9,7 @@ from ...datasets.reporting.notes import LEAK_CURE
 from ...datasets.tables.features.label_leaks import leak_scores, scores_alone
 from ...shared.arrays import Array, Rows
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ..wording import METRIC_TITLES, join_words
 from .cohort import MIN_ROWS, Cohort
 
@@ -39,7 +39,7 @@ def single_column_scores(cohort: Cohort, columns_by_party: dict[str, list[str]])
     return sorted(scored, key=lambda column: -column["score"])
 
 
-def leak_notes(scored: list[Json], task: ScoredTask) -> list[str]:
+def leak_notes(scored: list[Json], task: Task) -> list[str]:
     """Return notes on those of the `single_column_scores` that copy the label, or on one that towers over the rest."""
 
     def describe(column: Json) -> str:
@@ -56,7 +56,7 @@ def leak_notes(scored: list[Json], task: ScoredTask) -> list[str]:
     return []
 
 
-def leaking_columns(scored: list[Json], task: ScoredTask) -> list[str]:
+def leaking_columns(scored: list[Json], task: Task) -> list[str]:
     """Return the label holder's columns through which gradients would reveal the true labels, despite their noise.
 
     Any column that predicts the label almost perfectly does that, whether or not it is an honest predictor.
@@ -89,7 +89,7 @@ def embedding_leak_notes(cohort: Cohort, embeddings: dict[str, pd.DataFrame], ro
     ]
 
 
-def rare_class_notes(task: ScoredTask, labels: Array) -> list[str]:
+def rare_class_notes(task: Task, labels: Array) -> list[str]:
     """Return a note on the classes that have too few rows, if there are any."""
     if not task.classes:
         return []
@@ -102,9 +102,9 @@ def rare_class_notes(task: ScoredTask, labels: Array) -> list[str]:
     ]
 
 
-def _strength(column: Json, task: ScoredTask) -> float:
+def _strength(column: Json, task: Task) -> float:
     return float((column["score"] - task.chance) / (1 - task.chance))
 
 
-def _score_text(column: Json, task: ScoredTask) -> str:
+def _score_text(column: Json, task: Task) -> str:
     return f"{METRIC_TITLES[task.headline_metric]} {column['score']:.3f}"

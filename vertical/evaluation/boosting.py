@@ -7,13 +7,13 @@ from threadpoolctl import threadpool_limits
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
 from ...shared.parallel.global_lock import GLOBAL_LOCK
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ..data.folds import Fold
 
 _ROWS_PER_COPY = 10_000
 
 
-def boosting_predictions(inputs: Array, task: ScoredTask, labels: Array, fold: Fold, seed: int) -> Array:
+def boosting_predictions(inputs: Array, task: Task, labels: Array, fold: Fold, seed: int) -> Array:
     """Train on a fold, and return predictions for its test rows in the form that `task.predict` gives.
 
     Boosting stops early on the same validation rows as the networks.

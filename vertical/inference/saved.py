@@ -16,7 +16,7 @@ from ...datasets.tables.features.encoder import Features
 from ...shared.arrays import Array, Rows
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json, RunFolder
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ...shared.training import modules
 from ...shared.training.isolation import seeded
 from ..data.inputs import as_inputs
@@ -89,7 +89,7 @@ class SplitModel:
 
     parties: dict[str, PartyModel]
     head: nn.Module
-    task: ScoredTask
+    task: Task
     embedding: int
     header: bool
     label: str

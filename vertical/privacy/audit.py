@@ -13,7 +13,7 @@ from ...shared import seeds
 from ...shared.arrays import Array, Rows
 from ...shared.parallel.global_lock import GLOBAL_LOCK
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ..splitnn.trainer import FittedModel
 
 MAX_AUDITED_ROWS = 2000
@@ -60,7 +60,7 @@ class TrafficRecorder:
         return np.asarray(values[order].reshape(len(self.rows), -1, values.shape[1]), np.float64)
 
 
-def audit(model: FittedModel, frames: Mapping[str, pd.DataFrame], task: ScoredTask, labels: Array) -> Json:
+def audit(model: FittedModel, frames: Mapping[str, pd.DataFrame], task: Task, labels: Array) -> Json:
     """Run both attacks for each party whose traffic was recorded. All recorders sample the same rows."""
     listeners = model.job.listeners
     recorders = {party: listener for party, listener in listeners.items() if isinstance(listener, TrafficRecorder)}
@@ -78,7 +78,7 @@ def audit(model: FittedModel, frames: Mapping[str, pd.DataFrame], task: ScoredTa
     return results
 
 
-def label_recovery_scores(gradients: Array, inputs: Array, task: ScoredTask, labels: Array) -> Json:
+def label_recovery_scores(gradients: Array, inputs: Array, task: Task, labels: Array) -> Json:
     """Return the headline score at which a party guesses the true labels, under three attacks.
 
     "gradients" takes the gradients' top principal component, or one fewer than there are classes, and uses labels only
@@ -122,7 +122,7 @@ def _principal_components(values: Array, count: int) -> Array:
     return np.asarray(centred @ directions[:, -count:])
 
 
-def _attack_score(evidence: Array, task: ScoredTask, labels: Array) -> float:
+def _attack_score(evidence: Array, task: Task, labels: Array) -> float:
     """Guess each half of the labels by a regression that is fitted on the other half, and score the guesses."""
     perfect = task.perfect_predictions(labels)
     targets = perfect.reshape(len(labels), -1)

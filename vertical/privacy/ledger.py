@@ -22,7 +22,7 @@ from ...shared.arrays import Array
 from ...shared.errors import InputError
 from ...shared.options import expanded
 from ...shared.storage.run_folder import Json, RunFolder
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from .response import randomized_response
 
 _KEY = "key"
@@ -98,7 +98,7 @@ class Ledger:
         self,
         column: str,
         ids: list[str],
-        task: ScoredTask,
+        task: Task,
         labels: Array,
         epsilon: float,
         bounds: tuple[float, float] | None,

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from ...shared.arrays import Array
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 
 
 def randomized_response(
-    task: ScoredTask, labels: Array, epsilon: float, bounds: tuple[float, float] | None, uniform: Array
+    task: Task, labels: Array, epsilon: float, bounds: tuple[float, float] | None, uniform: Array
 ) -> Array:
     """Return the noised labels.
 

@@ -16,7 +16,7 @@ from torch import nn
 
 from ...shared.arrays import Array
 from ...shared.parallel.global_lock import GLOBAL_LOCK
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ...shared.training.isolation import seeded
 from ..spec import ComparisonSpec
 from ..splitnn.networks import EncoderFactory
@@ -55,7 +55,7 @@ class Refit:
     """
 
     spec: ComparisonSpec
-    task: ScoredTask
+    task: Task
     labels: Array
     encoders: Mapping[str, EncoderFactory]
     label_holder: str | None

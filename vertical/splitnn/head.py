@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...shared.arrays import Array
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ...shared.training.accel.stack import Copies
 from ...shared.training.optimizer import OptimizerConfig
 from .learner import Learner
@@ -53,7 +53,7 @@ class Head(Learner):
         self,
         networks: Sequence[nn.Module],
         optimizer: OptimizerConfig,
-        tasks: Sequence[ScoredTask],
+        tasks: Sequence[Task],
         *,
         training_labels: Array,
         true_labels: Array,

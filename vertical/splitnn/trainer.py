@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...shared import seeds
 from ...shared.arrays import Array, Rows
-from ...shared.tasks.scored import ScoredTask
+from ...shared.tasks.task import Task
 from ...shared.training import accel
 from ...shared.training.accel.stackable import footprint
 from ...shared.training.isolation import seeded
@@ -40,7 +40,7 @@ class FittedModel:
     job: TrainingJob
     encoders: dict[str, nn.Module]
     head: nn.Module
-    task: ScoredTask
+    task: Task
     progress: TrainingProgress
 
     @property
@@ -72,7 +72,7 @@ class SplitTrainer:
     """
 
     spec: ComparisonSpec
-    task: ScoredTask
+    task: Task
     labels: Array
     encoders: Mapping[str, EncoderFactory]
     track_test_loss: bool = True

@@ -25,6 +25,7 @@ class FedLC(Strategy):
     name = "fedlc"
     paper = "Zhang et al., Federated Learning with Label Distribution Skew via Logits Calibration, ICML 2022"
     key_settings = "tau, the strength of the calibration"
+    needs_classes = True
 
     tau: float = Field(1.0, ge=0)
 

@@ -1,0 +1,146 @@
+"""Reading the columns of a table that say what to predict, for whichever task they are for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ...shared.arrays import Array, Rows
+from ...shared.errors import InputError
+from ...shared.storage.run_folder import Json
+from ..dataset import RawData
+from ..spec import DataSpec
+from ..tables.features.label_leaks import leak_scores
+from ..tables.labels import distinct_values, label_classes, label_numbers, read_labels
+from ..tables.reader import Table
+from ..tables.words import GAPS, column_key, folded, split_names
+from ..task_labels import TaskLabels
+
+_YES_OR_NO = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "positive", "pos", "present"), 1.0),
+    **dict.fromkeys(("0", "false", "f", "no", "n", "negative", "neg", "absent"), 0.0),
+}
+_EVENT_OR_NONE = {
+    **_YES_OR_NO,
+    **dict.fromkeys(("event", "dead", "died", "death", "deceased"), 1.0),
+    **dict.fromkeys(("censored", "alive", "living"), 0.0),
+}
+_MOST_LABELS_CHECKED_FOR_LEAKS = 20
+
+
+@dataclass(frozen=True)
+class LabelColumns:
+    """The columns of a table that hold its labels, as the table spells them. Only multilabel has several `labels`."""
+
+    labels: list[str]
+    time: str | None
+
+    @classmethod
+    def of(cls, table: Table, spec: DataSpec) -> "LabelColumns":
+        """Find the columns that --label and --time name."""
+        names = split_names([spec.label or ""], table.frame.columns)
+        labels = [table.column(name, "--label") for name in names]
+        time = table.column(spec.time, "--time") if spec.time else None
+        found = cls(labels, time)
+        if len(set(found.all)) < len(found.all):
+            raise InputError("--label and --time name a column twice. Name each once.")
+        if len(labels) > 1 and (time or spec.task not in ("auto", "multilabel")):
+            raise InputError(f"--label names {len(labels)} columns, which only --task multilabel takes. Name one.")
+        if spec.task == "multilabel" and len(labels) == 1:
+            raise InputError("--task multilabel needs a yes-or-no column for each label. Name them as --label COL,COL.")
+        if spec.task == "survival" and not time:
+            raise InputError("--task survival needs --time COLUMN for the follow-up time. --label is then the event.")
+        return found
+
+    @property
+    def all(self) -> list[str]:
+        """Every one of the columns. None of them may be an input."""
+        return [*self.labels, self.time] if self.time else self.labels
+
+    @property
+    def about(self) -> Json:
+        """What a run's records say about the columns."""
+        return {"label": ",".join(self.labels)} | ({"time": self.time} if self.time else {})
+
+    def require_apart_from(self, keys: set[str], flag: str) -> None:
+        """Refuse a column that is also among `keys`, the `column_key` of those that `flag` names."""
+        for column in self.all:
+            if column_key(column) in keys:
+                own_flag = "--time" if column == self.time else "--label"
+                raise InputError(f'"{column}" is given to {own_flag} and to {flag}. Each needs a column of its own.')
+
+    def read(self, table: Table, spec: DataSpec, *, one_site: bool = False) -> TaskLabels:
+        """Read the labels. The table of `one_site` may have a single class, and lists its classes in natural order."""
+        label = self.labels[0]
+        where = f'column "{label}" of {table.name}'
+        if self.time:
+            events = _zeros_and_ones(table, label, _EVENT_OR_NONE, "Write 1 for an event, and 0 for a censored row.")
+            labels = TaskLabels.of_survival(_times(table, self.time), events, f'the times in "{self.time}"', where)
+            if not one_site and not (labels.y == 1).any():
+                raise InputError(f"There is no event in {where}, so there is nothing to learn. Write 1 for an event.")
+            return labels
+        if len(self.labels) > 1:
+            cure = "Each of several labels takes a 0 or a 1."
+            columns = [_zeros_and_ones(table, name, _YES_OR_NO, cure) for name in self.labels]
+            return TaskLabels.of_multilabel(np.column_stack(columns), tuple(self.labels))
+        return _read_one_column(table, label, spec, one_site=one_site)
+
+
+def with_labels(labels: TaskLabels, rows: Rows, given_split: Array) -> RawData:
+    """Return some rows' labels as a data set that has no inputs yet."""
+    numeric = labels.numeric.take(rows) if labels.numeric else None
+    no_inputs = np.empty((len(rows), 0))
+    return RawData(no_inputs, labels.y[rows], labels.classes, given_split, numeric=numeric, task_note=labels.note)
+
+
+def leaking_columns(frame: pd.DataFrame, raw: RawData, train: Rows, frame_rows: Rows) -> dict[str, float]:
+    """Find the columns that give a label away, on the rows `train` of `raw`, which are `frame_rows` of the frame."""
+    if len(raw.classes) > 1 or not raw.numeric:  # The strata of survival are its events.
+        return leak_scores(frame, raw.y[train], frame_rows)
+    values = raw.numeric.values[train]
+    if values.ndim == 1:
+        return leak_scores(frame, values, frame_rows, regression=True)
+    each_label = (leak_scores(frame, label, frame_rows) for label in values.T[:_MOST_LABELS_CHECKED_FOR_LEAKS])
+    return {column: score for leaks in each_label for column, score in leaks.items()}
+
+
+def _read_one_column(table: Table, label: str, spec: DataSpec, *, one_site: bool) -> TaskLabels:
+    """Read classes or amounts."""
+    series = table.frame[label]
+    if one_site and spec.task == "regression":
+        amounts = label_numbers(series, f'Column "{label}" of {table.name}')
+        return TaskLabels.of_regression(amounts.to_numpy(np.float64))
+    classes, y = label_classes(series) if one_site else ([], np.empty(0, np.int64))
+    if len(classes) == 1:
+        return TaskLabels(y, tuple(classes))
+    assert spec.task in ("auto", "classification", "regression")
+    labels = read_labels(table, label, spec.task)
+    if not labels.classes:
+        return TaskLabels.of_regression(labels.y, labels.note)
+    single = np.flatnonzero(np.bincount(labels.y[labels.known]) == 1)
+    if len(single):
+        raise InputError(
+            f'In {table.name}, only one row has the label "{labels.classes[single[0]]}". Correct it or remove the row.'
+        )
+    if one_site:
+        return TaskLabels(y, tuple(classes), note=labels.note)
+    return TaskLabels(labels.y, labels.classes, note=labels.note)
+
+
+def _zeros_and_ones(table: Table, column: str, meanings: dict[str, float], cure: str) -> Array:
+    """Return a column as 0, 1 and NaN. Only known words count, since a guess could read it the wrong way round."""
+    words, codes = distinct_values(table.frame[column], GAPS - {"none"})
+    for word in words:
+        if folded(word) not in meanings:
+            raise InputError(f'Column "{column}" of {table.name} holds "{word}". {cure}')
+    return np.array([*(meanings[folded(word)] for word in words), np.nan])[codes]
+
+
+def _times(table: Table, column: str) -> Array:
+    series = table.frame[column]
+    if series.dtype != np.float64:
+        raise InputError(
+            f'Column "{column}" of {table.name} holds no numbers. Give --time the length of each follow-up, such as '
+            "its days."
+        )
+    return series.to_numpy(np.float64)
