@@ -30,7 +30,7 @@ class BySize(dict[str, Any]):
         super().__init__(small=small, large=large)
 
 
-class PythonCall:
+class Invocation:
     """One command of flkit, with its options as Python spells them."""
 
     def __init__(self, command: str, *arguments: Any, **options: Any) -> None:
@@ -38,9 +38,9 @@ class PythonCall:
         self.arguments = arguments
         self.options = options
 
-    def but(self, **options: Any) -> "PythonCall":
+    def but(self, **options: Any) -> "Invocation":
         """Return this call with some options added or changed."""
-        return PythonCall(self.command, *self.arguments, **self.options | options)
+        return Invocation(self.command, *self.arguments, **self.options | options)
 
     def words(self, size: str, way: str) -> list[str]:
         """Return the command line for inputs of this size, through the CLI or through Python."""
@@ -82,7 +82,7 @@ class Case:
     """
 
     name: str
-    calls: PythonCall | Code | list[PythonCall]
+    calls: Invocation | Code | list[Invocation]
     where: tuple[tuple[str, str], ...] = ALL
     floor: Code | str | None = None
     after: str | None = None
@@ -90,14 +90,14 @@ class Case:
 
 
 _QUIET = {"out": OUT, "report": False}
-_PARTITION = PythonCall("horizontal partition", dataset="images.npz", **_QUIET)
-_RUN = PythonCall("horizontal run", dataset="fashion-mnist", sample=BySize(1_000, 14_000), rounds=2, **_QUIET)
+_PARTITION = Invocation("horizontal partition", dataset="images.npz", **_QUIET)
+_RUN = Invocation("horizontal run", dataset="fashion-mnist", sample=BySize(1_000, 14_000), rounds=2, **_QUIET)
 _ONE_ROUND = _RUN.but(rounds=1)
 _SGD = _RUN.but(optimizer="sgd")
-_TABLE = PythonCall("horizontal run", dataset="a.csv", label="y", rounds=1, batch_size=256, **_QUIET)
+_TABLE = Invocation("horizontal run", dataset="a.csv", label="y", rounds=1, batch_size=256, **_QUIET)
 _PAIR = ["pair/a.csv", "pair/b.csv"]
 _KEYS = {"id": "id", "label": "y"}
-_COMPARE = PythonCall("vertical run", _PAIR, folds=1, epochs=3, **_KEYS, **_QUIET)
+_COMPARE = Invocation("vertical run", _PAIR, folds=1, epochs=3, **_KEYS, **_QUIET)
 _PANDAS = "import pandas as pd; pd."
 _PICTURES = "import glob, numpy, PIL.Image; [numpy.array(PIL.Image.open(f)) for f in glob.glob('pictures/*/*')]"
 
@@ -109,9 +109,9 @@ def _in(size: str) -> tuple[tuple[str, str], ...]:
 def _data() -> Iterator[Case]:
     typer = Code("import typer.rich_utils, pydantic.main")
     pydantic = Code("import pydantic.main")
-    yield Case("start/help", PythonCall("horizontal run", help=True), (("small", "cli"),), typer)
-    yield Case("start/flag-error", PythonCall("horizontal run", alpha=-1), _in("small"), pydantic, refused=True)
-    built_in = PythonCall("data explore", BySize("digits", "fashion-mnist"), **_QUIET)
+    yield Case("start/help", Invocation("horizontal run", help=True), (("small", "cli"),), typer)
+    yield Case("start/flag-error", Invocation("horizontal run", alpha=-1), _in("small"), pydantic, refused=True)
+    built_in = Invocation("data explore", BySize("digits", "fashion-mnist"), **_QUIET)
     yield Case("load/warm", built_in, floor=Code("import numpy; dict(numpy.load('images.npz'))"))
     yield Case("load/cold", built_in.but(data_dir=f"{OUT}-cache"), floor="load/warm")
     readers = {
@@ -124,11 +124,11 @@ def _data() -> Iterator[Case]:
     for file, floor in readers.items():
         kind = file.rpartition(".")[2]
         table = {"label": "y"} if file.startswith("a.") else {}
-        yield Case(f"load/{kind}", PythonCall("data explore", file, **table, **_QUIET), CROSSED, Code(floor))
+        yield Case(f"load/{kind}", Invocation("data explore", file, **table, **_QUIET), CROSSED, Code(floor))
         if table:
             alone = Code(f"from flkit.datasets.tables.reader import read_table; read_table('{file}')")
             yield Case(f"read/{kind}", alone, (("large", "python"),), Code(floor))
-    partition = PythonCall(
+    partition = Invocation(
         "horizontal partition", dataset=BySize("digits", "fashion-mnist"), clients=BySize(10, 1_000), **_QUIET
     )
     yield Case("partition/dirichlet", partition, floor="load/warm")
@@ -170,7 +170,7 @@ def _horizontal() -> Iterator[Case]:
     yield Case("checkpoint/resume", _RUN, CROSSED, "model/course-cnn", after="model/course-cnn")
     yield Case("checkpoint/finished", _RUN, floor="load/warm", after="run/fedavg")
     yield Case(
-        "report/horizontal", PythonCall("report", OUT), CROSSED, Code("import pandas, matplotlib.figure"), "run/fedavg"
+        "report/horizontal", Invocation("report", OUT), CROSSED, Code("import pandas, matplotlib.figure"), "run/fedavg"
     )
     predict = {"output": f"{OUT}.csv"}
     for kind, source, after, floor in (
@@ -178,33 +178,37 @@ def _horizontal() -> Iterator[Case]:
         ("pictures", "pictures", "run/fedavg", "import torch, pandas; " + _PICTURES),
         ("csv", "a.csv", "run/table", "import torch; " + _PANDAS + "read_csv('a.csv')"),
     ):
-        yield Case(f"predict/{kind}", PythonCall("horizontal predict", OUT, source, **predict), CROSSED, Code(floor), after)
+        yield Case(
+            f"predict/{kind}", Invocation("horizontal predict", OUT, source, **predict), CROSSED, Code(floor), after
+        )
 
 
 def _vertical() -> Iterator[Case]:
-    yield Case("vertical/pima", PythonCall("vertical pima", **_QUIET), _in("small"))
+    yield Case("vertical/pima", Invocation("vertical pima", **_QUIET), _in("small"))
     yield Case("vertical/run", _COMPARE)
     yield Case("vertical/finished", _COMPARE, CROSSED, Code(_PANDAS + "read_csv('pair/a.csv')"), "vertical/run")
     yield Case("report/vertical", _COMPARE.but(report=True), CROSSED, "vertical/finished", "vertical/run")
-    predict = PythonCall("vertical predict", OUT, ["a.csv", "b.csv"], output=f"{OUT}.csv")
+    predict = Invocation("vertical predict", OUT, ["a.csv", "b.csv"], output=f"{OUT}.csv")
     floor = Code("import torch; " + _PANDAS + "read_csv('a.csv').merge(pd.read_csv('b.csv'), on='id')")
     yield Case("predict/vertical", predict, CROSSED, floor, "vertical/run")
-    yield Case("million", PythonCall("vertical run", ["a.csv", "b.csv"], out=OUT, **_KEYS), (("million", "cli"),))
+    yield Case("million", Invocation("vertical run", ["a.csv", "b.csv"], out=OUT, **_KEYS), (("million", "cli"),))
 
 
 def _networked() -> Iterator[Case]:
-    def federation(package: str, port: int, server: PythonCall, **parties: PythonCall) -> list[PythonCall]:
+    def federation(package: str, port: int, server: Invocation, **parties: Invocation) -> list[Invocation]:
         at = f"127.0.0.1:{port}"
         common = {"certs": "../certs", "report": False}
         joins = [call.but(name=name, server=at, out=f"{OUT}-{name}", **common) for name, call in parties.items()]
         return [server.but(listen=at, out=OUT, **{package: ",".join(parties)}, **common), *joins]
 
-    def split(folder: str) -> list[PythonCall]:
-        server = PythonCall("vertical serve", f"{folder}/a.csv", epochs=3, ledger=f"{OUT}-ledger", **_KEYS)
-        return federation("parties", 19093, server, north=PythonCall("vertical join", f"{folder}/b.csv", id="id", yes=True))
+    def split(folder: str) -> list[Invocation]:
+        server = Invocation("vertical serve", f"{folder}/a.csv", epochs=3, ledger=f"{OUT}-ledger", **_KEYS)
+        return federation(
+            "parties", 19093, server, north=Invocation("vertical join", f"{folder}/b.csv", id="id", yes=True)
+        )
 
-    sites = {name: PythonCall("horizontal join", f"{name}.npz") for name in ("north", "south")}
-    calls = federation("sites", 19092, PythonCall("horizontal serve", rounds=2), **sites)
+    sites = {name: Invocation("horizontal join", f"{name}.npz") for name in ("north", "south")}
+    calls = federation("sites", 19092, Invocation("horizontal serve", rounds=2), **sites)
     yield Case("network/horizontal", calls, CROSSED, "run/fedavg")
     yield Case("network/vertical", split("pair"), CROSSED, "vertical/run")
     yield Case("network/matched", split("matched"), LARGE)
