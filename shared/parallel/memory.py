@@ -2,12 +2,12 @@
 
 import ctypes
 import platform
-
-import pyarrow as pa
+import sys
 
 
 def release_memory() -> None:
     """Return Arrow's and glibc's unused memory. This changes no setting, so it is safe in a user's interpreter."""
-    pa.default_memory_pool().release_unused()
+    if pyarrow := sys.modules.get("pyarrow"):  # A run on images has no other need to load it.
+        pyarrow.default_memory_pool().release_unused()
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

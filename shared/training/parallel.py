@@ -22,6 +22,7 @@ from .sources import DataSource
 # Jobs are taken from the stream a window at a time, so that memory does not grow with their number.
 _WINDOW_BYTES = {"cpu": 2**26, "cuda": 2**30}
 _SMALLEST_WINDOW = 2
+_LARGE_MODEL_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,13 @@ def spread(
         return
     workers = workers or available_cores()
     function = partial(_run_bundle, trainer, handler)
-    with worker_pool(function, workers=workers, most_tasks=most_jobs, most_waiting=max(window, workers)) as run:
+    with worker_pool(
+        function,
+        workers=workers,
+        most_tasks=most_jobs,
+        most_waiting=max(window, workers),
+        frugal=weight_bytes > _LARGE_MODEL_BYTES,
+    ) as run:
         yield partial(_stream, trainer, run, workers, window)
 
 

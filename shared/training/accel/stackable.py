@@ -111,7 +111,7 @@ def footprint(model: nn.Module, *inputs: Tensor) -> tuple[int, int]:
 
     def note_size(tensor: Tensor) -> Tensor:
         saved_bytes[_address(tensor)] = tensor.nbytes
-        return tensor
+        return tensor.detach()  # A saved output would refer to its own graph, which could then never be freed.
 
     with seeded(0, inputs[0].device.type), torch.autograd.graph.saved_tensors_hooks(note_size, lambda tensor: tensor):
         model(*_clones(inputs))
