@@ -34,7 +34,7 @@ from .models import loading as models
 from .models.architectures import BY_DATA, suited
 from .models.probing import layer_table, layers_in_order
 from .participants import LOCAL_WEIGHTS, ClientRunner, Participant
-from .spec import Spec
+from .spec import AFFECTS_NETWORK, Spec
 from .strategies.loading import LoadedStrategy, load_strategy
 from .transforms import UpdatePipeline
 
@@ -240,8 +240,15 @@ def _network(spec: Spec, data: Dataset, data_key: Hashable, cache: Cache) -> tup
         plan = _plan(module, data, samples, spec.batch_size, spec.device, spec.precision)
         return samples, Network(spec.model_dump()["model"], module, plan, code)
 
-    arguments = (spec.model, spec.seed, spec.batch_size, spec.device, spec.precision)
-    return cache(("network", data_key, arguments), build)
+    return cache(("network", data_key, _network_key(spec)), build)
+
+
+def _network_key(spec: Spec) -> Hashable:
+    """Return the seed, and the values of the options that the spec marks as affecting the network."""
+    names = [name for name, option in Spec.model_fields.items() if AFFECTS_NETWORK in option.metadata]
+    # A class or function counts as itself, since two of them can look the same.
+    values = [getattr(spec, name) for name in names]
+    return spec.seed, *(value if callable(value) else repr(value) for value in values)
 
 
 def _plan(
