@@ -24,6 +24,7 @@ RUNS = Path("runs")
 MANIFEST = "run.json"
 SUMMARY = "summary.json"
 _PACKAGES = ("flkit-federated", "torch", "numpy", "flwr", "scikit-learn")
+_HASH = re.compile(r'[0-9a-f]{16}"')  # At the end of a JSON string, so that a long number is not taken for one.
 _RUN_FILES = re.compile(
     r"(summary|timing)\.json|report(\.html|\.md)?|records|(checkpoint|model|personal|samples)\.safetensors"
 )
@@ -181,11 +182,18 @@ def identity_changes(there: Json, here: Json, defaults: Json | None = None) -> d
     there = json.loads(json.dumps((defaults or {}) | there))
     here = json.loads(json.dumps((defaults or {}) | here))
     return {
-        key: f"{key} is {there.get(key, 'not set')} there and {here.get(key, 'not set')} here"
+        key: _describe_change(key, there.get(key, "not set"), here.get(key, "not set"))
         for key in here | there
         # The text is compared because the order within an option can matter, as that of a vertical run's parties does.
         if json.dumps(there.get(key)) != json.dumps(here.get(key))
     }
+
+
+def _describe_change(key: str, there: Any, here: Any) -> str:
+    """Quote both values, unless one holds a hash, which tells a reader nothing."""
+    if _HASH.search(json.dumps([there, here])):
+        return f"{key} changed"
+    return f"{key} is {there} there and {here} here"
 
 
 def without_defaults(identity: Json, defaults: Json) -> Json:

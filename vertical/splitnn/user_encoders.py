@@ -20,6 +20,11 @@ from ...shared.training.trial import perturbed, trial
 from ...shared.user_code import load_named, source_digest, why_no_digest
 from .networks import EncoderFactory
 
+SOURCE_NOT_RECORDED = (
+    "The run's folder is from an earlier flkit, which did not record your encoder's source, so there is no telling "
+    "whether this is the same run. Choose another --out, or finish the run with flkit 0.1.0."
+)
+
 
 @dataclass(frozen=True)
 class UserEncoder:

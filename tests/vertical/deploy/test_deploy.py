@@ -350,12 +350,12 @@ def test_a_user_s_encoder_counts_by_its_source_text(net):
     assert party.result()["rows"] == 300
     assert train() == summary
     Path("mine.py").write_text(ENCODER.format("2 > 1"))
-    assert "holds another run: encoder is" in str(train())
+    assert "holds another run: encoder changed" in str(train())
 
     # Other untrained weights, as from another file or torch version, make another run but do not stop predictions.
     Path("mine.py").write_text(ENCODER.format(True))
     Path("bias.txt").write_text("1")
-    assert "holds another run: encoder weights is" in str(train())
+    assert "holds another run: encoder weights changed" in str(train())
     assert predict() == (40, 300)
 
     # Format 2 has a trial step's numbers in place of a digest. Its result is not returned as this code's, but predicts.
@@ -364,7 +364,7 @@ def test_a_user_s_encoder_counts_by_its_source_text(net):
     manifest["identity"]["encoder"] = ["0" * 16, "1" * 16]
     del manifest["identity"]["encoder weights"]
     folder.write_json("run.json", manifest | {"format": 2})
-    assert "holds another run: encoder is" in str(train())
+    assert "did not record your encoder's source" in str(train())
     assert predict() == (40, 300)
 
 

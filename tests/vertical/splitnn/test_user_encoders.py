@@ -40,8 +40,13 @@ def test_an_unfit_encoder_is_refused(tables, compare, encoder, message):
 
 def test_an_edited_encoder_is_another_run(tables, compare):
     compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.ReLU()))
-    with pytest.raises(InputError, match="holds another run: encoder"):
+    with pytest.raises(InputError, match=r"holds another run: encoder changed\. Choose"):
         compare(tables, out="one", encoder=lambda i, e: nn.Sequential(nn.Linear(i, e), nn.Tanh()))
+
+    folder = RunFolder(Path("one"))
+    folder.write_json("run.json", folder.manifest() | {"format": 2})
+    with pytest.raises(InputError, match="did not record your encoder's source"):
+        compare(tables, out="one", encoder=nn.Linear)
 
 
 class LateNoise(nn.Linear):

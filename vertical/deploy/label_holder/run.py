@@ -20,7 +20,7 @@ from ...privacy.ledger import Ledger
 from ...privacy.stages import REFIT_EMBEDDING, noised_training_spec
 from ...spec import ComparisonSpec
 from ...splitnn.trainer import SplitTrainer
-from ...splitnn.user_encoders import UserEncoder
+from ...splitnn.user_encoders import SOURCE_NOT_RECORDED, UserEncoder
 from ...tasks import make_task
 from ..local_table import LocalTable
 from ..messages import MAX_NUMBERS
@@ -255,9 +255,11 @@ class LabelHolderRun:
         def migrate(manifest: Json) -> Json:
             """Format 2 knew a user's encoder by the numbers of a trial step, which no digest can be compared with."""
             stored: Json = manifest["identity"]
-            if only_predicts and stored["encoder"] and self.table.encoder:
-                return stored | {"encoder": self.identity["encoder"]}
-            return stored
+            if not (stored["encoder"] and self.table.encoder):
+                return stored
+            if not only_predicts:
+                raise InputError(SOURCE_NOT_RECORDED)
+            return stored | {"encoder": self.identity["encoder"]}
 
         claimed = claim(
             self.folder.path,
