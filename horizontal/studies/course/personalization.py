@@ -8,8 +8,8 @@ from .answer import CourseAnswer, evidence_section
 from .grid import REFERENCE, CourseGrid
 
 _NOTE = (
-    "Each client's test rows have its own mix of classes, which a personal head can exploit. Together they are the "
-    "common test set, so the first table weights clients by their rows, and the second counts each once."
+    "Each client's test rows have its own mix of classes, which a personalized model can exploit. Together they are "
+    "the common test set, so the first table weights clients by their rows, and the second counts each once."
 )
 
 
@@ -20,7 +20,7 @@ def personalization_answer(grid: CourseGrid) -> CourseAnswer:
         return CourseAnswer(question)
     name = grid.personalized[0]
     personalized = {alpha: grid.scores(alpha, name, "personalized_accuracy") for alpha in grid.alphas}
-    shared_models = {"averaged heads": name}
+    shared_models = {"its global model": name}
     if REFERENCE in grid.strategies:
         shared_models[REFERENCE] = REFERENCE
     compared = compare_paired(
@@ -43,11 +43,11 @@ def personalization_answer(grid: CourseGrid) -> CourseAnswer:
         shared = grid.scores(alpha, name)
         scores = f"{personalized[alpha].mean():.1%} personalized"
         if shared.count():
-            scores = f"{shared.mean():.1%} with averaged heads and {scores}"
+            scores = f"{shared.mean():.1%} with its global model and {scores}"
         sentences.append(f"At alpha {alpha:g}, {name} scores {scores}" + (f" ({verdicts})." if verdicts else "."))
 
     by_rows = {
-        "averaged heads, common test set": (name, "test_accuracy"),
+        f"{name}'s global model, common test set": (name, "test_accuracy"),
         "personalized, own test sets": (name, "personalized_accuracy"),
         f"{REFERENCE}, the same sets": (REFERENCE, "test_accuracy"),
     }
