@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ from flkit import horizontal
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# A shell starts a background job with Ctrl-C ignored, which the commands that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # What `make quick` runs, by the start of its path. All else is slow, so that a new file cannot stretch it.
 QUICK = (
@@ -25,8 +29,8 @@ QUICK = (
     "shared/tls/",
     "shared/training/test_stopping",
     "test_manual",
-    "vertical/test_privacy",
-    "vertical/test_splitnn",
+    "vertical/privacy/test_privacy",
+    "vertical/splitnn/test_splitnn",
 )
 
 

@@ -1,6 +1,7 @@
 import ast
 import inspect
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -91,3 +92,9 @@ def test_functions_show_their_own_parameters_and_then_their_options():
     shown = inspect.signature(horizontal.serve).parameters
     assert (shown["sites"].default, shown["quorum"].default) == (inspect.Parameter.empty, 1)
     assert "dataset" not in shown
+
+
+def test_every_path_of_the_quick_tests_exists():
+    quick = runpy.run_path(ROOT / "tests/conftest.py")["QUICK"]
+    files = [file.relative_to(ROOT / "tests").as_posix() for file in (ROOT / "tests").rglob("test_*.py")]
+    assert [start for start in quick if not any(file.startswith(start) for file in files)] == []

@@ -20,8 +20,8 @@ from ...shared.training.plan import ExecutionPlan
 from ...shared.training.sources import DataSource
 from .tensors import Tensors, TensorTree, to_arrays, to_tensors
 
-Loss = Callable[["Client", Tensor, Tensor], Tensor]
-Step = Callable[["Client", Tensor, Tensor], None]
+type Loss = Callable[[Client, Tensor, Tensor], Tensor]
+type Step = Callable[[Client, Tensor, Tensor], None]
 
 
 class TrainingFailedError(FlkitError):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from .cells import TextCells
 
-TableReader = Callable[[Path, str, bool], "pd.DataFrame | TextCells"]
+type TableReader = Callable[[Path, str, bool], pd.DataFrame | TextCells]
 PLAIN_TEXT = (".txt", ".data")  # In a folder of tables, such a file may be only a note.
 
 
