@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from .classes import class_members
 from .libraries import is_local, is_local_module, library_name
 from .references import closure_values, referenced_values
-from .sources import UnknownCodeError, function_source
+from .sources import UnknownCodeError, function_source, name_as_written
 
 
 def source_digest(value: Any) -> str | None:
@@ -137,7 +137,7 @@ def _function_parts(function: FunctionType) -> Iterable[Any]:
     if _is_importable(function):
         return ("library", library_name(function.__module__, function.__qualname__))
     # A library made this function from arguments, which may include the user's own code.
-    name = library_name(module_name, function.__code__.co_qualname)
+    name = library_name(module_name, name_as_written(function.__code__))
     return ("library closure", name, defaults, _by_name(closure_values(function)))
 
 
