@@ -109,7 +109,8 @@ class Experiment:
         cohort = Attendance(len(rows), {}, quorum=spec.quorum, fraction=spec.fraction).cohort_size(len(rows))
         strategy = load_strategy(factory, spec.param, network.model, layers, seed=spec.seed, cohort=cohort)
         _check_strategy(spec, strategy, len(rows))
-        weights = modules.to_arrays(modules.tensors(network.model))
+        # Nothing writes to these arrays, so they can share the untrained model's memory.
+        weights = {name: one.detach().contiguous().numpy() for name, one in modules.tensors(network.model).items()}
         local_weights = {name: weights.pop(name) for name in sorted(strategy.local_weights)}
         clients = [Participant(own, {LOCAL_WEIGHTS: local_weights}) for own in rows]
         spec = _with_absolute_paths(spec, cache)
