@@ -1,12 +1,14 @@
 """A labelled data set in memory, as it was read and as it is split into training, validation and test rows."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from ..shared.arrays import Array, Rows, sha256
+from ..shared.data_problems import DataProblem, empty_columns_record
 from ..shared.storage.run_folder import Json
 from ..shared.tasks.classification import Classification
 from ..shared.tasks.registry import task_record
@@ -78,10 +80,14 @@ class TableOrigin:
         about: How the table was read and encoded, for the run's records.
         row_hashes: A hash of each row as it was read. The encoded inputs cannot identify the data, because their last
             bits depend on the CPU.
+        problems: What the checks found at its sites. Whoever trains on the data must heed them.
+        populations: Who the patients of each site are, for a report.
     """
 
     about: Json
     row_hashes: Array
+    problems: Sequence[DataProblem] = ()
+    populations: Sequence[Json] = ()
 
 
 @dataclass(frozen=True)
@@ -149,8 +155,14 @@ class Dataset:
     def about(self) -> Json:
         """What a folder's records say about the data's table or sites."""
         if self.table:
-            return {"table": self.table.about}
+            populations = {"populations": self.table.populations} if self.table.populations else {}
+            return {"table": self.table.about, **populations, **empty_columns_record(self.problems)}
         return {"sites": self.sites} if self.sites else {}
+
+    @property
+    def problems(self) -> Sequence[DataProblem]:
+        """What the checks found, if the data is tables from several sites."""
+        return self.table.problems if self.table else ()
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -47,14 +47,13 @@ def split_dataset(name: str, raw: RawData, mode: str) -> Dataset:
     if pooled and sites:
         rows = split_sites_jointly(name, raw.y, sites.of_row)
     elif pooled:
-        rows["train"], held_out = _stratified(name, raw, np.arange(len(raw.y)), 6, 10)
-        rows["validation"], rows["test"] = _stratified(name, raw, held_out, 1, 4)
+        rows = _split_pooled(name, raw.y)
     elif sites and not len(rows["validation"]):
         parts = [_hold_out_validation(raw.y, train) for train in sites.rows_by_site(rows["train"])]
         rows["train"] = np.concatenate([train for train, _ in parts])
         rows["validation"] = np.concatenate([validation for _, validation in parts])
     elif not len(rows["validation"]):
-        rows["train"], rows["validation"] = _stratified(name, raw, rows["train"], 6, 7)
+        rows["train"], rows["validation"] = _split_off_validation(name, raw.y, rows["train"])
     untrained = np.setdiff1d(raw.y, raw.y[rows["train"]])
     if len(untrained):
         raise InputError(
@@ -175,19 +174,50 @@ def _shuffled_by_class(data: Dataset, rows: Rows, rng: np.random.Generator) -> l
     return [rng.permutation(rows[labels == label]) for label in range(len(data.classes))]
 
 
-def _stratified(name: str, raw: RawData, rows: Rows, parts: int, whole: int) -> tuple[Rows, Rows]:
-    """Divide `rows` in two with the same mix of classes, of which the first gets `parts` in every `whole` rows."""
+def _split_pooled(name: str, labels: Rows) -> SplitRows:
+    """Split all rows 60/10/30 in each class. A class too rare for that trains, and may be in no other split."""
+    try:
+        train, held_out = _stratified(labels, np.arange(len(labels)), 6, 10)
+        validation, test = _stratified(labels, held_out, 1, 4)
+    except ValueError:
+        _require_enough_rows(name, labels)
+        return split_sites_jointly(name, labels, np.zeros_like(labels))
+    return {"train": train, "validation": validation, "test": test}
+
+
+def _split_off_validation(name: str, labels: Rows, train: Rows) -> tuple[Rows, Rows]:
+    """Return six sevenths of each class's training rows, and the rest for validation."""
+    try:
+        return _stratified(labels, train, 6, 7)
+    except ValueError:
+        _require_enough_rows(name, labels[train])
+    kept, validation = _hold_out_validation(labels, train)
+    is_last_of_class = ~np.isin(labels[validation], labels[kept])
+    if is_last_of_class.all():
+        raise _too_few_rows(name, labels[train])
+    return np.append(kept, validation[is_last_of_class]), validation[~is_last_of_class]
+
+
+def _require_enough_rows(name: str, labels: Rows) -> None:
+    if len(labels) < max(len(_SPLIT_CYCLE), 2 * len(np.unique(labels))):
+        raise _too_few_rows(name, labels)
+
+
+def _too_few_rows(name: str, labels: Rows) -> InputError:
+    return InputError(
+        f"{name} has too few rows to split by class: {len(labels):,}. Give it at least 10, and most classes several."
+    )
+
+
+def _stratified(labels: Rows, rows: Rows, parts: int, whole: int) -> tuple[Rows, Rows]:
+    """Divide `rows` in two with the same mix of classes, of which the first gets `parts` in every `whole` rows.
+
+    Raises:
+        ValueError: A class has too few rows.
+    """
     from sklearn.model_selection import train_test_split  # It takes a second, which a cached data set is spared.
 
-    try:
-        first, second = train_test_split(
-            rows, train_size=len(rows) * parts // whole, stratify=raw.y[rows], random_state=_RANDOM_STATE
-        )
-    except ValueError:
-        counts = np.bincount(raw.y)
-        rarest = min(np.unique(raw.y[rows]), key=lambda label: counts[label])
-        raise InputError(
-            f'{name} has too few rows to split by class: class "{raw.classes[rarest]}" has {counts[rarest]}. '
-            "Give every class at least 10, or leave the rare ones out."
-        ) from None
+    first, second = train_test_split(
+        rows, train_size=len(rows) * parts // whole, stratify=labels[rows], random_state=_RANDOM_STATE
+    )
     return first, second

@@ -1,6 +1,6 @@
 """The data, model, strategy and clients of a run, loaded and checked before anything trains or is written."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -14,6 +14,7 @@ from ..datasets.partitioning.partitions import SETTLED, ClientRows, partition
 from ..datasets.spec import DataSpec, PartitionSpec
 from ..shared.arrays import Array, Rows, Weights
 from ..shared.cache import Cache
+from ..shared.data_problems import DataProblem, require_no_problems
 from ..shared.errors import InputError
 from ..shared.options import FolderOptions, Options
 from ..shared.storage.run_folder import Json, without_defaults
@@ -81,10 +82,16 @@ class Experiment:
         cache = cache or Cache()
         if spec.model not in BY_DATA:
             model_factory(spec, cache)  # A wrong name is refused before any download.
-        data_key = _cache_key(spec, DataSpec)
-        data = cache(("data", data_key), lambda: load_chosen(spec))
+        data = cache(("data", _cache_key(spec, DataSpec)), lambda: load_chosen(spec))
+        require_no_problems(data.problems, ignore_checks=spec.ignore_checks)
+        return cls.of_data(spec, data, cache)
+
+    @classmethod
+    def of_data(cls, spec: Spec, data: Dataset, cache: Cache | None = None) -> "Experiment":
+        """Prepare a simulation on data that has been loaded."""
+        cache = cache or Cache()
         spec = with_selection(with_model(spec, data), data)
-        samples, network = _network(spec, data, data_key, cache)
+        samples, network = _network(spec, data, _cache_key(spec, DataSpec), cache)
         split = partial(_client_rows, spec, data)
         # A table of counts is a file, which the machines of a cluster lack.
         partition_key = ("partition", _cache_key(spec, PartitionSpec), spec.seed, spec.pools_data)
@@ -126,6 +133,11 @@ class Experiment:
     @property
     def task(self) -> Task:
         return self.samples.task
+
+    @property
+    def problems(self) -> Sequence[DataProblem]:
+        """What the checks found in the sites' tables. The user has chosen to go on with any that are grave."""
+        return self.data.problems
 
     @property
     def selection_metric(self) -> str:

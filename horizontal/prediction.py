@@ -17,10 +17,13 @@ from .models.loading import blamed_on_model
 from .records.stored_run import StoredRun
 
 
-def read_rows(run: StoredRun, source: Any, *, ids: Sequence[str], header: bool | None, resize: bool) -> UnlabelledRows:
-    """Read `source` in the way that the run read its training data."""
+def read_rows(
+    run: StoredRun, source: Any, *, ids: Sequence[str], header: bool | None, resize: bool, ignore_checks: bool
+) -> UnlabelledRows:
+    """Read `source` in the way that the run read its training data, and check a table against that data."""
     if about := run.data.get("table"):
-        return table_rows(source, about, ids, header)
+        empty = run.data.get("empty_at_a_site", ())
+        return table_rows(source, about, ids, header, empty_at_a_site=empty, ignore_checks=ignore_checks)
     if ids:
         raise InputError("--id names a table's column, and this model was not trained on a table. Leave it out.")
     resize = resize or bool(run.summary["spec"].get("image_size"))

@@ -24,8 +24,8 @@ KINDS = {
     "codes": _Wording("seems to use other codes than {elsewhere}", "Code it alike.", True),
     "spelling": _Wording("seems to spell its categories differently than {elsewhere}", "Spell them alike.", True),
     "categories": _Wording("has other categories than {elsewhere}", "Check that none is a second spelling.", False),
-    "reversed": _Wording("seems to be coded the other way round than {elsewhere}", "Code it alike.", True),
-    "frequency": _Wording("has the opposite usual outcome than {elsewhere}", "Check that it is coded alike.", False),
+    "reversed": _Wording("seems to be coded the other way round", "Code it alike.", True),
+    "frequency": _Wording("mostly has the value that is rare {elsewhere}", "Check that it is coded alike.", False),
     "empty": _Wording("is empty or nearly so", "The model treats its values as missing there.", False),
     "needed": _Wording("is empty, and the model needs it", "Fill it in, or train again with --drop for it.", True),
 }
@@ -65,6 +65,12 @@ def require_no_problems(problems: Iterable[DataProblem], *, ignore_checks: bool)
             lines.append(f"The checks found {len(stopping) - _MOST_LISTED:,} more such problems.")
         raise InputError("\n".join([*lines, "If you have looked and the data is right, pass --ignore-checks."]))
     return problem_sentences(problems)
+
+
+def empty_columns_record(problems: Iterable[DataProblem]) -> dict[str, list[str]]:
+    """Return the entry of a run's `data` record that lists the columns which a prediction can do without."""
+    columns = sorted({problem.column for problem in problems if problem.kind == "empty"})
+    return {"empty_at_a_site": columns} if columns else {}
 
 
 def problem_sentences(problems: Iterable[DataProblem]) -> list[str]:

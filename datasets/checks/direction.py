@@ -75,7 +75,7 @@ class Association:
         agreement = self._agreement(direction) if variance > 1e-12 else 0.0
         needed = _SUGGESTIVE if mirrored else _SIGNIFICANT
         if agreement < -needed and self._is_outvoted(direction, variance, mirrored):
-            return DataProblem("reversed", column, "the values that go with an outcome there go against it here")
+            return DataProblem("reversed", column, "what goes with an outcome elsewhere goes against it here")
         if mirrored and agreement < _SUGGESTIVE:
             return DataProblem("frequency", column)
         return None

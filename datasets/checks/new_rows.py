@@ -53,7 +53,7 @@ def check_new_rows(
         source: What a message calls their table.
         empty_at_a_site: The columns without which the model has learned to predict, since a site lacked them.
     """
-    found = []
+    found: list[DataProblem | None] = []
     for encoding, series in features.with_columns(frame) if len(frame) else ():
         if encoding.is_missing(series).all():
             # Where training had gaps too, a few rows can all have one by chance.

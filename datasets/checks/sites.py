@@ -6,13 +6,17 @@ the total. So no one needs another single site's figures, and a simulation does 
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ...shared.arrays import Array, Rows
 from ...shared.data_problems import DataProblem
+from ...shared.storage.run_folder import Json
+from ...shared.tasks.multilabel import Multilabel
+from ...shared.tasks.survival import EVENT, TIME
+from ...shared.tasks.task import Task
 from ..tables.features.encoder import Features
 from ..tables.features.moments import as_numbers, kind_of
 from .categories import category_sums, check_categories
@@ -21,6 +25,7 @@ from .numbers import NumberSums, check_numbers
 
 CheckSums = dict[str, Array]
 MOST_ROWS = 5000  # Of one site. More would cost time and change no verdict.
+_MOST_LABELS = 30
 _FEWEST_FOR_EMPTY = 10
 _NEARLY_EMPTY = 0.05
 
@@ -36,6 +41,17 @@ class Outcomes:
 
     directed: Sequence[tuple[str, Array]]
     amounts: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, task: Task, labels: Array, about: Json) -> Self:
+        """Take the labels of some rows, given what the records say `about` their table."""
+        columns = label_columns(task, labels, about)
+        if task.classes:
+            # Of two classes, the first would only mirror the second.
+            numbers = range(1 if len(task.classes) == 2 else 0, min(len(task.classes), _MOST_LABELS))
+            return cls([(about["label"], (labels == number).astype(float)) for number in numbers], {})
+        amounts = {about["time"]: columns.pop(about["time"])} if "time" in about else {}
+        return cls(list(columns.items())[:_MOST_LABELS], columns if labels.ndim == 1 else amounts)
 
 
 class SiteCheck:
@@ -94,6 +110,15 @@ class SiteCheck:
             found.append(association.check(column, sums))
         # Several classes of one label can show the same problem.
         return [replace(problem, source=self._site) for problem in dict.fromkeys(found) if problem]
+
+
+def label_columns(task: Task, labels: Array, about: Json) -> dict[str, Array]:
+    """Return some rows' labels by the names of the columns that they came from."""
+    if "time" in about:
+        return {about["label"]: labels[:, EVENT], about["time"]: labels[:, TIME]}
+    if isinstance(task, Multilabel):
+        return dict(zip(task.names, labels.T.astype(float), strict=True))
+    return {about["label"]: labels}
 
 
 def sampled(rows: Rows) -> Rows:

@@ -20,6 +20,7 @@ from ..tables.parsing.conventions import pooled
 from ..tables.words import column_key
 from .classes import common_classes
 from .description import Description
+from .populations import pooled_population
 
 Descriptions = Mapping[str, Description]
 
@@ -56,6 +57,9 @@ def agree(sites: Descriptions, classes: list[str], cure: str = "list them all in
     rows = dict(zip(SPLITS, counts.sum(axis=(0, 2)).tolist(), strict=True))
     arrays = {name: site.inputs for name, site in sites.items() if site.inputs}
     inputs = _agree_on_arrays(arrays) if arrays else _agree_on_table(sites)
+    if not arrays:
+        train_counts = dict(zip(classes, counts[:, 0].sum(axis=0).tolist(), strict=True))
+        inputs["populations"] = [pooled_population(sites, train_counts, task, inputs["table"])]
     return {"name": "the sites' data", **inputs, "classes": classes, **about_task, "rows": rows}, counts
 
 

@@ -8,10 +8,11 @@ import pandas as pd
 from ...shared.arrays import Array, Rows
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
+from ..checks.categories import look_alike
 from ..dataset import RawData
 from ..spec import DataSpec
 from ..tables.features.label_leaks import leak_scores
-from ..tables.labels import distinct_values, label_classes, label_numbers, read_labels
+from ..tables.labels import Labels, distinct_values, label_classes, label_numbers, read_labels
 from ..tables.reader import Table
 from ..tables.words import GAPS, column_key, folded, split_names
 from ..task_labels import TaskLabels
@@ -117,14 +118,29 @@ def _read_one_column(table: Table, label: str, spec: DataSpec, *, one_site: bool
     labels = read_labels(table, label, spec.task)
     if not labels.classes:
         return TaskLabels.of_regression(labels.y, labels.note)
-    single = np.flatnonzero(np.bincount(labels.y[labels.known]) == 1)
-    if len(single):
+    if 2 * len(labels.classes) > labels.known.sum():  # They may be names, which a site must not send as its classes.
         raise InputError(
-            f'In {table.name}, only one row has the label "{labels.classes[single[0]]}". Correct it or remove the row.'
+            f'Column "{label}" of {table.name} has {len(labels.classes)} different values in {labels.known.sum()} '
+            "rows, too many for classes. Give --label another column, or add rows."
         )
+    _refuse_misspelt_class(labels, table.name)
     if one_site:
         return TaskLabels(y, tuple(classes), note=labels.note)
     return TaskLabels(labels.y, labels.classes, note=labels.note)
+
+
+def _refuse_misspelt_class(labels: Labels, name: str) -> None:
+    """Refuse a class of one row whose name is a slip for a common one's. Any other such class takes part."""
+    rows = dict(zip(labels.classes, np.bincount(labels.y[labels.known]), strict=True))
+    common = [word for word, count in rows.items() if count > 1]
+    for single in (word for word, count in rows.items() if count == 1):
+        for word in common:
+            has_swapped_letters = single.isalpha() and sorted(folded(single)) == sorted(folded(word))
+            if has_swapped_letters or look_alike(folded(single), folded(word)):
+                raise InputError(
+                    f'In {name}, only one row has the label "{single}", which looks like "{word}". Correct it, or '
+                    "give that class another name."
+                )
 
 
 def _zeros_and_ones(table: Table, column: str, meanings: dict[str, float], cure: str) -> Array:

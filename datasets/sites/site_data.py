@@ -1,6 +1,7 @@
 """One site's own data in a real federation."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,9 @@ import pandas as pd
 from ...shared.arrays import Array, Rows, sha256
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.registry import task_record
-from ..dataset import SPLITS, Dataset
+from ...shared.tasks.registry import recorded_task, task_record
+from ..checks.sites import Outcomes, SiteCheck, sampled
+from ..dataset import SPLITS, Dataset, NumericLabels, TableOrigin
 from ..images.formats import read_arrays
 from ..input_statistics import InputStatistics
 from ..scaling import Scaling
@@ -17,10 +19,12 @@ from ..spec import DataSpec
 from ..splits import require_test_split, split_by_group, split_one_site, with_splits
 from ..table_files import splits_of_files, table_files
 from ..tables.features.encoder import Features
+from ..tables.identifiers import hashes_of
 from ..tables.words import column_key
 from .description import Description, shareable_statistics
 from .files import read_combined
 from .label_columns import LabelColumns, leaking_columns, with_labels
+from .populations import measure_population, population_record
 
 __all__ = ["Description", "Holding"]
 
@@ -33,11 +37,13 @@ class Holding:
         data: The labels and splits, and the inputs unless they come from a table.
         frame: A table's columns, which can be encoded only once the sites have agreed how.
         table: How the table was read.
+        patients: A number for each row that one patient's rows share, if some have several.
     """
 
     data: Dataset
     frame: pd.DataFrame | None = None
     table: Json | None = None
+    patients: Rows | None = None
 
     @classmethod
     def load(cls, spec: DataSpec) -> "Holding":
@@ -69,7 +75,35 @@ class Holding:
             x = Scaling.from_json(record).cast(self.data.x)
         else:
             x = Features.from_json(record["table"]["features"]).transform(self.frame)
-        return x, self.data.labels if self.data.numeric else self.labels_among(record["classes"])
+        return x, self._agreed_labels(record)
+
+    def alone(self, record: Json) -> Dataset:
+        """Return the site's rows as a data set of their own, with the inputs and the task that the sites agreed on."""
+        x, labels = self.agreed(record)
+        task = recorded_task(record)
+        data = replace(self.data, name=Path(self.data.name).stem)
+        if self.frame is not None:
+            data = replace(data, x=x, table=TableOrigin(record["table"] | {"sites": []}, hashes_of(self.frame)))
+        if task.classes:
+            return replace(data, y=labels, classes=task.classes)
+        return replace(data, numeric=NumericLabels(task, labels))
+
+    def check(self, site: str, record: Json) -> SiteCheck:
+        """Return the part that this site's table has in the checks, given the run's `data` record."""
+        assert self.frame is not None
+        about = record["table"]
+        rows = sampled(self.data.rows["train"])
+        outcomes = Outcomes.of(recorded_task(record), self._agreed_labels(record)[rows], about)
+        return SiteCheck(site, self.frame.iloc[rows], Features.from_json(about["features"]), outcomes)
+
+    def with_own_population(self, site: str, record: Json) -> Json:
+        """Return the run's `data` record for the site's own folder, which alone describes its patients."""
+        if self.frame is None:
+            return record
+        task = recorded_task(record)
+        statistics = measure_population(self.frame, self._agreed_labels(record), task, record["table"])
+        own = population_record(site, statistics, task, record["table"])
+        return record | {"populations": [own, *record.get("populations", [])]}
 
     def labels_among(self, classes: list[str]) -> Rows:
         """Return each row's class as an index into the federation's `classes`."""
@@ -77,6 +111,9 @@ class Holding:
         # A class that has no rows here need not be one of the federation's.
         own_numbers = np.array([numbers.get(column_key(name), -1) for name in self.data.classes], np.int64)
         return own_numbers[self.data.y]
+
+    def _agreed_labels(self, record: Json) -> Array:
+        return self.data.labels if self.data.numeric else self.labels_among(record["classes"])
 
 
 def _load_arrays(spec: DataSpec) -> Holding:
@@ -117,4 +154,4 @@ def _load_table(spec: DataSpec) -> Holding:
         **combined.about(groups),
         "giveaways": leaking_columns(frame, raw, rows["train"], rows["train"]),
     }
-    return Holding(with_splits(name, raw, rows, pooled=False), frame, about)
+    return Holding(with_splits(name, raw, rows, pooled=False), frame, about, groups.codes if groups else None)

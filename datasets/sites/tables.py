@@ -38,6 +38,7 @@ from ..tables.reader import Table
 from ..tables.words import column_key
 from .description import FEWEST_FOR_HIGHER_MOMENTS, shareable_statistics
 from .files import CombinedTables, read_combined
+from .inspection import site_populations, site_problems
 from .label_columns import LabelColumns, leaking_columns, with_labels
 
 
@@ -98,12 +99,15 @@ def load_tables(spec: DataSpec, *, jointly: bool = False) -> Dataset:
     }
     x = features.transform(frame)
     is_every_row = np.array_equal(table_rows, np.arange(len(x)))
-    return replace(
-        data,
-        x=x if is_every_row else x[table_rows],
-        table=TableOrigin(about, hashes_of(frame[features.columns])[table_rows]),
-        site_assignment=labelled.sites if labelled.sites.names else None,
+    data = replace(data, site_assignment=labelled.sites if labelled.sites.names else None)
+    used = frame[features.columns]
+    origin = TableOrigin(
+        about,
+        hashes_of(used)[table_rows],
+        site_problems(data, used, table_rows, about),
+        site_populations(data, used, table_rows, about),
     )
+    return replace(data, x=x if is_every_row else x[table_rows], table=origin)
 
 
 def _read(spec: DataSpec) -> _LabelledRows:

@@ -1,6 +1,6 @@
 """`join`: answer the server's tasks with this site's data, until the run has ended."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from ...shared.errors import FlkitError
 from ...shared.progress import ProgressDisplay
@@ -16,15 +16,19 @@ def join(spec: JoinSpec) -> Run:
     """Take part in a run as one site, and return the site's copy of it."""
     credentials = Credentials.load(spec.certs, spec.name)
     say = ProgressDisplay(spec.progress).say
-    with ServerConnection(Address.parse(spec.server), credentials, say) as server:
-        # Reading the data may take long, and a refusal need not wait for it.
-        server.check_admission()
-        with closing(Site(spec, say)) as site:
+    with ExitStack() as stack:
+        with ServerConnection(Address.parse(spec.server), credentials, say) as server:
+            # Reading the data may take long, and a refusal need not wait for it.
+            server.check_admission()
+            site = stack.enter_context(closing(Site(spec, say)))
             while site.outcome is None:
                 task_id, task = server.next_task()
                 with server.heartbeats():
                     reply = site.respond(task)
                 server.send_reply(task_id, reply, last=site.outcome is not None)
+        # The connection is closed, so the server neither waits for this nor hears of it.
+        if spec.compare_alone:
+            site.compare_alone()
     if isinstance(site.outcome, FlkitError):
         raise site.outcome
     run = Run(site.outcome, factory=spec.model)

@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 
 from ...datasets.sites.agreement import agree
 from ...datasets.sites.site_data import Description
+from ...shared.data_problems import DataProblem, empty_columns_record, problem_sentences
 from ...shared.errors import FlkitError, InputError
 from ...shared.progress import ProgressDisplay
 from ...shared.storage.run_folder import MANIFEST, RUNS, SUMMARY, Json, RunFolder, folder_name
@@ -32,6 +34,7 @@ from ..strategies.registry import BUILT_IN
 from .remote_sites import RemoteSites
 from .reply_checks import ReplyCheck, max_reply_bytes
 from .served import Served, in_client_order
+from .site_checks import check_remote_sites, senseless_reply
 from .spec import READING, ServeSpec
 from .transport.server import listening
 
@@ -119,35 +122,42 @@ class _ServedRun:
         descriptions = self._descriptions(reading)
         data, counts = agree(descriptions, self._spec.classes)
         self._say(f"The sites agree on {recorded_task(data).description} and inputs of shape {tuple(data['shape'])}.")
+        problems = []
+        if "table" in data:
+            problems = check_remote_sites(self._ask_all, reading, data, ignore_checks=self._spec.ignore_checks)
         return {
             "token": secrets.token_hex(8),
             "sites": self._sites.names,
             "reading": reading,
             "fingerprints": [site.fingerprint for site in descriptions.values()],
             "counts": counts.tolist(),
-            "data": data,
+            "data": data | empty_columns_record(problems),
+            "problems": [asdict(problem) for problem in problems],
         }
 
     def _descriptions(self, reading: Json) -> dict[str, Description]:
         """Wait until every site has described its data, and return the descriptions by name, in client order."""
+        descriptions = {}
+        for site, reply in self._ask_all(Payload({"kind": "describe", "reading": reading})).items():
+            try:
+                descriptions[site] = Description.model_validate(reply.header.get("site"))
+            except ValidationError:
+                raise senseless_reply(site) from None
+        return descriptions
+
+    def _ask_all(self, task: Payload) -> dict[str, Payload]:
+        """Wait until every site has done one step of the enrolment, and return the replies by name, in client order."""
         sites = self._sites
-        task = Payload({"kind": "describe", "reading": reading})
-        descriptions: dict[int, Description] = {}
-        while missing := set(sites.everyone) - descriptions.keys():
+        replies: dict[int, Payload] = {}
+        while missing := set(sites.everyone) - replies.keys():
             asked = sites.wait_for(missing, at_least=1)
             for client, reply in zip(asked, sites.exchange((client, task) for client in asked), strict=True):
                 if failure := reply.failure(client):
                     self._say(f"Site {sites.names[client]} did not enrol. {failure.reason}")
                     time.sleep(_ENROL_AGAIN_SECONDS)
-                    continue
-                try:
-                    descriptions[client] = Description.model_validate(reply.header.get("site"))
-                except ValidationError:
-                    raise InputError(
-                        f"Site {sites.names[client]} described its data in a way that makes no sense. "
-                        "Give all sites this version of flkit."
-                    ) from None
-        return {name: descriptions[client] for client, name in enumerate(sites.names)}
+                else:
+                    replies[client] = reply
+        return {name: replies[client] for client, name in enumerate(sites.names)}
 
     def _train(self, served: Served, folder: RunFolder, work: Work) -> None:
         """Be the run's engine: do its `work` over the real sites."""
@@ -188,7 +198,7 @@ class _ServedRun:
         weights = {name: array for name, array in folder.read_arrays(MODEL).items() if name in served.initial_weights}
 
         def last_task(client: int) -> Payload:
-            header = {"kind": "finish", "summary": _summary_for_site(summary, client)}
+            header = {"kind": "finish", "summary": _summary_for_site(summary, client, served.problems)}
             return Payload(header, {"weights": weights, "state": served.clients[client].state})
 
         for client, reply in zip(asked, sites.exchange((client, last_task(client)) for client in asked), strict=True):
@@ -220,7 +230,11 @@ def _default_label(spec: ServeSpec) -> str:
     return folder_name("served", options)
 
 
-def _summary_for_site(summary: Json, client: int) -> Json:
+def _summary_for_site(summary: Json, client: int, problems: Sequence[DataProblem]) -> Json:
     """Return the run's summary without what it says of the other sites."""
     history = [{key: value for key, value in row.items() if key not in _NOT_FOR_SITES} for row in summary["history"]]
-    return summary | {"history": history, "clients": [summary["clients"][client]]}
+    own = summary["clients"][client]
+    about_sites = problem_sentences(problems)
+    warnings = problem_sentences(problem for problem in problems if problem.source == own["site"])
+    warnings += [sentence for sentence in summary.get("warnings", []) if sentence not in about_sites]
+    return summary | {"history": history, "clients": [own], "warnings": warnings}

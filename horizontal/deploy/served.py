@@ -1,5 +1,6 @@
 """The experiment at a real server, which has no data and knows only what the sites agreed on."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...datasets.scaling import Scaling, choose_scaling
 from ...datasets.tables.words import in_natural_order
 from ...shared.arrays import Array
 from ...shared.cache import Cache
+from ...shared.data_problems import DataProblem
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import MANIFEST, Json, RunFolder
 from ...shared.tasks.registry import recorded_task
@@ -61,6 +63,11 @@ class Served(Experiment):
             spec, data, samples, train_counts, network, [{} for _ in train_counts], Cache()
         )
         return cls(**vars(experiment), agreement=agreement | {"data": record})
+
+    @property
+    def problems(self) -> Sequence[DataProblem]:
+        """What the sites found when they checked their tables."""
+        return [DataProblem(**problem) for problem in self.agreement.get("problems", [])]
 
     def validation_class_counts(self) -> Array:
         """Return each class's validation rows, as the sites reported them."""

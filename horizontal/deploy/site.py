@@ -1,4 +1,4 @@
-"""A site's answers to the server's tasks: describe its data, train, score, save the model, or stop."""
+"""A site's answers to the server's tasks: describe and check its data, train, score, save the model, or stop."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +12,7 @@ from ...shared.options import expanded
 from ...shared.parallel.devices import InsufficientMemoryError, is_out_of_memory
 from ...shared.storage.run_folder import Json
 from ..engines.messages import Payload
+from . import site_checks
 from .site_code import SiteCode
 from .site_run import SiteRun
 from .spec import READING, JoinSpec
@@ -38,6 +39,7 @@ class Site:
         self._code = SiteCode(spec)
         self._cache = Cache()
         self._run: SiteRun | None = None
+        self._refusal: InputError | None = None
         # A bad file is refused before the server is waited for, unless only the server can say which label it has.
         if spec.label or not holds_tables(expanded(str(spec.dataset))):
             self._read_data({})
@@ -47,6 +49,12 @@ class Site:
         if self._run:
             self._run.close()
         self._run = None
+
+    def compare_alone(self) -> None:
+        """Once the run has finished, compare its model with one that is trained on this site's rows alone."""
+        if self._run and isinstance(self.outcome, Path):
+            self._say("The shared model is saved. Training on this site's rows alone, to compare the two.")
+            self._run.compare_alone()
 
     def respond(self, task: bytes) -> bytes:
         """Return the reply to a task. An error becomes the `outcome`, and the server learns only its kind."""
@@ -59,11 +67,13 @@ class Site:
     def _respond(self, task: Payload) -> Payload:
         kind = task.header["kind"]
         if kind == "stop":
-            self.outcome = FlkitError("The server ended the run, and its own screen says why.")
+            self.outcome = self._refusal or FlkitError("The server ended the run, and its own screen says why.")
             return Payload({})
         if kind == "describe":
             description = self._read_data(task.header["reading"]).describe()
             return Payload({"site": description.model_dump(mode="json")})
+        if kind in (site_checks.SUMS, site_checks.VERDICT):
+            return self._check(task)
         run = self._run_for(task.header["setup"])
         if kind == "finish":
             self.outcome = run.save(task)
@@ -73,6 +83,14 @@ class Site:
             self._say(f"A task failed. {failure.reason}")
         elif kind == "train":
             self._say(f"Trained in round {printable(task.header['round'])}.")
+        return reply
+
+    def _check(self, task: Payload) -> Payload:
+        """Do one step of the checks of the sites' tables."""
+        check = self._read_data(task.header["reading"]).check(self._spec.name, task.header["data"])
+        if task.header["kind"] == site_checks.SUMS:
+            return Payload({}, {"sums": check.sums()})
+        reply, self._refusal = site_checks.verdict(check, task, ignore_checks=self._spec.ignore_checks)
         return reply
 
     def _run_for(self, setup: Json) -> SiteRun:

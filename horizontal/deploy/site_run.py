@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 
 from ...datasets.sites.site_data import Holding
 from ...shared.arrays import sha256
-from ...shared.errors import InputError
-from ...shared.storage.run_folder import MANIFEST, Json, claim, record_name
+from ...shared.errors import FlkitError, InputError
+from ...shared.storage.run_folder import MANIFEST, SUMMARY, Json, claim, notify, record_name
 from ...shared.tasks.registry import recorded_task
 from ...shared.training import modules
 from ...shared.training.jobs import TrainConfig
@@ -24,7 +24,9 @@ from ..participants import ClientRunner, Participant
 from ..records.stored_run import MODEL
 from ..result import Run
 from ..transforms import UpdatePipeline
+from .alone import tested, train_alone
 from .site_code import SiteCode
+from .site_comparison import ALONE, compare
 from .spec import JoinSpec
 from .state_store import ClientStateStore
 
@@ -39,7 +41,8 @@ class SiteRun:
                 "server start another run with a new --out."
             )
         self.token: str = setup["token"]
-        self._name = spec.name
+        self._spec = spec
+        self._site_data = site_data
         self._rows = site_data.data.rows
         strategy = code.strategy(setup)
         self._model = code.model(setup)
@@ -51,6 +54,7 @@ class SiteRun:
         task = recorded_task(data)
         inputs, labels = site_data.agreed(data)
         samples = Samples(inputs, task.targets(labels), task, offset, scale)
+        self._samples = samples
         batch_size = options["batch_size"]
         batch = samples.inputs(self._rows["train"][: min(batch_size, 4)])
         plan = choose_plan(
@@ -64,6 +68,7 @@ class SiteRun:
         self._answer = runner.in_this_process()
 
         details = setup["details"] | {"spec": options | {"model": code.model_name(setup)}, "plan": asdict(plan)}
+        details["data"] = site_data.with_own_population(spec.name, data)
         identity = {"site": spec.name, "server's run": self.token}
         self._lock = ExitStack()
         self._folder = self._lock.enter_context(
@@ -100,10 +105,10 @@ class SiteRun:
         client = summary["clients"][0]["client"]
         # Scoring is how a strategy is made to personalize the weights, as it did for the reported scores.
         request = Evaluate(client, summary["best_round"], global_weights, "test", selected=True)
-        tested = self._answer(request, participant)
-        if isinstance(tested, Failure):
-            raise tested.error()
-        weights = modules.state_dict(self._model, global_weights | tested.personal)
+        scored = self._answer(request, participant)
+        if isinstance(scored, Failure):
+            raise scored.error()
+        weights = modules.state_dict(self._model, global_weights | scored.personal)
 
         manifest = self._folder.manifest()
         manifest["spec"]["rounds"] = summary["spec"]["rounds"]
@@ -114,7 +119,24 @@ class SiteRun:
             "spec": manifest["spec"],
             "plan": manifest["plan"],
             "weights_sha256": sha256(weights),
-            "site": self._name,
+            "site": self._spec.name,
         }
         self._folder.publish(summary | own, {MODEL: weights})
         return self._folder.path
+
+    def compare_alone(self) -> None:
+        """Add to the saved summary how its model compares with one that is trained on this site's rows alone."""
+        run = Run(self._folder.path, self._model)
+        options = run.summary["spec"]
+        data = self._site_data.alone(run.data)
+        shared = tested(run.model, self._samples, self._rows, data.labels)
+        model = self._spec.model or options["model"]
+        try:
+            alone = train_alone(data, options, model, device=self._spec.device, out=self._folder.path / ALONE)
+        except FlkitError as error:
+            notify(f"Training on this site's rows alone failed. {error}")
+            alone = None
+        test = self._rows["test"]
+        patients = self._site_data.patients
+        comparison = compare(run.task, data.labels[test], shared, alone, None if patients is None else patients[test])
+        self._folder.write_json(SUMMARY, self._folder.read_json(SUMMARY) | {"comparison": comparison})

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ...datasets.spec import DataSpec, PartitionSpec
+from ...shared.data_problems import IGNORE_CHECKS_HELP
 from ...shared.errors import InputError
 from ...shared.options import PATH_AS_TEXT, FolderOptions, RunOptions, UserPath, flag
 from ...shared.tls.names import HostPort, Name, Names, listed
@@ -52,6 +53,7 @@ class JoinSpec(DataSpec, RunOptions):
     """The options of `join`: a site's data, its copies of the server's code, and how it reaches the server."""
 
     label_elsewhere = True
+    ignore_checks: bool = Field(False, exclude=True, description=IGNORE_CHECKS_HELP)
     name: Name = Field(description="This site's name, as in its certificate.")
     server: HostPort = Field(description="HOST:PORT of the server, with the host as in its certificate.")
     certs: UserPath = Field(description=_CERTS_HELP)
@@ -62,6 +64,9 @@ class JoinSpec(DataSpec, RunOptions):
         None, description="Your copy of the server's own strategy, as FILE.py:NAME or module:NAME."
     )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description=Spec.model_fields["device"].description)
+    compare_alone: bool = Field(
+        True, description="After the run, train on this site's rows alone, and compare the two models in its report."
+    )
 
     @model_validator(mode="before")
     @classmethod

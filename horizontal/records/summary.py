@@ -7,6 +7,7 @@ from ...datasets.scaling import scaling_note
 from ...datasets.sites.names import site_names
 from ...shared import arrays
 from ...shared.arrays import Weights
+from ...shared.data_problems import problem_sentences
 from ...shared.errors import FlkitError
 from ...shared.storage.run_folder import Json, RunFolder, record_name
 from ...shared.tasks.metrics import METRICS, MetricSums, Scores, merit, pooled
@@ -18,6 +19,7 @@ from ..participants import LOCAL_WEIGHTS
 from ..rounds import ServerState
 from .assessment import assessment
 from .stored_run import MODEL, PERSONAL
+from .warnings import unscored_warnings
 
 
 def write_result(
@@ -70,6 +72,7 @@ def write_result(
         "history": history,
         "clients": clients,
     }
+    summary["warnings"] = [*problem_sentences(experiment.problems), *unscored_warnings(experiment.task, summary)]
     if observer.reachable:
         summary["untested"] = [client["site"] for client in clients if not client["test_rows"]]
     has_personal = summary["personal"] and personal and not observer.reachable
@@ -102,6 +105,9 @@ def _client_rows(experiment: Experiment, manifest: Json, history: list[Json], te
         {"client": reply.client, "train_rows": size, "test_rows": reply.sums.rows, **reply.sums.scores("test_")}
         for size, reply in zip(sizes, tested, strict=True)
     ]
+    if len(experiment.task.classes) == 2:
+        for client, reply in zip(clients, tested, strict=True):
+            client["test_positives"] = int(reply.sums.actual[1])
     data = manifest["data"]
     sites = [] if experiment.spec.pools_data else site_names(data.get("table", data), manifest["spec"])
     for client, site in zip(clients, sites, strict=False):

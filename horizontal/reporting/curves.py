@@ -22,10 +22,18 @@ _AT_RISK_TIMES = 6
 _GUIDE = "#8a939e"
 
 
+def charts_of_curves(curves: Json, table: Json) -> list[Chart]:
+    """Return the charts of one model's `curves`, whatever its task. `table` is the record of the training table."""
+    if curves.get("kaplan_meier"):
+        return [survival_chart(curves["kaplan_meier"], table["time"])]
+    if "calibration" in curves:
+        return [amount_chart({"": curves["calibration"]}, table["label"])]
+    return risk_charts(curves.get("labels", {}))
+
+
 def risk_charts(curves: Mapping[str, Json], prefix: str = "") -> list[Chart]:
     """Return the ROC and calibration charts of some labels, sites or models, each of which is a key of `curves`."""
-    curves = dict(list(curves.items())[:_MOST_CURVES])
-    ranked = {name: curve for name, curve in curves.items() if "roc" in curve}
+    ranked = dict([(name, curve) for name, curve in curves.items() if "roc" in curve][:_MOST_CURVES])
     if not ranked:
         return []
     roc_caption = (
@@ -72,7 +80,9 @@ def roc(curves: Mapping[str, Json], ax: Axes) -> Axes:
     for (name, curve), colour in zip(curves.items(), figures.PALETTE, strict=False):
         false_rates = [0, *curve["roc"]["false_positive_rate"]]
         true_rates = [0, *curve["roc"]["true_positive_rate"]]
-        ax.plot(false_rates, true_rates, color=colour, label=f"{figures.short(name, 28)} (AUC {curve['auc']:.2f})")
+        auc = f"AUC {curve['auc']:.2f}"
+        label = f"{figures.short(name, 28)} ({auc})" if len(curves) > 1 else auc
+        ax.plot(false_rates, true_rates, color=colour, label=label)
         if "sensitivity" in curve:
             ax.plot(1 - curve["specificity"], curve["sensitivity"], "o", color=colour, markeredgecolor="white")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
@@ -122,7 +132,7 @@ def kaplan_meier(groups: Mapping[str, Json], time: str, ax: Axes) -> Axes:
         place = {"xy": (0, 0), "xycoords": "axes fraction"} if x is None else {"xy": (x, 0), "xycoords": ("data", ax)}
         offset = (-14 if x is None else 0, -48 - 12 * line)
         alignment = "right" if x is None else "center"
-        ax.annotate(text, **place, xytext=offset, textcoords="offset points", ha=alignment, color=colour, size="small")  # type: ignore[arg-type]
+        ax.annotate(text, **place, xytext=offset, textcoords="offset points", ha=alignment, color=colour, size="small")
 
     write_below("at risk", None, 0, "black")
     for line, (name, curve) in enumerate(groups.items(), start=1):

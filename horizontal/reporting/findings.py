@@ -11,6 +11,7 @@ from ...shared.tasks.metrics import METRICS, Scores, main_metric, merit
 from ...shared.tasks.registry import recorded_task
 from ..strategies.registry import traits
 from . import absences
+from .answer import answer, has_clinical_report
 
 
 def overview(summary: Json, data: Json) -> Overview:
@@ -27,7 +28,7 @@ def overview(summary: Json, data: Json) -> Overview:
         scaling_note(data),
         *table_findings(data.get("table"), simulated_sites),
     ]
-    return Overview(title, _score_table(summary), findings)
+    return Overview(title, _score_table(summary), findings, answer(summary, data))
 
 
 def sites(summary: Json) -> list[str]:
@@ -72,7 +73,7 @@ def _task_findings(summary: Json, data: Json) -> list[str]:
     """Say which task was chosen where that was open, and what a threshold chosen on the validation rows gives."""
     sentences = [data["task_note"]] if "task_note" in data else []
     labels = summary.get("curves", {}).get("labels", {})
-    if len(labels) == 1:
+    if len(labels) == 1 and not has_clinical_report(summary, data):  # There the answer has said it.
         ((name, label),) = labels.items()
         if "threshold" in label:
             sentences.append(

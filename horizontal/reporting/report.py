@@ -11,12 +11,14 @@ from ...shared.storage.run_folder import RunFolder
 from ...shared.tasks.metrics import METRICS
 from ..records.stored_run import StoredRun
 from . import diagnostics
+from .clinical import clinical_sections
 
 
 def write(run: StoredRun, folder: RunFolder) -> None:
     """Write a run's report into its folder."""
     client_history = run.client_history
     sections = [
+        *clinical_sections(run.summary, run.data),
         _learning_section(run),
         *_client_sections(run, client_history),
         *_absence_sections(run),

@@ -60,7 +60,7 @@ def test_new_rows_need_only_the_model_s_columns(run, patients):
     np.testing.assert_allclose(shares(trained.predict("new.csv")), shares(expected), atol=1e-6)
     assert trained.predict(new, id="note")["NOTE"].tolist() == ["1", "2", "x"]
     assert trained.predict(patients.iloc[[7, 2, 2]]).index.tolist() == [7, 2, 2]
-    assert "in 3 of the rows" in trained.predict(new.assign(WARD=7, AGE=None)).attrs["notes"][0]
+    assert "in 3 of the rows" in trained.predict(new.assign(WARD=7, AGE=None)).attrs["notes"][-1]
     with pytest.raises(InputError, match='lacks column "age"'):
         trained.predict(new.drop(columns="AGE"))
     with pytest.raises(InputError, match="one of the inputs"):

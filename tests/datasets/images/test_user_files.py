@@ -71,7 +71,6 @@ def test_arrays_as_people_save_them_read_alike(arrays, letter, change):
         (lambda a: a | {"y_test": a["y_test"] + 0.5}, "whole numbers or text"),
         (lambda a: a | {"y_test": a["y_test"] + 1}, 'class "3" has no training rows'),
         (lambda a: a | {"y_test": a["y_test"].astype(object)}, "never loads Python objects"),
-        (lambda a: a | {"y_train": np.r_[7, a["y_train"][1:]]}, 'class "7" has 1'),
         (lambda a: changed(a, "y", np.zeros_like), "1 distinct labels"),
         (lambda a: a | {"weights": a["y_train"], "meta": {"by": "me"}}, "holds weights, meta, which flkit would not"),
         (lambda a: a | {"X_train": a["x_train"]}, "differ only in case"),
