@@ -12,7 +12,7 @@ from ..shared.tasks.metrics import MetricSums, Scores, merit, pooled
 from ..shared.training.isolation import seeded
 from ..shared.training.stopping import EarlyStopping
 from .availability.coalitions import round_game
-from .availability.estimate import estimate_for_all
+from .availability.estimate import KnownLosses, estimate_for_all
 from .availability.remedies import logit_offsets
 from .experiment import Experiment
 from .federation import CentralScorer, Evaluate, Failure, Federation, Reply, Train, collect
@@ -35,6 +35,7 @@ class ServerState:
         stopping: The scores so far of each group of clients that stops together.
         validation_class_counts: Each class's validation rows, at all clients.
         scores: The validation scores of `weights`.
+        known_losses: Each client's last validation loss, where the clients' pooled loss selects the round.
     """
 
     round: int
@@ -45,6 +46,7 @@ class ServerState:
     stopping: tuple[EarlyStopping, ...]
     validation_class_counts: Array
     scores: Scores
+    known_losses: KnownLosses | None = None
 
 
 @dataclass
@@ -96,7 +98,8 @@ class RoundLoop:
             if sums.rows:
                 stopping = tuple(EarlyStopping() for _ in self._stopping_groups)
                 scores = estimate_for_all(sums, class_counts).scores()
-                return ServerState(0, 0, weights, weights, {}, stopping, class_counts, scores), events
+                state = ServerState(0, 0, weights, weights, {}, stopping, class_counts, scores)
+                return self._with_known_losses(state, events), events
         raise events.failures[0].error()
 
     def finished(self, state: ServerState) -> bool:
@@ -118,7 +121,7 @@ class RoundLoop:
         sums = self._validate(state.round, state.weights, [c for c in present if c not in failed], events)
         if events.skipped:
             return state, events
-        state = self._with_scores(state, sums, events)
+        state = self._with_known_losses(self._with_scores(state, sums, events), events)
         if self._spec.shapley and sums.rows:
             rng = seeds.rng(self._spec.seed, "shapley", state.round)
             game = self.game(before.weights, state, events)
@@ -223,6 +226,16 @@ class RoundLoop:
             return replace(state, scores=state.scores | estimate_for_all(sums, state.validation_class_counts).scores())
         return replace(state, scores=estimate_for_all(sums, state.validation_class_counts).scores())
 
+    def _with_known_losses(self, state: ServerState, events: RoundEvents) -> ServerState:
+        """Note the losses that clients have just reported, if their mean is what selects a round."""
+        if self._experiment.selection_metric != "loss" or self._spec.is_baseline or not events.validated:
+            return state
+        before = state.known_losses or KnownLosses.of_nobody(len(self._experiment.clients))
+        known = before.updated({reply.client: reply.sums for reply in events.validated})
+        if known.rows.sum() > before.rows.sum():  # With a newcomer's rows in it, the mean starts a new series.
+            state = replace(state, stopping=(EarlyStopping(),))
+        return replace(state, known_losses=known)
+
     def _update_stopping(self, state: ServerState, events: RoundEvents, *, every_class_seen: bool) -> ServerState:
         """Give each group its score, and set the weights aside if this is now the round to report."""
         rule = self._spec.stopping
@@ -235,6 +248,8 @@ class RoundLoop:
                 stopping.append(history)
                 continue
             scores = own_sums[group[0]].scores(brief=True) if self._spec.trains_alone else state.scores
+            if state.known_losses:
+                scores = scores | {"loss": state.known_losses.mean}
             score = merit(scores, metric)
             if not every_class_seen:
                 history = history.at_least(rule, state.round, score)

@@ -8,12 +8,13 @@ from .strategies.base import Strategy
 
 
 def with_selection(spec: Spec, data: Dataset) -> Spec:
-    """Return the spec with `select_by` filled in for a table.
+    """Return the spec with the loss as `select_by` for a table, and for any task without classes.
 
     With a rare outcome, accuracy is highest for a model that has learnt nothing. A folder that was begun before tables
     were selected by their loss goes on as it began.
     """
-    return selecting_by_loss(spec) if data.table and not data.earlier_record else spec
+    is_new_table = data.table and not data.earlier_record
+    return selecting_by_loss(spec) if is_new_table or not data.task.classes else spec
 
 
 def selecting_by_loss(spec: Spec) -> Spec:

@@ -110,7 +110,7 @@ class VerticalStudy(StudyResult):
     kind = "vertical study"
 
     @property
-    def headline(self) -> tuple[str, ...]:  # type: ignore[override]
+    def headline(self) -> tuple[str, ...]:
         """The measures that the overview shows, the main one first."""
         found = {measure for row in self.summary["cells"] for measure in row["measures"]}
         metric = "r2" if f"{SPLIT}_r2" in found else "auc"

@@ -1,6 +1,7 @@
 """What a model does with a few rows: which inputs it takes, which layers it runs, and whether it gives logits."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ from .architectures import Shape
 PROBE_ROWS = 2
 # From noise that no deep network overflows under, to noise that drives any linear layer far outside [0, 1].
 _NOISE_SCALES = (0.01, 0.1, 1.0, 1.0, 10.0, 10.0)
+# An unbounded output is positive in half of all trials, so it takes many to rule out chance.
+_SIGN_REPEATS = 8
 
 
 @torch.no_grad()
@@ -108,21 +111,40 @@ def gives_probabilities(model: nn.Module, inputs: Tensor, n_outputs: int, *, tra
 
     Judging by values finds a last sigmoid or softmax however it is written, and whatever reshapes or averages follow.
     """
+    return _stays_within(_outputs_under_noise(model, inputs, n_outputs, (0.0, *_NOISE_SCALES), train=train), 1 + 1e-4)
+
+
+def is_never_negative(model: nn.Module, inputs: Tensor) -> bool:
+    """Return whether a model's single output stays at or above 0 whatever its weights, as after a ReLU."""
+    scales = _NOISE_SCALES * _SIGN_REPEATS
+    return _stays_within(_outputs_under_noise(model, inputs, 1, scales, train=False), math.inf)
+
+
+def _stays_within(all_outputs: Iterable[Tensor], highest: float) -> bool:
+    """Return whether no output lies outside 0 to `highest`, and some output is above 0."""
     any_positive = False
     with seeded(0), torch.no_grad():
-        for scale in (0.0, *_NOISE_SCALES):
-            noisy = modules.in_mode(modules.copy_model(model), train=train)
-            for parameter in noisy.parameters():
-                if scale and parameter.is_floating_point():
-                    parameter.add_(torch.randn_like(parameter), alpha=scale)
-            try:
-                outputs = pick_logits(noisy(inputs.clone()), n_outputs)
-            except Exception:  # Noise can make a weight invalid, such as a distribution's scale.
-                continue
-            if (outputs < 0).any() or (outputs > 1 + 1e-4).any():
+        for outputs in all_outputs:
+            if (outputs < 0).any() or (outputs > highest).any():
                 return False
             any_positive = any_positive or bool((outputs > 0).any())
     return any_positive
+
+
+def _outputs_under_noise(
+    model: nn.Module, inputs: Tensor, n_outputs: int, scales: Iterable[float], *, train: bool
+) -> Iterator[Tensor]:
+    """Yield the outputs of copies of the model, each with noise of one of these scales on its weights."""
+    for scale in scales:
+        noisy = modules.in_mode(modules.copy_model(model), train=train)
+        for parameter in noisy.parameters():
+            if scale and parameter.is_floating_point():
+                parameter.add_(torch.randn_like(parameter), alpha=scale)
+        try:
+            outputs = pick_logits(noisy(inputs.clone()), n_outputs)
+        except Exception:  # Noise can make a weight invalid, such as a distribution's scale.
+            continue
+        yield outputs
 
 
 def last_activation(model: nn.Module, inputs: Tensor, *, train: bool) -> tuple[str | None, str]:

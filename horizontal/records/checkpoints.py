@@ -1,6 +1,6 @@
 """The server's and the clients' state in one file, so that the two can never be from different rounds."""
 
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ...shared.errors import InputError
 from ...shared.storage.run_folder import RunFolder
 from ...shared.tasks.metrics import METRICS
 from ...shared.training.stopping import EarlyStopping
+from ..availability.estimate import KnownLosses
 from ..participants import STRATEGY_STATE, Participant
 from ..rounds import ServerState
 from ..strategies.server import UNSAVED
@@ -29,6 +30,7 @@ def save_checkpoint(folder: RunFolder, state: ServerState, clients: list[Partici
         "watches": np.array([astuple(scores) for scores in state.stopping]),
         "census": state.validation_class_counts,
         "score": state.scores,
+        "known losses": asdict(state.known_losses) if state.known_losses else {},
         "clients": {number: client.state for number, client in enumerate(clients)},
     }
     folder.write_arrays(CHECKPOINT, content)
@@ -56,6 +58,7 @@ def restore_checkpoint(folder: RunFolder, clients: list[Participant]) -> ServerS
         stopping=tuple(_early_stopping(row) for row in saved["watches"].tolist()),
         validation_class_counts=saved["census"],
         scores={name: float(saved["score"][name]) for name in METRICS if name in saved["score"]},
+        known_losses=KnownLosses(**saved["known losses"]) if "known losses" in saved else None,
     )
 
 

@@ -63,6 +63,8 @@ def _effect_of_absences(state: ServerState, events: RoundEvents, observed: list[
     class_counts = state.validation_class_counts
     missing = (class_counts - seen.actual).clip(min=0)
     row["missing"] = float(missing.sum() / class_counts.sum())
+    if missing.any() and state.known_losses:
+        row["selection_loss"] = state.known_losses.mean
     if missing.any() and len(class_counts) > 1:
         row["missing_by_class"] = (missing / np.maximum(class_counts, 1)).tolist()
     return row

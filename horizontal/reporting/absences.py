@@ -80,6 +80,8 @@ def _missing_validation_rows(record: Json) -> list[str]:
     accuracies = [f"{record[key]:.3f} to {who}" for key, who in views.items() if key in record]
     if accuracies:
         text += f" Its accuracy was {', and '.join(accuracies)}."
+    if "selection_loss" in record:
+        text += " In choosing the round, an absent client counted with the loss that it had last reported."
     return [text]
 
 

@@ -80,6 +80,8 @@ class HorizontalAdapter(RunAdapter):
         return [({"participant": client}, options | {"available": f"{client}:{window}"}) for client in range(clients)]
 
     def check_layout(self, analysis: str, cells: list[CellSpec]) -> None:
+        if analysis in ("course", "stopping", *FAILURE_ANALYSES):
+            self._require_classes(analysis, cells)
         if analysis == "course":
             require_layout(cells)
         elif analysis in FAILURE_ANALYSES:
@@ -128,6 +130,15 @@ class HorizontalAdapter(RunAdapter):
             folder.remove(CHECKPOINT)
             run_experiment(self._in_precision(spec, precision), "", Prefixes())
         folder.remove(CHECKPOINT)  # It is most of a run's size, and a study never extends a run.
+
+    def _require_classes(self, analysis: str, cells: list[CellSpec]) -> None:
+        for _, _, spec in cells:
+            task = self._prepare(spec).task
+            if not task.classes:
+                raise InputError(
+                    f"The {analysis} analysis compares accuracies, and the task is {task.kind}. Use a study file "
+                    "without an analysis, whose report serves every task."
+                )
 
     def _prepare(self, spec: Spec) -> Experiment:
         """Load a run. If it is to execute on a cluster, its plan is a placeholder that any machine can make."""

@@ -10,6 +10,7 @@ from ...shared.reporting.report import Chart, Section
 from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.rows import finished
+from ...shared.tasks.metrics import METRICS
 from ..strategies.registry import BUILT_IN
 from .records import HorizontalStudyRecords
 
@@ -47,8 +48,8 @@ def curves_section(study: HorizontalStudyRecords, only_part: str | None = None) 
     for number, (title, lines) in enumerate(list(lines_by_chart.items())[:_MAX_CHARTS], start=1):
         width = 5.2 if len(lines) <= 5 else 8  # A long legend stands beside the axes.
         charts.append(Chart(f"curves-{number}", partial(_plot_curves, study, title, lines), (width, 3.6)))
-    text = "Validation accuracy, as the mean over seeds for as long as all of them ran."
-    if "personalized_accuracy" in study.headline_measures():
+    text = f"Validation {METRICS[study.metric].label}, as the mean over seeds for as long as all of them ran."
+    if f"personalized_{study.metric}" in study.headline_measures():
         text += " That of a personalized strategy is each client's own model on its own rows, an easier task."
     if len(lines_by_chart) > _MAX_CHARTS:
         text += f" The first {_MAX_CHARTS} are drawn."
@@ -56,16 +57,18 @@ def curves_section(study: HorizontalStudyRecords, only_part: str | None = None) 
 
 
 def _plot_curves(study: HorizontalStudyRecords, title: str, lines: dict[str, list[Json]], ax: Axes) -> Axes:
-    """Draw the mean validation accuracy of each cell in `lines`, round by round."""
+    """Draw the mean validation score of each cell in `lines`, round by round."""
+    column = f"validation_{study.metric}"
+    ylabel = f"validation {METRICS[study.metric].label}"
     means = {}
     for name, rows in lines.items():
         histories = [pd.DataFrame(study.run_summary(row)["history"]).set_index("round") for row in finished(rows)]
-        by_seed = pd.concat([history["validation_accuracy"] for history in histories], axis=1)
+        by_seed = pd.concat([history.reindex(columns=[column]) for history in histories], axis=1)
         means[name] = by_seed.dropna().mean(axis=1).loc[1:]
     by_strategy = strategy_colours(study)
     colours = {name: by_strategy[study.strategy_of(rows) or ""] for name, rows in lines.items()}
     # Several lines of a single strategy are better told apart by the default palette.
     one_strategy = len(colours) > 1 and len(set(colours.values())) == 1
-    figures.curves(pd.DataFrame(means), ax, ylabel="validation accuracy", colours=None if one_strategy else colours)
+    figures.curves(pd.DataFrame(means), ax, ylabel=ylabel, colours=None if one_strategy else colours)
     ax.set_title(figures.literal(title) if title != "all" else "", fontsize="medium")
     return ax

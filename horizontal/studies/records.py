@@ -8,7 +8,7 @@ import pandas as pd
 from ...shared.storage.run_folder import Json
 from ...shared.study.records import StudyRecords
 from ...shared.study.rows import finished
-from ...shared.tasks.metrics import METRICS
+from ...shared.tasks.metrics import METRICS, main_metric, merit
 from ..reporting.findings import is_personalized
 from ..result import Run
 
@@ -20,7 +20,13 @@ class HorizontalStudyRecords(StudyRecords):
     """What a horizontal study's folder holds. The analyses read this, and `Study` presents what they find."""
 
     kind = "horizontal study"
-    headline = ("test_accuracy", "personalized_accuracy", "validation_accuracy", "rounds_run")
+
+    @property
+    def headline(self) -> tuple[str, ...]:
+        metric = self.metric
+        # Where there is an AUC, it says more than accuracy does.
+        measures = (f"test_{metric}", "test_auc", f"personalized_{metric}", f"validation_{metric}", "rounds_run")
+        return tuple(dict.fromkeys(measures))
 
     @property
     def analysis(self) -> str:
@@ -60,24 +66,27 @@ class HorizontalStudyRecords(StudyRecords):
 
     def measures(self, summary: Json) -> Json:
         """Pick a run's numbers for the study's tables. docs/studies.md lists them."""
-        measures = _test_measures(summary)
-        measures["validation_accuracy"] = summary["validation"]["accuracy"]
+        metric = main_metric(summary["validation"])
+        clients = summary["clients"]
+        measures = _test_measures(summary, metric)
+        measures[f"validation_{metric}"] = summary["validation"][metric]
         if "best_client" in summary:
-            validated = [client for client in summary["clients"] if "validation_accuracy" in client]
-            measures["own_validation_accuracy"] = fmean(client["validation_accuracy"] for client in validated)
-            measures["best_client_accuracy"] = summary["best_client"]["test"]["accuracy"]
+            if own_scores := _defined(clients, f"validation_{metric}"):
+                measures[f"own_validation_{metric}"] = fmean(own_scores)
+            if metric in summary["best_client"]["test"]:
+                measures[f"best_client_{metric}"] = summary["best_client"]["test"][metric]
 
         history = summary["history"]
         if self.analysis in FAILURE_ANALYSES or any(record.get("absent") for record in history):
             reported = history[summary["best_round"]]
-            keys = [f"{metric}_{who}" for metric in METRICS for who in ("all", "present")]
+            keys = [f"{name}_{who}" for name in METRICS for who in ("all", "present")]
             measures |= {key: reported[key] for key in keys if key in reported}
 
-        client_accuracies = [client["test_accuracy"] for client in summary["clients"] if client["test_rows"]]
-        measures["mean_client_accuracy"] = fmean(client_accuracies)
-        measures["worst_client_accuracy"] = min(client_accuracies)
+        if client_scores := _defined(clients, f"test_{metric}"):
+            measures[f"mean_client_{metric}"] = fmean(client_scores)
+            measures[f"worst_client_{metric}"] = min(client_scores, key=lambda score: merit({metric: score}, metric))
 
-        curve = [record["validation_accuracy"] for record in history[1:]]
+        curve = _defined(history[1:], f"validation_{metric}")
         late_changes = np.diff(curve[len(curve) // 2 :])
         if len(late_changes) > 1:
             measures["jitter"] = float(late_changes.std())
@@ -91,7 +100,12 @@ class HorizontalStudyRecords(StudyRecords):
         return measures
 
 
-def _test_measures(summary: Json) -> Json:
+def _defined(rows: list[Json], key: str) -> list[float]:
+    """Return a score of the rows that have it. A client's rows may be too few, or too alike, for some metrics."""
+    return [row[key] for row in rows if key in row]
+
+
+def _test_measures(summary: Json, main: str) -> Json:
     """Return a run's test scores. `test_*` is always one model on the common test set.
 
     Personalized models are scored on their clients' own rows, an easier task, so that score has a name of its own.
@@ -99,4 +113,4 @@ def _test_measures(summary: Json) -> Json:
     if not is_personalized(summary):
         return {f"test_{metric}": value for metric, value in summary["test"].items()}
     measures = {f"test_{metric}": value for metric, value in summary.get("global_test", {}).items()}
-    return measures | {"personalized_accuracy": summary["test"]["accuracy"]}
+    return measures | {f"personalized_{main}": summary["test"].get(main)}

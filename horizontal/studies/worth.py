@@ -16,8 +16,8 @@ _MAX_FINDINGS = 8
 _IMBALANCED = 0.6  # The commonest class's share of the test rows, from which accuracy needs a warning.
 # The measures in which a federation is compared with clients alone, and how a comparison's name says so.
 _AGAINST_ALONE = {
-    "test_accuracy": "",
-    "mean_client_accuracy": ", on each client's own rows",
+    "test_{}": "",
+    "mean_client_{}": ", on each client's own rows",
     "test_macro_f1": ", in macro F1",
 }
 _POINTS = "Points are of test accuracy, unless macro F1 is named."
@@ -31,12 +31,13 @@ _ROWS = (
 def findings(study: HorizontalStudyRecords) -> list[str]:
     """Return the overview's sentences: each comparison with a baseline, and a warning if classes are imbalanced."""
     compared = _compare_with_baselines(study)
+    label = METRICS[study.metric].label
     sentences = []
     if len(compared) > _MAX_FINDINGS:
         sentences.append("The report sets each strategy against the baselines.")
     elif compared:
         sentences += [f"{one.name}: {one.points} points ({one.verdict()})." for one in compared]
-        sentences.append(_POINTS)
+        sentences.append(_POINTS if study.metric == "accuracy" else f"A point is 0.01 of test {label}.")
         if any(one.test for one in compared):
             sentences.append(_ONE_TEST_SET)
     return sentences + _imbalance_warning(study)
@@ -75,6 +76,7 @@ def _differences(study: HorizontalStudyRecords, cells: dict[str, list[Json]]) ->
     pooled = [label for label, strategy in strategies.items() if strategy.pools_data]
 
     def difference(first: str, second: str, measure: str) -> "pd.Series[float]":
+        measure = measure.format(study.metric)
         return by_seed(cells[first], measure) - by_seed(cells[second], measure)
 
     differences = {}
@@ -83,7 +85,7 @@ def _differences(study: HorizontalStudyRecords, cells: dict[str, list[Json]]) ->
             for measure, wording in _AGAINST_ALONE.items():
                 differences[f"{label} − {baseline}{wording}"] = difference(label, baseline, measure)
         for baseline in pooled:
-            differences[f"{baseline} − {label}"] = difference(baseline, label, "test_accuracy")
+            differences[f"{baseline} − {label}"] = difference(baseline, label, "test_{}")
     return differences
 
 
@@ -91,7 +93,10 @@ def _imbalance_warning(study: HorizontalStudyRecords) -> list[str]:
     """Warn if one class dominates, since a model that never finds a rare outcome is still accurate."""
     shares = set()
     for row in study.first_finished_rows():
-        class_sizes = np.sum(study.run_summary(row)["confusion"], axis=1)
+        confusion = study.run_summary(row).get("confusion")
+        if not confusion:
+            continue
+        class_sizes = np.sum(confusion, axis=1)
         if class_sizes.max() >= _IMBALANCED * class_sizes.sum():
             shares.add(f"{class_sizes.max() / class_sizes.sum():.3f}")
     if not shares:

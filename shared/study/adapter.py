@@ -44,7 +44,7 @@ class RunAdapter(ABC):
         kind: The package's name, for messages.
         spec: The class of a run's options.
         analyses: The values that a study file may give to `analysis`.
-        can_tune: Whether a run's summary has a validation accuracy, in which test rows have no part.
+        can_tune: Whether a run's summary has validation scores, in which test rows have no part.
         on_cluster: Whether the runs execute on other machines, so that this one's hardware must not count.
     """
 

@@ -12,7 +12,7 @@ MARGIN = 0.01  # Two scores count as similar if they are shown to be this close.
 _SIGNIFICANCE = 0.05
 METHOD = (
     "Runs that share a seed share their partition and initial weights, so differences are paired by seed. They are in "
-    "points of accuracy, with 95% t intervals. Higher and lower need p < 0.05 after Holm's correction for the table; "
+    "points (0.01), with 95% t intervals. Higher and lower need p < 0.05 after Holm's correction for the table; "
     f"similar needs the whole interval within ±{100 * MARGIN:g} point."
 )
 

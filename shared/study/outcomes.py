@@ -4,6 +4,7 @@ from statistics import fmean
 
 from ..errors import InputError
 from ..storage.run_folder import SUMMARY, Json, RunFolder
+from ..tasks.metrics import merit
 from .cells import StudyCell, TuningChoice
 
 FAILURE = "failure.json"  # In a run's folder.
@@ -46,11 +47,15 @@ class RunOutcomes:
             return None
         return str(plan["precision"]) if "precision" in plan else None
 
-    def score(self, choice: TuningChoice) -> float | None:
-        """Return the mean validation accuracy of a choice's trials, or None unless all have finished."""
-        if any(self.status(run) != "finished" for run in choice.trials):
-            return None
-        return fmean(self.outcome(run)["validation"]["accuracy"] for run in choice.trials)
+    def tuning_metric(self, cell: StudyCell) -> str:
+        """Return the validation metric by which a cell is tuned: the one by which its trials selected their round."""
+        specs = (self.outcome(run)["spec"] for run in cell.trials if self.status(run) == "finished")
+        return str(next(specs, {}).get("select_by") or "accuracy")
+
+    def score(self, choice: TuningChoice, metric: str) -> float | None:
+        """Return the mean validation score of a choice's trials, or None unless all have finished with that metric."""
+        scores = [self.outcome(run).get("validation", {}).get(metric) for run in choice.trials]
+        return None if None in scores else fmean(scores)
 
     def awaits_trials(self, cell: StudyCell) -> bool:
         """Return whether some of a cell's tuning trials have yet to end."""
@@ -62,8 +67,10 @@ class RunOutcomes:
             return cell.choices[0]
         if self.awaits_trials(cell):
             return None
-        scored = [choice for choice in cell.choices if self.score(choice) is not None]
-        return max(scored, key=lambda choice: self.score(choice) or 0, default=None)
+        metric = self.tuning_metric(cell)
+        scored = [(choice, score) for choice in cell.choices if (score := self.score(choice, metric)) is not None]
+        best = max(scored, key=lambda pair: merit({metric: pair[1]}, metric), default=None)
+        return best[0] if best else None
 
     def cell_outcome(self, cell: StudyCell) -> Json:
         """Return the outcome of the run that gives a cell its result."""

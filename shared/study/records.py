@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from ..result import Result
 from ..storage.run_folder import Json
+from ..tasks.metrics import main_metric
 from .cells import StudyCell
 from .outcomes import TIMING, RunOutcomes
 from .rows import finished
@@ -30,17 +31,26 @@ class StudyRecords(Result):
     """What a study's folder holds. Reports are written from this, and `StudyResult` adds them.
 
     Attributes:
-        headline: The measures that the overview shows, the main one first.
         cells: The cells that the study file asked for.
         outcomes: Reads how each run ended.
     """
-
-    headline: ClassVar[tuple[str, ...]]
 
     def __init__(self, folder: str | Path, dry_run_manifest: Json | None = None) -> None:
         """Open the folder. A dry run writes nothing, so it passes the manifest that it would have written."""
         self._dry_run_manifest = dry_run_manifest
         super().__init__(folder)
+
+    @property
+    @abstractmethod
+    def headline(self) -> tuple[str, ...]:
+        """The measures that the overview shows, the main one first."""
+
+    @property
+    def metric(self) -> str:
+        """The metric by which the study follows its runs, which depends on their task."""
+        summaries = (self.run_summary(row) for row in self.summary["cells"])
+        metrics = (main_metric(summary["validation"]) for summary in summaries if "validation" in summary)
+        return next(metrics, "accuracy")
 
     @abstractmethod
     def measures(self, summary: Json) -> Json:
@@ -82,7 +92,7 @@ class StudyRecords(Result):
 
     @property
     def tuning(self) -> pd.DataFrame:
-        """A table with one row per value tried: its validation accuracy, and whether it was chosen.
+        """A table with one row per value tried: its validation scores, and whether it was chosen.
 
         Example:
             >>> study.tuning.query("chosen")[["for", "values"]]
@@ -91,6 +101,7 @@ class StudyRecords(Result):
         for cell in self.cells:
             if cell.trials:
                 cells_by_trials.setdefault(tuple(cell.trials), []).append(cell)
+        metrics = list(dict.fromkeys([self.metric, *self.tuning_metrics]))
         rows = []
         for first, *others in cells_by_trials.values():
             common_labels = {
@@ -101,10 +112,16 @@ class StudyRecords(Result):
             best = self.outcomes.best_choice(first)
             for place, choice in enumerate(first.choices):
                 status = ", ".join(sorted(set(map(self.outcomes.status, choice.trials))))
-                score = self.outcomes.score(choice)
+                scores = [self.outcomes.score(choice, metric) for metric in metrics]
                 values = format_options(choice.values)
-                rows.append((format_options(common_labels), place, values, status, score, choice is best))
-        return pd.DataFrame(rows, columns=["for", "place", "values", "status", "validation_accuracy", "chosen"])
+                rows.append((format_options(common_labels), place, values, status, *scores, choice is best))
+        score_columns = [f"validation_{metric}" for metric in metrics]
+        return pd.DataFrame(rows, columns=["for", "place", "values", "status", *score_columns, "chosen"])
+
+    @property
+    def tuning_metrics(self) -> list[str]:
+        """The validation metrics by which values were chosen. Cells differ in that only if their data does."""
+        return list(dict.fromkeys(self.outcomes.tuning_metric(cell) for cell in self.cells if cell.trials))
 
     def groups(self) -> list[SeedGroup]:
         """Group the rows of `summary["cells"]` that differ only in their seed."""

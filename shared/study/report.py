@@ -44,11 +44,15 @@ def tuning_sections(study: StudyRecords) -> list[Section]:
     table = study.tuning
     if table.empty:
         return []
-    text = "Each value was tried under the seeds of its [[tune]] table, and the best by validation accuracy was chosen."
+    metrics = " or ".join(study.tuning_metrics)
+    text = (
+        f"Each value was tried under the seeds of its [[tune]] table, and the best by validation {metrics} was chosen."
+    )
     grid_numbers = (table["place"] == 0).cumsum()
     for _, grid in table.groupby(grid_numbers):
         chosen_edge = grid.iloc[[0, -1]].query("chosen")
-        if len(grid) > 2 and grid["validation_accuracy"].nunique() > 1 and len(chosen_edge):
+        scores_differ = grid.filter(like="validation_").nunique().max() > 1
+        if len(grid) > 2 and scores_differ and len(chosen_edge):
             text += f" {chosen_edge['values'].iloc[0]} is at the edge of its grid, so a better value may lie beyond."
     marks = ["chosen" if chosen else "" for chosen in table["chosen"]]
     return [Section("Tuning", text, table=table.drop(columns="place").assign(chosen=marks))]

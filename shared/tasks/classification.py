@@ -11,7 +11,7 @@ from ..arrays import Array
 from .metrics import MetricSums, accuracy, confidence_histogram, macro_f1
 from .ranking import curves_by_label, logit_histogram
 from .scores import mean_auc
-from .task import Task
+from .task import Task, totals_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,9 +81,12 @@ class Classification(Task):
         return curves_by_label(names, validation.histograms["logits"], test.histograms["logits"])
 
     def _quick_sums(self, outputs: Array, targets: Array) -> MetricSums:
+        rows = np.arange(len(targets))
         predicted = outputs.argmax(axis=1)
-        confidence = np.exp(_log_softmax(outputs).max(axis=1))
-        sums = MetricSums.from_predictions(targets, predicted, self.n_outputs, self._totals(outputs, targets))
+        statistics = self.row_statistics(outputs, targets)
+        # The loss gives the label's log probability, and the likeliest class's lies above that by their logits' gap.
+        confidence = np.exp(outputs[rows, predicted] - outputs[rows, targets] - statistics["loss"])
+        sums = MetricSums.from_predictions(targets, predicted, self.n_outputs, totals_of(statistics))
         return replace(sums, confidence=confidence_histogram(targets == predicted, confidence))
 
     def _all_sums(self, outputs: Array, targets: Array) -> MetricSums:

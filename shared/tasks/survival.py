@@ -130,7 +130,7 @@ class Survival(Task):
         concordant, comparable = concordance(times, events, risks)
         totals = sums.totals | {"concordant_pairs": concordant, "comparable_pairs": float(comparable)}
         # Times are rounded up to a step, and a row that outlasts the horizon is censored there.
-        steps = np.ceil(times / self.horizon * _TIME_STEPS)
+        steps = np.ceil((times / self.horizon * _TIME_STEPS).round(9))
         has_event = (events > 0) & (steps <= _TIME_STEPS)
         indices = (bin_numbers(risks, _RISK_BINS), steps.clip(max=_TIME_STEPS).astype(int), has_event.astype(int))
         histogram = Histogram.of((_RISK_BINS, _TIME_STEPS + 1, 2), indices)

@@ -180,11 +180,12 @@ class Task(ABC):
         return {}
 
     def _quick_sums(self, outputs: Array, targets: Array) -> MetricSums:
-        return MetricSums.of_rows(len(targets), self._totals(outputs, targets))
+        return MetricSums.of_rows(len(targets), totals_of(self.row_statistics(outputs, targets)))
 
     def _all_sums(self, outputs: Array, targets: Array) -> MetricSums:
         return self._quick_sums(outputs, targets)
 
-    def _totals(self, outputs: Array, targets: Array) -> dict[str, float]:
-        statistics = self.row_statistics(outputs, targets)
-        return {name: float(values.sum(dtype=np.float64)) for name, values in statistics.items()}
+
+def totals_of(row_statistics: dict[str, Array]) -> dict[str, float]:
+    """Return the sum over the rows of each statistic."""
+    return {name: float(values.sum(dtype=np.float64)) for name, values in row_statistics.items()}

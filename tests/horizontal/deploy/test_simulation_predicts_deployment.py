@@ -44,6 +44,29 @@ def write_tables():
     return ".csv", {"label": "state"}
 
 
+def write_follow_up():
+    rng = np.random.default_rng(0)
+    for site, size in zip(SITES, (140, 90), strict=True):
+        age = rng.normal(size=size)
+        months = rng.exponential(20 * np.exp(-age)).round()
+        frame = pd.DataFrame({"age": age, "months": months, "state": rng.choice(["dead", "alive"], size)})
+        frame.to_csv(f"{site}.csv", index=False)
+    return ".csv", {"label": "state", "time": "months"}
+
+
+def write_amounts():
+    write_follow_up()
+    return ".csv", {"label": "months", "task": "regression"}
+
+
+def write_findings():
+    rng = np.random.default_rng(0)
+    for site in SITES:
+        x = rng.normal(size=(90, 4))
+        np.savez(site, x_train=x[:70], y_train=x[:70, :3] > 0, x_test=x[70:], y_test=x[70:, :3] > 0)
+    return ".npz", {}
+
+
 def write_series():
     rng = np.random.default_rng(0)
     for number, site in enumerate(SITES):
@@ -109,7 +132,7 @@ def test_a_served_run_that_was_begun_keeps_the_order_of_its_sites():
 
 @pytest.mark.servers
 @pytest.mark.parametrize(
-    ("write", "model"), [(write_tables, None), (write_series, None), (write_tokens, "words.py:words")]
+    ("write", "model"), [(write_tables, None), (write_series, None), (write_tokens, "words.py:words"), (write_follow_up, None), (write_amounts, None), (write_findings, None)]
 )
 def test_a_real_federation_ends_with_the_weights_of_its_simulation(write, model, run):
     suffix, reading = write()
@@ -142,4 +165,5 @@ def test_a_real_federation_ends_with_the_weights_of_its_simulation(write, model,
     simulated = run(dataset=[site + suffix for site in SITES], clients=None, **training, **reading).summary
     for key in ("weights_sha256", "test", "validation", "inputs"):
         assert served[key] == simulated[key]
+    assert served.get("curves") == simulated.get("curves")
     assert [client["site"] for client in served["clients"]] == [client["site"] for client in simulated["clients"]]
