@@ -138,7 +138,7 @@ class VerticalStudy(StudyResult):
         return measures
 
     def overview(self) -> Overview:
-        findings = [finding for metric in CHANCE for finding in self._deployment_findings(metric)]
+        findings = [finding for metric in ("auc", "r2") for finding in self._deployment_findings(metric)]
         return study_overview(self, score_table(self), findings)
 
     def _deployment_findings(self, metric: str) -> list[str]:

@@ -65,7 +65,9 @@ def test_the_task_option_overrides_the_choice_and_needs_no_note():
     assert (table(label="visits").task.kind, table(label="grade").task.kind) == ("regression", "classification")
     data = table(label="grade", task="regression")
     assert (data.task.kind, data.task_note) == ("regression", None)
-    assert data.fingerprint != table(label="grade").fingerprint == table(label="grade", task="classification").fingerprint
+    assert (
+        data.fingerprint != table(label="grade").fingerprint == table(label="grade", task="classification").fingerprint
+    )
 
 
 def test_no_label_column_is_an_input_and_a_row_needs_all_of_them():

@@ -54,10 +54,13 @@ def small(shape, n_outputs, end=nn.Identity):
 
 
 def test_regression_predicts_in_the_labels_units(run):
-    result = run(**options_for("regression"), model=small, optimizer="sgd", lr=0.05, rounds=12, report=True)
+    result = run(
+        **options_for("regression"), model=small, optimizer="sgd", lr=0.05, local_epochs=4, rounds=8, report=True
+    )
     new = cohort(1)
     predictions = horizontal.predict(result.folder, new, model=small)["prediction"]
-    assert metrics.r2_score(new["days"], predictions) > 0.85
+    best_possible = metrics.r2_score(new["days"], 1000 + 3 * (new["age"] - 60))
+    assert metrics.r2_score(new["days"], predictions) == pytest.approx(best_possible, abs=0.03)
     assert result.summary["test"]["rmse"] == pytest.approx(10, rel=0.2)
     assert "accuracy" not in (result.folder / "report.md").read_text(encoding="utf-8").lower()
 

@@ -132,7 +132,15 @@ def test_a_served_run_that_was_begun_keeps_the_order_of_its_sites():
 
 @pytest.mark.servers
 @pytest.mark.parametrize(
-    ("write", "model"), [(write_tables, None), (write_series, None), (write_tokens, "words.py:words"), (write_follow_up, None), (write_amounts, None), (write_findings, None)]
+    ("write", "model"),
+    [
+        (write_tables, None),
+        (write_series, None),
+        (write_tokens, "words.py:words"),
+        (write_follow_up, None),
+        (write_amounts, None),
+        (write_findings, None),
+    ],
 )
 def test_a_real_federation_ends_with_the_weights_of_its_simulation(write, model, run):
     suffix, reading = write()
