@@ -110,7 +110,7 @@ class VerticalStudy(StudyResult):
     kind = "vertical study"
 
     @property
-    def headline(self) -> tuple[str, ...]:  # type: ignore[override]
+    def headline(self) -> tuple[str, ...]:
         """The measures that the overview shows, the main one first."""
         found = {measure for row in self.summary["cells"] for measure in row["measures"]}
         metric = "r2" if f"{SPLIT}_r2" in found else "auc"
@@ -138,7 +138,7 @@ class VerticalStudy(StudyResult):
         return measures
 
     def overview(self) -> Overview:
-        findings = [finding for metric in CHANCE for finding in self._deployment_findings(metric)]
+        findings = [finding for metric in ("auc", "r2") for finding in self._deployment_findings(metric)]
         return study_overview(self, score_table(self), findings)
 
     def _deployment_findings(self, metric: str) -> list[str]:
