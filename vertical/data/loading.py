@@ -83,7 +83,7 @@ def load_cohort(sources: TableSources, spec: TableSpec) -> Cohort:
         ids=alignment.ids[labelled].rename(data.id_columns.get(data.label_table, "row")),
         id_columns=data.id_columns,
         matching={"matched": len(alignment.ids), "unlabelled": int((~labelled).sum()), "tables": alignment.counts},
-        notes=[*alignment.notes, *group_notes],
+        notes=[*filter(None, [labels.note]), *alignment.notes, *group_notes],
         column_counts=column_counts,
         label_holder=data.label_table if holder_is_party else None,
         groups=groups,

@@ -164,3 +164,18 @@ def test_a_comma_may_be_part_of_a_name(tables, compare):
 def test_another_file_s_copy_of_the_label_is_no_feature(tables, compare):
     tables["lab"]["Outcome"] = tables["clinic"]["outcome"]
     assert compare(tables, label="clinic=outcome").summary["columns"]["lab"] == ["iron", "sugar"]
+
+
+@pytest.mark.parametrize(("is_count", "other_task"), [(True, "classification"), (False, "regression")])
+def test_whole_numbers_say_which_task_they_were_taken_for(tables, compare, is_count, other_task):
+    sugar = tables["lab"]["sugar"]
+    label = np.random.default_rng(0).poisson(np.exp(sugar / 2 - 1.8)) if is_count else sugar.round().clip(3, 7)
+    summary = compare(tables | {"clinic": tables["clinic"].assign(outcome=label)}).summary
+    assert bool(summary["classes"]) != is_count
+    assert f"pass --task {other_task}" in summary["notes"][0]
+
+
+@pytest.mark.parametrize("task", ["survival", "multilabel"])
+def test_a_task_without_label_noise_is_refused_by_name(tables, compare, task):
+    with pytest.raises(InputError, match=f"vertical has no --task {task}"):
+        compare(tables, task=task)

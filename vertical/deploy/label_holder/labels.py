@@ -3,6 +3,8 @@
 Parties can tell the number of classes from their gradients, so it must not depend on any one patient's label.
 """
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,7 @@ from ....datasets.tables.reader import Table
 from ....datasets.tables.words import GAPS, folded
 from ....shared.arrays import Rows
 from ....shared.errors import InputError
+from ....shared.storage.run_folder import RunFolder
 from ..local_table import LocalTable
 from ..spec import VerticalServeSpec
 
@@ -25,12 +28,20 @@ def read_label_column(table: LocalTable, spec: VerticalServeSpec, rows: Rows | s
     frame = table.table.frame[[table.label]].take(table.index.row_by_id.to_numpy()[rows])
     if spec.classes:
         return _read_declared_classes(frame[table.label], spec.classes, table.label)
-    labels = read_labels(Table(table.table.name, frame), table.label, "regression" if spec.bounds else spec.task)
+    labels = read_labels(Table(table.table.name, frame), table.label, _asked_task(spec))
     if spec.protect and labels.classes:
         _check_class_sizes(labels, table.label)
     elif spec.protect:
         _check_bounds(labels, spec.bounds, table.label)
     return labels
+
+
+def _asked_task(spec: VerticalServeSpec) -> Literal["auto", "classification", "regression"]:
+    """Return the task that the options imply. A finished run keeps its classes, which may once have been counts."""
+    if spec.bounds:
+        return "regression"
+    finished = RunFolder(spec.out).summary() if spec.out and spec.task == "auto" else None
+    return "classification" if finished and finished.get("classes") else spec.task
 
 
 def _check_class_sizes(labels: Labels, name: str) -> None:

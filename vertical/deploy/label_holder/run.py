@@ -65,7 +65,7 @@ class LabelHolderRun:
         labelled_rows: The table's rows that have an ID and a label.
         labelled_cohort: The columns and labels of those rows, whether or not the parties have them.
         run_id: What parties know the run by. It is random, since the identity has a hash of the true labels.
-        notes: Warnings about the label holder's own columns.
+        notes: Which task was chosen, and warnings about the label holder's own columns.
     """
 
     def __init__(self, table: LocalTable, spec: VerticalServeSpec, stack: ExitStack) -> None:
@@ -103,7 +103,7 @@ class LabelHolderRun:
             raise InputError(f"{self.folder.path} is not a run folder, yet holds {MODEL}. Choose another --out.")
 
         column_scores = single_column_scores(cohort, cohort.columns)
-        self.notes = leak_notes(column_scores, cohort.task)
+        self.notes = [*filter(None, [self._labels.note]), *leak_notes(column_scores, cohort.task)]
         leaking = leaking_columns(column_scores, cohort.task)
         if leaking and spec.protect and not self.is_trained:
             raise InputError(
