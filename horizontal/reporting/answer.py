@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from ...shared.stats.patient_intervals import FEWEST_EVENTS
 from ...shared.stats.proportions import auc_interval
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import METRICS
 from ...shared.tasks.registry import recorded_task
 from ...shared.tasks.task import Task
 
+_MOST_NAMED = 5
 _SOUND_SLOPES = (0.8, 1.25)
 # A common rule asks for 100 patients with the outcome and 100 without, to judge calibration.
 _EVENTS_FOR_CALIBRATION = 100
@@ -55,7 +57,7 @@ def _own_comparison(summary: Json) -> list[str]:
         rows += f" ({events:,} {'event' if events == 1 else 'events'})"
     lacking = "rows" if events is None else "events"
     if events is not None and 2 * events > comparison["test_rows"]:
-        lacking = "events, or patients without one,"
+        lacking = "patients without the event"
     alone = "one trained on its rows alone"
     unclear = f"Site {site} has too few {lacking} to tell whether the shared model serves it better than {alone}."
     if not comparison["federated"]:
@@ -84,13 +86,13 @@ def _what_was_done(summary: Json, data: Json, task: Task) -> str:
     elif "time" in table:
         outcome = f"how soon {outcome} occurs"
     n_sites = len(table["sites"])
-    where = f" at {n_sites:,} sites" if n_sites > 1 else ""
+    where = f" from all {n_sites:,} sites" if n_sites > 1 else ""
     tested = data["rows"]["test"]
     cases = ""
     if curve := single_curve(summary):
         tested = curve["positives"] + curve["negatives"]
-        cases = f", of which {curve['positives']:,} had the outcome"
-    return f"The model predicts {outcome}. It was tested on {tested:,} rows{where} that it had not learned from{cases}."
+        cases = f", and {curve['positives']:,} of them had the outcome"
+    return f"The model predicts {outcome}. To test it, {tested:,} rows{where} were kept out of training{cases}."
 
 
 def _headline(summary: Json, task: Task) -> str:
@@ -158,11 +160,24 @@ def _threshold(curve: Json) -> list[str]:
 
 def _range_over_sites(summary: Json, task: Task) -> list[str]:
     key = f"test_{task.headline_metric}"
-    scored = sorted((client for client in simulated_sites(summary) if key in client), key=lambda client: client[key])
-    if len(scored) < 2:
+    sites = simulated_sites(summary)
+    if len(sites) < 2:
         return []
-    return [
-        f"Site by site, the {METRICS[task.headline_metric].label} runs from {scored[0][key]:z.2f} at "
-        f"{scored[0]['site']} to {scored[-1][key]:z.2f} at {scored[-1]['site']}. To see whether each site does better "
-        "than it would alone, run flkit horizontal study worth."
-    ]
+    scored = sorted((site for site in sites if key in site and _has_enough_rows(site)), key=lambda site: site[key])
+    sentences = []
+    if len(scored) > 1:
+        sentences.append(
+            f"Site by site, the {METRICS[task.headline_metric].label} runs from {scored[0][key]:z.2f} at "
+            f"{scored[0]['site']} to {scored[-1][key]:z.2f} at {scored[-1]['site']}."
+        )
+    if small := [site["site"] for site in sites if not _has_enough_rows(site)]:
+        which = ", ".join(small) if len(small) <= _MOST_NAMED else f"{len(small):,} sites"
+        lacking = "test rows with, or without, the outcome" if "test_positives" in sites[0] else "test rows"
+        sentences.append(f"At {which}, there are too few {lacking} to say how well it does there.")
+    sentences.append("To see whether each site does better than it would alone, run flkit horizontal study worth.")
+    return [" ".join(sentences)]
+
+
+def _has_enough_rows(client: Json) -> bool:
+    positives = client.get("test_positives", client["test_rows"] / 2)
+    return bool(min(positives, client["test_rows"] - positives) >= FEWEST_EVENTS)

@@ -52,7 +52,7 @@ def _lines(column: str, figures: list[Json | None]) -> Iterator[list[str]]:
         yield [f"{column}: 1 or yes", *counts]
     else:
         size = max(math.sqrt(own["variance"]) or abs(own["mean"]) for own in filled if own)
-        decimals = min(max(2 - math.floor(math.log10(size or 1)), 0), 6)
+        decimals = min(max(1 - math.floor(math.log10(size or 1)), 0), 6)
         yield [column, *(_mean_and_deviation(own, decimals) if own else "" for own in filled)]
 
 
