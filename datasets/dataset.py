@@ -169,6 +169,18 @@ class Dataset:
         """The shape of one row's inputs."""
         return self.x.shape[1:]
 
+    def record(self, scaling: Json) -> Json:
+        """Return what a run's manifest says of its data, which is all that prediction needs, given its scaling."""
+        return {
+            "name": self.name,
+            "shape": self.shape,
+            **scaling,
+            "classes": self.classes,
+            **self.task_entries,
+            "rows": {split: len(rows) for split, rows in self.rows.items()},
+            **self.about,
+        }
+
     def class_counts(self, split: str) -> Array:
         """Count the rows of each class in one split."""
         return np.bincount(self.y[self.rows[split]], minlength=len(self.classes))

@@ -29,7 +29,7 @@ def _default_partition(options: dict[str, Any]) -> Any:
     return "dirichlet"
 
 
-def _recorded_if_given(default: Any, description: str) -> Any:
+def recorded_if_given(default: Any, description: str) -> Any:
     """Declare an option that is left out of a run's records and identity while it has its default."""
     value: Any = {"default_factory": list} if default == [] else {"default": default}
     return Field(**value, description=description, exclude_if=lambda given: given == default)
@@ -45,27 +45,25 @@ class DataSpec(FolderOptions):
         description="fashion-mnist, mnist, cifar10, cifar100, digits, an .npz file, a folder of class folders, or a "
         "table (CSV, TSV, xlsx, Parquet). For one file per site, give their folder or repeat this.",
     )
-    label: str | None = _recorded_if_given(
-        None, "A table's column to predict, or several yes-or-no columns as COL,COL."
-    )
-    time: str | None = _recorded_if_given(
+    label: str | None = recorded_if_given(None, "A table's column to predict, or several yes-or-no columns as COL,COL.")
+    time: str | None = recorded_if_given(
         None, "For survival, a table's column of follow-up times. --label is the event."
     )
-    task: TaskName = _recorded_if_given(
+    task: TaskName = recorded_if_given(
         "auto",
         "What the label is. auto takes fractions and counts for regression, several columns for multilabel, --time "
         "for survival, and the rest for classes.",
     )
-    client_column: str | None = _recorded_if_given(None, "A table's column that says which site holds a row.")
-    drop: list[str] = _recorded_if_given([], "A table's columns to leave out, as COL,COL; repeatable.")
-    categorical: list[str] = _recorded_if_given([], "A table's columns to read as categories, as COL,COL; repeatable.")
-    header: bool = _recorded_if_given(True, "The table has a header. Without one, columns are numbered from 1.")
+    client_column: str | None = recorded_if_given(None, "A table's column that says which site holds a row.")
+    drop: list[str] = recorded_if_given([], "A table's columns to leave out, as COL,COL; repeatable.")
+    categorical: list[str] = recorded_if_given([], "A table's columns to read as categories, as COL,COL; repeatable.")
+    header: bool = recorded_if_given(True, "The table has a header. Without one, columns are numbered from 1.")
     split: Literal["auto", "pooled", "official", "silos"] = Field(
         "auto",
         description="Pool all rows and split 60/10/30, or keep the test split. auto pools built-in sets only. "
         "silos keeps any test split, and splits the other rows 70/30.",
     )
-    scaling: Literal["auto", "none", "range", "standardize"] = _recorded_if_given(
+    scaling: Literal["auto", "none", "range", "standardize"] = recorded_if_given(
         "auto",
         "What is done to arrays and images before a model sees them. auto leaves token ids and values near unit scale "
         "unchanged, divides pixels by their range, and standardizes the rest per feature or channel.",

@@ -1,7 +1,7 @@
 """Reading new rows to predict on, in the way that the training data was read."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,8 +52,12 @@ def table_rows(
     *,
     empty_at_a_site: Sequence[str] = (),
     ignore_checks: bool = False,
+    encode: Callable[[pd.DataFrame], Array] | None = None,
 ) -> UnlabelledRows:
-    """Read, check and encode a table or DataFrame, given what the run's records say `about` the training table."""
+    """Read, check and encode a table or DataFrame, given what the run's records say `about` the training table.
+
+    `encode` is for a model that does not take the inputs of `Features.transform`.
+    """
     features = Features.from_json(about["features"])
     header = about["header"] if header is None else header
     table = read_table(
@@ -71,7 +75,7 @@ def table_rows(
     keys = frame[list(dict.fromkeys(id_columns))] if id_columns else _row_numbers(len(frame))
     keys.index = source.index if isinstance(source, pd.DataFrame) else pd.RangeIndex(len(keys))
 
-    x = features.transform(frame)
+    x = (encode or features.transform)(frame)
     blank = features.blank(frame)
     notes = notes_on_new_rows(features, frame[~blank], table.name, empty_at_a_site, ignore_checks=ignore_checks)
     if blank.any():

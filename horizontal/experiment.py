@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 from torch import nn
 
-from ..datasets.dataset import SPLITS, Dataset
+from ..datasets.dataset import Dataset
 from ..datasets.loading import load_chosen
-from ..datasets.partitioning.partitions import SETTLED, ClientRows, partition
+from ..datasets.partitioning.partitions import SETTLED, rows_of_run
 from ..datasets.spec import DataSpec, PartitionSpec
 from ..shared.arrays import Array, Rows, Weights
 from ..shared.cache import Cache
@@ -31,7 +31,7 @@ from .availability.windows import by_client
 from .factories import model_factory, strategy_factory
 from .format_2 import Format2Run
 from .identity import UserCode, added_option_defaults, run_identity
-from .inputs import ScaledSamples, describe_data, make_samples
+from .inputs import ScaledSamples, make_samples
 from .models import loading as models
 from .models.architectures import BY_DATA, suited
 from .models.probing import layer_table, layers_in_order
@@ -92,7 +92,7 @@ class Experiment:
         cache = cache or Cache()
         spec = with_selection(with_model(spec, data), data)
         samples, network = _network(spec, data, _cache_key(spec, DataSpec), cache)
-        split = partial(_client_rows, spec, data)
+        split = partial(rows_of_run, data, spec, pools_data=spec.pools_data)
         # A table of counts is a file, which the machines of a cluster lack.
         partition_key = ("partition", _cache_key(spec, PartitionSpec), spec.seed, spec.pools_data)
         client_rows = cache.anew(partition_key, split) if spec.counts else split()
@@ -216,7 +216,7 @@ class Experiment:
         return {
             "spec": self.spec.model_dump(),
             "plan": asdict(self.network.plan),
-            "data": describe_data(self.data, self.samples),
+            "data": self.data.record(self.samples.scaling.to_json()),
             "layers": layer_table(self.model, self.data.shape),
             "counts": self.counts.tolist(),
             "code": {option: own.digest for option, own in self.user_code.items()},
@@ -283,21 +283,6 @@ def _plan(
     batch = samples.inputs(data.rows["train"][: min(batch_size, 4)])
     with models.blamed_on_model(data.shape, data.task.n_outputs):
         return choose_plan(model, batch, device=device, precision=precision, batch_size=batch_size)
-
-
-def _client_rows(spec: Spec, data: Dataset) -> ClientRows:
-    """Partition the data among the clients, or pool their rows for the centralized baseline."""
-    if spec.pools_data and spec.deals_all:
-        return ClientRows(spec, data.class_counts("train")[None], [data.rows])
-    partitioned = partition(data, spec)
-    for split in SPLITS:
-        if not any(len(rows[split]) for rows in partitioned.rows):
-            raise InputError(f"The partition gives out so few rows that no client has any for {split}. Give out more.")
-    if not spec.pools_data:
-        return partitioned
-    # Pooling gives what the clients hold, and no more.
-    pooled = {split: np.concatenate([rows[split] for rows in partitioned.rows]) for split in SPLITS}
-    return ClientRows(partitioned.spec, partitioned.counts.sum(axis=0, keepdims=True), [pooled])
 
 
 def _check_strategy(spec: Spec, strategy: LoadedStrategy, n_clients: int) -> None:

@@ -7,7 +7,6 @@ from torch import nn
 
 from ..datasets.dataset import Dataset
 from ..datasets.scaling import InputUse, Scaling, scaling_for
-from ..shared.storage.run_folder import Json
 from ..shared.training.sources import Samples
 from .models.probing import PROBE_ROWS, looks_up_inputs, takes_integers
 from .spec import Spec
@@ -37,16 +36,3 @@ def input_use(model: nn.Module, shape: tuple[int, ...]) -> InputUse:
     if not looks_up_inputs(model, batch):
         return "values"
     return "ids" if takes_integers(model, batch) else "ids and values"
-
-
-def describe_data(data: Dataset, samples: ScaledSamples) -> Json:
-    """Return what a run's manifest says of its data, which is all that prediction needs."""
-    return {
-        "name": data.name,
-        "shape": data.shape,
-        **samples.scaling.to_json(),
-        "classes": data.classes,
-        **data.task_entries,
-        "rows": {split: len(rows) for split, rows in data.rows.items()},
-        **data.about,
-    }

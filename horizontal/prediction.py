@@ -1,6 +1,6 @@
 """Predicting the labels of new rows with a finished run's model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from torch import nn
 
 from ..datasets.scaling import Scaling
 from ..datasets.unlabelled import UnlabelledRows, array_rows, table_rows
+from ..shared.arrays import Array
 from ..shared.errors import InputError
+from ..shared.tasks.task import Task
 from ..shared.training.isolation import seeded
 from ..shared.training.outputs import pick_logits
 from .models.loading import blamed_on_model
@@ -18,12 +20,19 @@ from .records.stored_run import StoredRun
 
 
 def read_rows(
-    run: StoredRun, source: Any, *, ids: Sequence[str], header: bool | None, resize: bool, ignore_checks: bool
+    run: StoredRun,
+    source: Any,
+    *,
+    ids: Sequence[str],
+    header: bool | None,
+    resize: bool,
+    ignore_checks: bool,
+    encode: Callable[[pd.DataFrame], Array] | None = None,
 ) -> UnlabelledRows:
     """Read `source` in the way that the run read its training data, and check a table against that data."""
     if about := run.data.get("table"):
         empty = run.data.get("empty_at_a_site", ())
-        return table_rows(source, about, ids, header, empty_at_a_site=empty, ignore_checks=ignore_checks)
+        return table_rows(source, about, ids, header, empty_at_a_site=empty, ignore_checks=ignore_checks, encode=encode)
     if ids:
         raise InputError("--id names a table's column, and this model was not trained on a table. Leave it out.")
     resize = resize or bool(run.summary["spec"].get("image_size"))
@@ -42,6 +51,11 @@ def predictions(run: StoredRun, model: nn.Module, rows: UnlabelledRows, client: 
     task = run.task
     with seeded(0), torch.no_grad(), blamed_on_model(tuple(run.data["shape"]), task.n_outputs):
         logits = torch.cat([pick_logits(model(batch), task.n_outputs) for batch in scaled(run, rows)])
+    return prediction_table(task, logits, rows, _notes_on_model(run, client))
+
+
+def prediction_table(task: Task, logits: torch.Tensor, rows: UnlabelledRows, notes: list[str]) -> pd.DataFrame:
+    """Return the rows' keys beside what a model's outputs predict for them, with `notes` on that model."""
     is_finite = logits.isfinite().all(1).numpy()
     if not is_finite.all():
         raise InputError(f"The model gives no finite score for row {is_finite.argmin() + 1}. Check that row's values.")
@@ -52,7 +66,7 @@ def predictions(run: StoredRun, model: nn.Module, rows: UnlabelledRows, client: 
         outputs.loc[rows.blank] = np.nan
     keys = rows.keys.rename(columns=lambda column: f"{column} (input)" if column in outputs else column)
     frame = pd.concat([keys, outputs], axis=1)
-    frame.attrs["notes"] = [*_notes_on_model(run, client), *rows.notes]
+    frame.attrs["notes"] = [*notes, *rows.notes]
     return frame
 
 

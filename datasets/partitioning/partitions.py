@@ -45,6 +45,21 @@ def partition(data: Dataset, spec: PartitionSpec) -> ClientRows:
     )
 
 
+def rows_of_run(data: Dataset, spec: PartitionSpec, *, pools_data: bool) -> ClientRows:
+    """Partition the data among the clients, or pool their rows for the centralized baseline."""
+    if pools_data and spec.deals_all:
+        return ClientRows(spec, data.class_counts("train")[None], [data.rows])
+    partitioned = partition(data, spec)
+    for split in SPLITS:
+        if not any(len(rows[split]) for rows in partitioned.rows):
+            raise InputError(f"The partition gives out so few rows that no client has any for {split}. Give out more.")
+    if not pools_data:
+        return partitioned
+    # Pooling gives what the clients hold, and no more.
+    pooled = {split: np.concatenate([rows[split] for rows in partitioned.rows]) for split in SPLITS}
+    return ClientRows(partitioned.spec, partitioned.counts.sum(axis=0, keepdims=True), [pooled])
+
+
 def _partition_population(data: Dataset, spec: PartitionSpec) -> ClientRows:
     is_default = spec.partition == "dirichlet" and "partition" not in spec.model_fields_set
     if spec.partition == "sites" or (data.sites and is_default):

@@ -1,15 +1,15 @@
 """The sentences that results say about a table or about sites, from a run's records."""
 
 from ...shared.storage.run_folder import Json
+from ...shared.wording import first_few
 
-_MOST_NAMED = 12
 LEAK_CURE = "If it is not known before the outcome, leave it out with --drop."
 
 
 def table_findings(table: Json | None, sites: list[str]) -> list[str]:
     """Say which columns are used, who the clients are, and what was left out or looks wrong."""
     numbered_sites = [f"{number}: {site}" for number, site in enumerate(sites)]
-    clients = [f"The clients are {_listed(numbered_sites)}."] if sites else []
+    clients = [f"The clients are {first_few(numbered_sites)}."] if sites else []
     if not table:
         return clients
     used = len(table["features"]["columns"])
@@ -18,7 +18,7 @@ def table_findings(table: Json | None, sites: list[str]) -> list[str]:
     findings = [f'"{table["label"]}" is predicted from {columns}{how}.', *clients]
     dropped = table["features"]["dropped"]
     for reason in dict.fromkeys(dropped.values()):
-        findings.append(f"Left out, as {reason}: {_listed([name for name in dropped if dropped[name] == reason])}.")
+        findings.append(f"Left out, as {reason}: {first_few([name for name in dropped if dropped[name] == reason])}.")
     for name, auc in list(table.get("giveaways", {}).items())[:5]:
         findings.append(f'Column "{name}" (AUC {auc:.3f} alone) gives the label away. {LEAK_CURE}')
     if table.get("together"):
@@ -32,8 +32,3 @@ def table_findings(table: Json | None, sites: list[str]) -> list[str]:
     if table["unlabelled"]:
         findings.append(f"Rows left out for having no label: {table['unlabelled']:,}.")
     return findings
-
-
-def _listed(names: list[str]) -> str:
-    listed = ", ".join(names[:_MOST_NAMED])
-    return f"{listed} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else listed

@@ -75,7 +75,7 @@ class Holding:
             x = Scaling.from_json(record).cast(self.data.x)
         else:
             x = Features.from_json(record["table"]["features"]).transform(self.frame)
-        return x, self._agreed_labels(record)
+        return x, self.agreed_labels(record)
 
     def alone(self, record: Json) -> Dataset:
         """Return the site's rows as a data set of their own, with the inputs and the task that the sites agreed on."""
@@ -93,7 +93,7 @@ class Holding:
         assert self.frame is not None
         about = record["table"]
         rows = sampled(self.data.rows["train"])
-        outcomes = Outcomes.of(recorded_task(record), self._agreed_labels(record)[rows], about)
+        outcomes = Outcomes.of(recorded_task(record), self.agreed_labels(record)[rows], about)
         return SiteCheck(site, self.frame.iloc[rows], Features.from_json(about["features"]), outcomes)
 
     def with_own_population(self, site: str, record: Json) -> Json:
@@ -101,7 +101,7 @@ class Holding:
         if self.frame is None:
             return record
         task = recorded_task(record)
-        statistics = measure_population(self.frame, self._agreed_labels(record), task, record["table"])
+        statistics = measure_population(self.frame, self.agreed_labels(record), task, record["table"])
         own = population_record(site, statistics, task, record["table"])
         return record | {"populations": [own, *record.get("populations", [])]}
 
@@ -112,7 +112,8 @@ class Holding:
         own_numbers = np.array([numbers.get(column_key(name), -1) for name in self.data.classes], np.int64)
         return own_numbers[self.data.y]
 
-    def _agreed_labels(self, record: Json) -> Array:
+    def agreed_labels(self, record: Json) -> Array:
+        """Return the labels alone of what `agreed` returns."""
         return self.data.labels if self.data.numeric else self.labels_among(record["classes"])
 
 

@@ -74,6 +74,12 @@ class _LabelledRows:
 
 def load_tables(spec: DataSpec, *, jointly: bool = False) -> Dataset:
     """Read, split and encode the tables that `spec` names. `jointly` splits the sites jointly in any case."""
+    data, frame = read_tables(spec, jointly=jointly)
+    return replace(data, x=Features.from_json(data.about["table"]["features"]).transform(frame))
+
+
+def read_tables(spec: DataSpec, *, jointly: bool = False) -> tuple[Dataset, pd.DataFrame]:
+    """Do all of `load_tables` but encode the rows. Return a data set that has no inputs yet, and its rows' columns."""
     labelled = _read(spec)
     name = labelled.combined.table.name
     separate = None if jointly else _split_separately(labelled, spec.split)
@@ -97,8 +103,7 @@ def load_tables(spec: DataSpec, *, jointly: bool = False) -> Dataset:
         "giveaways": leaking_columns(frame[features.columns], labelled.raw, train, table_rows[train]),
         **(_groups_across_sites(labelled) if separate else {}),
     }
-    x = features.transform(frame)
-    is_every_row = np.array_equal(table_rows, np.arange(len(x)))
+    is_every_row = np.array_equal(table_rows, np.arange(len(frame)))
     data = replace(data, site_assignment=labelled.sites if labelled.sites.names else None)
     used = frame[features.columns]
     origin = TableOrigin(
@@ -107,7 +112,7 @@ def load_tables(spec: DataSpec, *, jointly: bool = False) -> Dataset:
         site_problems(data, used, table_rows, about),
         site_populations(data, used, table_rows, about),
     )
-    return replace(data, x=x if is_every_row else x[table_rows], table=origin)
+    return replace(data, table=origin), used if is_every_row else used.take(table_rows)
 
 
 def _read(spec: DataSpec) -> _LabelledRows:

@@ -6,6 +6,7 @@ from ...shared.errors import FlkitError
 from ...shared.progress import ProgressDisplay
 from ...shared.tls.credentials import Credentials
 from ...shared.tls.names import Address
+from ..exact.result import open_run
 from ..result import Run
 from .site import Site
 from .spec import JoinSpec
@@ -31,7 +32,7 @@ def join(spec: JoinSpec) -> Run:
             site.compare_alone()
     if isinstance(site.outcome, FlkitError):
         raise site.outcome
-    run = Run(site.outcome, factory=spec.model)
+    run = open_run(site.outcome, spec.model)
     if spec.report:
         run.rebuild_report()
     return run

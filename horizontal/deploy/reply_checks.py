@@ -8,6 +8,7 @@ import numpy as np
 from ...datasets.dataset import SPLITS
 from ...shared.arrays import Array, Weights, flatten, nbytes
 from ...shared.tasks.metrics import CONFIDENCE_BINS, MetricSums
+from ...shared.tasks.task import Task
 from ...shared.training import modules
 from ..experiment import Experiment
 from ..federation import Evaluate, Reply, Request, Train
@@ -24,13 +25,26 @@ _SPARE_BYTES_FOR_OWN_STRATEGY = 2**26
 
 def max_reply_bytes(experiment: Experiment) -> int:
     """Return the size that no honest reply exceeds."""
-    histograms = experiment.task.no_sums().histograms.values()
-    cells = experiment.task.n_counted_classes**2 + sum(math.prod(histogram.shape) for histogram in histograms)
-    sums_bytes = _BYTES_PER_CELL * cells
+    sums_bytes = max_sums_bytes(experiment.task)
     if type(experiment.strategy.client_half) in (Strategy, *SITE_STRATEGIES.values()):
         return 2 * nbytes(experiment.initial_weights) + sums_bytes + _SPARE_BYTES
     model_bytes = sum(tensor.nbytes for tensor in modules.tensors(experiment.model).values())
     return 8 * model_bytes + sums_bytes + _SPARE_BYTES_FOR_OWN_STRATEGY
+
+
+def max_sums_bytes(task: Task) -> int:
+    """Return the size that the task's metric sums never exceed."""
+    histograms = task.no_sums().histograms.values()
+    return _BYTES_PER_CELL * (task.n_counted_classes**2 + sum(math.prod(histogram.shape) for histogram in histograms))
+
+
+def check_scores(task: Task, sums: MetricSums, counts: Array, split: str, *, any_loss: bool = False) -> None:
+    """Raise unless these can be the metric sums of one split of a site, which has `counts` by split and class.
+
+    `any_loss` is for a model that cannot diverge, and whose loss one far outlier can therefore rightly make huge.
+    """
+    _check_statistics(sums, task.no_sums())
+    _check_sums(sums, task.counted_classes(counts)[SPLITS.index(split)], covers_all_rows=True, any_loss=any_loss)
 
 
 @dataclass(frozen=True)
@@ -42,13 +56,11 @@ class ReplyCheck:
 
     def __call__(self, request: Request, reply: Reply, state: StateParts) -> None:
         task = self.experiment.task
-        counts = task.counted_classes(self.counts[request.client])
-        _check_statistics(reply.sums, task.no_sums(of_training=isinstance(request, Train)))
         if isinstance(request, Evaluate):
-            class_counts = counts[SPLITS.index(request.split)]
-            _check_sums(reply.sums, class_counts, covers_all_rows=True)
+            check_scores(task, reply.sums, self.counts[request.client], request.split)
             return
-        class_counts = counts[SPLITS.index("train")]
+        class_counts = task.counted_classes(self.counts[request.client])[SPLITS.index("train")]
+        _check_statistics(reply.sums, task.no_sums(of_training=True))
         _check_sums(reply.sums, class_counts, covers_all_rows=False)
         self._check_update(request, reply)
         self._check_amounts(reply, int(class_counts.sum()))
@@ -58,7 +70,7 @@ class ReplyCheck:
 
     def _check_update(self, request: Train, reply: Reply) -> None:
         update = self.experiment.pipeline.decode(reply.update, request.weights)
-        _require_like(update["weights"], request.weights)
+        require_like(update["weights"], request.weights)
         if update["weights"].keys() != request.weights.keys():
             raise ValueError("it has weights that the model lacks")
         for array in flatten(update.get("extras", {})).values():
@@ -83,7 +95,7 @@ def _check_statistics(sums: MetricSums, expected: MetricSums) -> None:
         raise ValueError("it has other statistics than the task's")
     for name, histogram in sums.histograms.items():
         per_cell = np.zeros(len(histogram.cells), np.int64)
-        _require_like({"cells": histogram.cells, "counts": histogram.counts}, {"cells": per_cell, "counts": per_cell})
+        require_like({"cells": histogram.cells, "counts": histogram.counts}, {"cells": per_cell, "counts": per_cell})
         shape = expected.histograms[name].shape
         cells_fit = (histogram.cells >= 0) & (histogram.cells < math.prod(shape))
         counts_fit = (histogram.counts >= 0) & (histogram.counts <= sums.rows)
@@ -91,10 +103,10 @@ def _check_statistics(sums: MetricSums, expected: MetricSums) -> None:
             raise ValueError("its histogram is out of range")
 
 
-def _check_sums(sums: MetricSums, class_counts: Array, *, covers_all_rows: bool) -> None:
+def _check_sums(sums: MetricSums, class_counts: Array, *, covers_all_rows: bool, any_loss: bool = False) -> None:
     """Raise unless these can be the metric sums of a site's rows, or of some of them."""
     per_cell = np.zeros(len(sums.cells), np.int64)
-    _require_like(
+    require_like(
         {"cells": sums.cells, "counts": sums.counts, "confidence": sums.confidence},
         {"cells": per_cell, "counts": per_cell, "confidence": np.zeros((2, 2, CONFIDENCE_BINS))},
     )
@@ -105,11 +117,12 @@ def _check_sums(sums: MetricSums, class_counts: Array, *, covers_all_rows: bool)
     rows_fit = sums.actual == class_counts if covers_all_rows else sums.actual <= class_counts
     if not sums.rows or not rows_fit.all():
         raise ValueError("it scored other rows than the site has")
-    if sums.diverged or sums.totals["loss"] < 0 or not np.isfinite(list(sums.scores().values())).all():
+    has_diverged = sums.diverged and not any_loss
+    if has_diverged or sums.totals["loss"] < 0 or not np.isfinite(list(sums.scores().values())).all():
         raise ValueError("its loss is out of range")
 
 
-def _require_like(arrays: Weights, examples: Weights) -> None:
+def require_like(arrays: Weights, examples: Weights) -> None:
     """Raise unless each example has an array of its name, shape and type, which is finite if the example is."""
     for name, example in examples.items():
         array = arrays[name]

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ...datasets.sites.agreement import agree
 from ...datasets.sites.site_data import Description
+from ...shared.arrays import ArrayTree
 from ...shared.data_problems import DataProblem, empty_columns_record, problem_sentences
 from ...shared.errors import FlkitError, InputError
 from ...shared.progress import ProgressDisplay
@@ -22,18 +23,21 @@ from ..availability.observer import Observer
 from ..engines import Work
 from ..engines.messages import Payload
 from ..engines.remote import RemoteFederation
+from ..exact.result import open_run
 from ..identity import UserCode, chosen_options
 from ..models import loading as models
 from ..models.architectures import BY_DATA
 from ..records.checkpoints import restore_checkpoint
 from ..records.stored_run import MODEL
+from ..regression.families import family_of
 from ..result import Run
 from ..runner import run_experiment
 from ..strategies.loading import find_strategy
 from ..strategies.registry import BUILT_IN
+from .regression.served import serve_regression
 from .remote_sites import RemoteSites
 from .reply_checks import ReplyCheck, max_reply_bytes
-from .served import Served, in_client_order
+from .served import Served, agreed_problems, in_client_order
 from .site_checks import check_remote_sites, senseless_reply
 from .spec import READING, ServeSpec
 from .transport.server import listening
@@ -54,7 +58,7 @@ def serve(spec: ServeSpec) -> Run:
     served_run = _ServedRun(spec, sites, say)
     with listening(sites.mailboxes, Address.parse(spec.listen), credentials):
         folder = served_run.run()
-    return Run(folder, factory=spec.model if callable(spec.model) else None)
+    return open_run(folder, spec.model if callable(spec.model) else None)
 
 
 class _ServedRun:
@@ -78,17 +82,31 @@ class _ServedRun:
             else:
                 out, agreement = self._begin(out)
             folder = RunFolder(out)
-            served = Served.of(self._spec.model_copy(update={"out": out}), agreement)
-            self._sites.setups = served.setups()
-            self._sites.max_reply_bytes = max_reply_bytes(served)
-            run_experiment(served, "", engine=lambda experiment, plan, work: self._train(served, folder, work))
+            run_rounds = self._run_regression if family_of(self._spec.model) else self._run_network
+            final_arrays = run_rounds(self._spec.model_copy(update={"out": out}), agreement, folder)
         except FlkitError as error:
             # Where only this command does not fit the stored run, the sites can wait for the right one.
             if not (stored_agreement and isinstance(error, InputError)):
                 self._stop_sites()
             raise
-        self._deliver(served, folder)
+        self._deliver(folder, final_arrays, agreed_problems(agreement))
         return folder.path
+
+    def _run_network(self, spec: ServeSpec, agreement: Json, folder: RunFolder) -> list[ArrayTree]:
+        """Do the rounds that the folder lacks. Return each site's weights and state, for its last task."""
+        served = Served.of(spec, agreement)
+        self._sites.setups = served.setups()
+        self._sites.max_reply_bytes = max_reply_bytes(served)
+        run_experiment(served, "", engine=lambda experiment, plan, work: self._train(served, folder, work))
+        restore_checkpoint(folder, served.clients)
+        weights = {name: array for name, array in folder.read_arrays(MODEL).items() if name in served.initial_weights}
+        return [{"weights": weights, "state": client.state} for client in served.clients]
+
+    def _run_regression(self, spec: ServeSpec, agreement: Json, folder: RunFolder) -> list[ArrayTree]:
+        """Do as `_run_network` does, for an exact model."""
+        self._has_trained = not folder.summary()
+        serve_regression(spec, agreement, self._sites)
+        return [{"weights": folder.read_arrays(MODEL)}] * len(self._sites.names)
 
     def _unfinished_default_folder(self) -> Path | None:
         """Find a run of these options to resume. A finished one is not taken, as the sites may have new data."""
@@ -183,7 +201,7 @@ class _ServedRun:
         list(sites.exchange((client, Payload({"kind": "stop"})) for client in sites.available(sites.everyone)))
         sites.wait_for_departures()
 
-    def _deliver(self, served: Served, folder: RunFolder) -> None:
+    def _deliver(self, folder: RunFolder, final_arrays: list[ArrayTree], problems: Sequence[DataProblem]) -> None:
         """Give the final model to the sites that do not have it yet."""
         sites = self._sites
         delivered = folder.read_json(_DELIVERED)["clients"] if folder.has(_DELIVERED) else []
@@ -193,13 +211,11 @@ class _ServedRun:
         # Sites that were away in the last round are not waited for, but a server that has just started waits for all.
         asked = sites.wait_for(owed, at_least=0, patience=0 if self._has_trained else self._spec.deadline)
 
-        restore_checkpoint(folder, served.clients)
         summary = folder.result(Run.kind)
-        weights = {name: array for name, array in folder.read_arrays(MODEL).items() if name in served.initial_weights}
 
         def last_task(client: int) -> Payload:
-            header = {"kind": "finish", "summary": _summary_for_site(summary, client, served.problems)}
-            return Payload(header, {"weights": weights, "state": served.clients[client].state})
+            header = {"kind": "finish", "summary": _summary_for_site(summary, client, problems)}
+            return Payload(header, final_arrays[client])
 
         for client, reply in zip(asked, sites.exchange((client, last_task(client)) for client in asked), strict=True):
             if failure := reply.failure(client):
@@ -221,7 +237,7 @@ def _default_label(spec: ServeSpec) -> str:
     """
     unused = spec.unused() - set(READING)
     options = chosen_options(spec, exclude={"rounds", *unused})
-    if spec.model and spec.model not in BY_DATA:
+    if spec.model and spec.model not in BY_DATA and not family_of(spec.model):
         factory = models.find_factory(spec.model)
         if callable(spec.model) or not models.is_built_in(spec.model):
             options["model"] = UserCode.of(factory).mark

@@ -19,6 +19,7 @@ from ...shared.tasks.registry import recorded_task
 from ...shared.training.plan import ExecutionPlan
 from ..experiment import Experiment, Network, build_model, with_model
 from ..inputs import ScaledSamples, input_use
+from ..spec import Spec
 from ..strategies.base import Strategy
 from ..strategies.flower_client import SITE_STRATEGIES
 from ..strategies.registry import DEFAULT
@@ -50,8 +51,7 @@ class Served(Experiment):
         task = recorded_task(record)
         if not task.classes:
             data = replace(data, numeric=NumericLabels(task, no_rows))
-        as_partitioned = {"dataset": record["name"], "partition": "sites", "clients": len(train_counts)}
-        spec = with_model(given.model_copy(update=as_partitioned), data)
+        spec = with_model(as_partitioned(given, agreement), data)
         if "table" in record and "task" in record:  # A run from before there were tasks goes on by accuracy.
             spec = selecting_by_loss(spec)
 
@@ -67,7 +67,7 @@ class Served(Experiment):
     @property
     def problems(self) -> Sequence[DataProblem]:
         """What the sites found when they checked their tables."""
-        return [DataProblem(**problem) for problem in self.agreement.get("problems", [])]
+        return agreed_problems(self.agreement)
 
     def validation_class_counts(self) -> Array:
         """Return each class's validation rows, as the sites reported them."""
@@ -75,8 +75,7 @@ class Served(Experiment):
 
     def identity(self) -> Json:
         """Return what makes two runs the same. The sites' fingerprints and how they read their files stand for data."""
-        reading = self.spec.model_dump(include=set(READING))
-        return super().identity() | {"data fingerprint": self.agreement["fingerprints"]} | reading
+        return super().identity() | data_identity(self.spec, self.agreement)
 
     def details(self) -> Json:
         """Return the rest of the folder's manifest."""
@@ -84,17 +83,8 @@ class Served(Experiment):
 
     def setups(self) -> list[Json]:
         """Return what each site needs to take part. A site is told its own class counts, and no other's."""
-        details = {key: value for key, value in self.details().items() if key in _DETAILS_FOR_SITES}
-        common = {
-            "token": self.agreement["token"],
-            "reading": self.agreement["reading"],
-            "config": asdict(self.train_config),
-            "strategy": self._client_half(),
-        }
-        return [
-            common | {"fingerprint": fingerprint, "details": details | {"counts": [counts]}}
-            for fingerprint, counts in zip(self.agreement["fingerprints"], self.counts.tolist(), strict=True)
-        ]
+        training = {"config": asdict(self.train_config), "strategy": self._client_half()}
+        return [training | setup for setup in site_setups(self.agreement, self.details())]
 
     def _client_half(self) -> Json:
         """Name what sites run: a built-in strategy, or else a user's, of which each site must bring its own copy."""
@@ -104,6 +94,32 @@ class Served(Experiment):
         if type(strategy) in SITE_STRATEGIES.values():
             return {"built_in": strategy.name, "param": strategy.model_dump()}
         return {"built_in": None, "param": self.spec.param, "digest": self.user_code["strategy"].digest}
+
+
+def as_partitioned(spec: ServeSpec, agreement: Json) -> ServeSpec:
+    """Return the spec with the options that describe the sites as a simulation's would."""
+    partition = {"dataset": agreement["data"]["name"], "partition": "sites", "clients": len(agreement["sites"])}
+    return spec.model_copy(update=partition)
+
+
+def data_identity(spec: Spec, agreement: Json) -> Json:
+    """Return what stands for the data in a served run's identity: its fingerprints, and how the sites read it."""
+    return {"data fingerprint": agreement["fingerprints"]} | spec.model_dump(include=set(READING))
+
+
+def agreed_problems(agreement: Json) -> list[DataProblem]:
+    """Return what the sites found when they checked their tables."""
+    return [DataProblem(**problem) for problem in agreement.get("problems", [])]
+
+
+def site_setups(agreement: Json, details: Json) -> list[Json]:
+    """Return what each site needs of the agreement and of the manifest's details, whatever the model is."""
+    shared = {key: value for key, value in details.items() if key in _DETAILS_FOR_SITES}
+    common = {"token": agreement["token"], "reading": agreement["reading"]}
+    return [
+        common | {"fingerprint": fingerprint, "details": shared | {"counts": [counts]}}
+        for fingerprint, counts in zip(agreement["fingerprints"], details["counts"], strict=True)
+    ]
 
 
 def in_client_order(spec: ServeSpec) -> ServeSpec:

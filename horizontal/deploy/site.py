@@ -12,7 +12,9 @@ from ...shared.options import expanded
 from ...shared.parallel.devices import InsufficientMemoryError, is_out_of_memory
 from ...shared.storage.run_folder import Json
 from ..engines.messages import Payload
+from ..regression.families import family_of
 from . import site_checks
+from .regression.site_run import RegressionSiteRun
 from .site_code import SiteCode
 from .site_run import SiteRun
 from .spec import READING, JoinSpec
@@ -38,7 +40,7 @@ class Site:
         self._say = say
         self._code = SiteCode(spec)
         self._cache = Cache()
-        self._run: SiteRun | None = None
+        self._run: SiteRun | RegressionSiteRun | None = None
         self._refusal: InputError | None = None
         # A bad file is refused before the server is waited for, unless only the server can say which label it has.
         if spec.label or not holds_tables(expanded(str(spec.dataset))):
@@ -93,11 +95,20 @@ class Site:
         reply, self._refusal = site_checks.verdict(check, task, ignore_checks=self._spec.ignore_checks)
         return reply
 
-    def _run_for(self, setup: Json) -> SiteRun:
+    def _run_for(self, setup: Json) -> SiteRun | RegressionSiteRun:
         """Return the run that a task belongs to. It is set up once, unless the server begins another."""
         if self._run is None or self._run.token != setup["token"]:
             self.close()
-            self._run = SiteRun(self._spec, self._code, self._read_data(setup["reading"]), setup)
+            site_data = self._read_data(setup["reading"])
+            if site_data.describe().fingerprint != setup["fingerprint"]:
+                raise InputError(
+                    f"{self._spec.dataset} has changed since this run began. Join with the data as it was, or have the "
+                    "server start another run with a new --out."
+                )
+            if family_of(setup["details"]["spec"]["model"]):
+                self._run = RegressionSiteRun(self._spec, site_data, setup)
+            else:
+                self._run = SiteRun(self._spec, self._code, site_data, setup)
         return self._run
 
     def _read_data(self, servers_options: Json) -> Holding:

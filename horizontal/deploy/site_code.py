@@ -15,6 +15,7 @@ from ...shared.tasks.registry import recorded_task
 from ...shared.user_code import anchored
 from ..identity import require_servers_code
 from ..models import loading as models
+from ..regression.families import family_of
 from ..strategies.base import Strategy
 from ..strategies.flower_client import SITE_STRATEGIES
 from ..strategies.loading import build_own, find_strategy
@@ -27,7 +28,8 @@ class SiteCode:
 
     def __init__(self, spec: JoinSpec) -> None:
         self._spec = spec
-        self._model_factory = models.find_factory(spec.model) if spec.model else None
+        is_network = spec.model and not family_of(spec.model)
+        self._model_factory = models.find_factory(spec.model) if is_network else None
         self._strategy_factory: Callable[..., Any] | None = find_strategy(spec.strategy) if spec.strategy else None
 
     def model_name(self, setup: Json) -> str:
@@ -42,6 +44,8 @@ class SiteCode:
         details = setup["details"]
         servers_model = details["spec"]["model"]
         is_built_in = models.is_built_in(servers_model)
+        if family_of(self._spec.model):
+            raise other_model_error(servers_model)
         if self._model_factory is None and not is_built_in:
             raise InputError(f"The server trains a model of its own, {_shown(servers_model)}. Pass it as --model.")
         if self._model_factory and not (is_built_in and self._spec.model == servers_model):
@@ -65,6 +69,11 @@ class SiteCode:
                 f"The server trains with a strategy of its own, {_shown(servers_strategy)}. Pass it as --strategy."
             )
         return strategy
+
+
+def other_model_error(servers_model: str) -> InputError:
+    """Return the error for a site whose --model is of another kind than the server's."""
+    return InputError(f"The server's model is {_shown(servers_model)}, and --model names another. Leave it out.")
 
 
 def _shown(reference: str) -> str:

@@ -13,6 +13,7 @@ from ...shared.training import modules
 from ...shared.training.isolation import seeded
 from ...shared.training.outputs import logit_candidates
 from ...shared.user_code import load_named
+from ..regression.families import FAMILIES, family_of
 from .architectures import ARCHITECTURES, Factory, Shape, from_torchvision
 from .probing import PROBE_ROWS, gives_probabilities, is_never_negative, last_activation, run_probe
 
@@ -25,6 +26,11 @@ def find_factory(model: str | Factory) -> Factory:
         return model
     if model in ARCHITECTURES:
         return ARCHITECTURES[model]
+    if family_of(model):
+        raise InputError(
+            f"--model {model} gives the pooled fit whatever the strategy, so this study has nothing to compare. "
+            "Fit it with horizontal run."
+        )
     if ":" in model:
         # A file often seeds the global generators as it loads, which would disturb a run in another thread.
         with seeded(0):
@@ -36,7 +42,7 @@ def find_factory(model: str | Factory) -> Factory:
     names = models.list_models(models)
     if model in names:
         return partial(from_torchvision, model)
-    raise InputError(f'There is no model "{model}". {suggest(model, [*ARCHITECTURES, *names])}')
+    raise InputError(f'There is no model "{model}". {suggest(model, [*ARCHITECTURES, *FAMILIES, *names])}')
 
 
 @contextmanager

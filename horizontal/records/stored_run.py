@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...shared.arrays import flatten, sha256
+from ...shared.errors import InputError
 from ...shared.result import Result
 from ...shared.storage.formats import damaged
 from ...shared.storage.run_folder import record_name
@@ -56,6 +57,15 @@ class StoredRun(Result):
 
         records = (self._files.read_json(record_name(row["round"])) for row in self.summary["history"])
         return pd.concat((pd.DataFrame(record["clients"]) for record in records), ignore_index=True)
+
+    @property
+    def coefficients(self) -> "pd.DataFrame":
+        """A table with a row for each coefficient of an exact model, and the columns of its entry in the summary."""
+        import pandas as pd
+
+        if "coefficients" not in self.summary:
+            raise InputError("Only --model logistic, linear, poisson and cox have coefficients. Fit one of them.")
+        return pd.DataFrame.from_dict(self.summary["coefficients"], orient="index").rename_axis("term")
 
     @property
     def main_metric(self) -> str:

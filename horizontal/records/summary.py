@@ -17,7 +17,7 @@ from ..experiment import Experiment
 from ..federation import CentralScorer, Reply
 from ..participants import LOCAL_WEIGHTS
 from ..rounds import ServerState
-from .assessment import assessment
+from .assessment import assessment, client_assessments
 from .stored_run import MODEL, PERSONAL
 from .warnings import unscored_warnings
 
@@ -100,18 +100,9 @@ def _require_a_model(experiment: Experiment, state: ServerState, history: list[J
 
 
 def _client_rows(experiment: Experiment, manifest: Json, history: list[Json], tested: list[Reply]) -> list[Json]:
-    sizes = experiment.counts.sum(axis=1).tolist()
-    clients: list[Json] = [
-        {"client": reply.client, "train_rows": size, "test_rows": reply.sums.rows, **reply.sums.scores("test_")}
-        for size, reply in zip(sizes, tested, strict=True)
-    ]
-    if len(experiment.task.classes) == 2:
-        for client, reply in zip(clients, tested, strict=True):
-            client["test_positives"] = int(reply.sums.actual[1])
     data = manifest["data"]
     sites = [] if experiment.spec.pools_data else site_names(data.get("table", data), manifest["spec"])
-    for client, site in zip(clients, sites, strict=False):
-        client["site"] = site
+    clients = client_assessments(experiment.task, experiment.counts, [reply.sums for reply in tested], sites)
     if experiment.spec.shapley:
         for client in clients:
             client["shapley"] = sum(row["shapley"][client["client"]] for row in history if "shapley" in row)

@@ -1,4 +1,1 @@
-"""Exact regression models: the pooled maximum-likelihood fit, by Newton's method on statistics that sites add up.
-
-Nothing here imports torch, which would take longer than most fits.
-"""
+"""The mathematics of the exact regression models: Newton's method on statistics that add up across sites."""

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...shared.arrays import Array
-from ...shared.errors import InputError
+from .diagnoses import NoFitError
 from .families import FAMILIES
 from .likelihoods import LikelihoodSums
 from .newton import NewtonSearch, NoFit
 
-
-class NoFitError(InputError):
-    """The rows have no fit. With a ridge penalty that is so only if they lack events, or have nothing else."""
+__all__ = ["ArrayFit", "NoFitError", "fit_arrays"]
 
 
 @dataclass(frozen=True)

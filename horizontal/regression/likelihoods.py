@@ -205,7 +205,7 @@ class CoxLikelihood(Likelihood):
         self._last_at_risk = negated_times.searchsorted(negated_times[self._events], "right") - 1
 
     def _outcomes(self) -> Array:
-        return self._y[self._rows, 1]
+        return np.asarray(self._y[self._rows, 1])
 
     def _derivatives(self, coefficients: Array) -> Weights:
         if not len(self._events):
@@ -240,4 +240,4 @@ class CoxLikelihood(Likelihood):
         cumulative[self._events] -= np.bincount(self._tie_of_event, self._efron_shares / denominators)[
             self._tie_of_event
         ]
-        return cumulative
+        return np.asarray(cumulative)

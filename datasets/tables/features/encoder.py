@@ -64,6 +64,14 @@ class Features:
             start += encoding.width
         return out
 
+    def plain_values(self, frame: pd.DataFrame) -> list[Array]:
+        """Return each column's `ColumnEncoding.plain_values`, for a model that needs them in their own units."""
+        return [encoding.plain_values(series) for encoding, series in self.with_columns(frame)]
+
+    def spellings(self, frame: pd.DataFrame) -> dict[str, list[str]]:
+        """Return how each column spells its common categories, which the encodings know only as `folded` words."""
+        return {encoding.name: encoding.spellings(series) for encoding, series in self.with_columns(frame)}
+
     def blank(self, frame: pd.DataFrame) -> Array:
         """Mark the rows that have no value in any column that is used."""
         is_blank = np.ones(len(frame), bool)

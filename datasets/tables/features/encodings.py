@@ -10,7 +10,7 @@ import pandas as pd
 from ....shared.arrays import Array
 from ....shared.errors import InputError
 from ..identifiers import named_like_id
-from ..words import GAPS, MISSING, folded
+from ..words import GAPS, MISSING, folded, tidy, without_zero_decimals
 from .moments import ColumnKind, ColumnStatistics, as_numbers, category_codes, commonest_first, kind_of
 
 MOST_CATEGORIES = 100  # Of one column, that get an input of their own.
@@ -62,32 +62,59 @@ class ColumnEncoding:
 
     def write(self, series: "pd.Series[Any]", out: Array) -> None:
         """Encode the column into `out`, which must be zero. A missing number stays zero, which is the mean."""
+        if not self._has_values(series):
+            out[:, -1] = self.gap
+        elif self.kind == "categories":
+            self._write_categories(series, out)
+        else:
+            self._write_numbers(as_numbers(series), out)
+
+    def plain_values(self, series: "pd.Series[Any]") -> Array:
+        """Return the column as float64, neither scaled nor clipped, with NaN where a value is missing.
+
+        A category becomes its position in `categories`, and any other becomes their number.
+        """
+        if not self._has_values(series):
+            return np.full(len(series), np.nan)
+        if self.kind != "categories":
+            return as_numbers(series)
+        return self._category_numbers(series, other=len(self.categories), missing=np.nan).astype(np.float64)
+
+    def spellings(self, series: "pd.Series[Any]") -> list[str]:
+        """Return how the column most often spells each of the `categories` that is common in it."""
+        if not self.categories:
+            return []
+        counts = series.value_counts(ascending=True)
+        words = [without_zero_decimals(tidy(str(word))) for word in counts.index[counts >= _FEWEST_CATEGORY_ROWS]]
+        return list({folded(word): word for word in words if folded(word) in self.categories}.values())
+
+    def _has_values(self, series: "pd.Series[Any]") -> bool:
+        """Say whether the column holds anything, and refuse values of another kind than in training."""
         kind = kind_of(series)
         unexpected_words = kind == "categories" and self.kind != "categories"
         if unexpected_words and all(folded(str(word)) in GAPS for word in series.dropna().unique()):
             kind = "nothing"
-        if kind == "nothing":
-            out[:, -1] = self.gap
-        elif kind != self.kind:
+        if kind not in ("nothing", self.kind):
             example = series.dropna().iloc[0]
             raise InputError(
                 f'Column "{self.name}" held {self.kind} in training, and here holds {kind} such as "{example}". '
                 "Write its values as they were then."
             )
-        elif kind == "categories":
-            self._write_categories(series, out)
-        else:
-            self._write_numbers(as_numbers(series), out)
+        return kind != "nothing"
+
+    def _category_numbers(self, series: "pd.Series[Any]", *, other: float, missing: float) -> Array:
+        """Return each row's position in `categories`, or else the number for an `other` or a `missing` value."""
+        number_of_word = self.category_inputs | dict.fromkeys(MISSING, missing)
+        words, codes = category_codes(series)
+        number_of_code = [number_of_word.get(folded(str(word)), other) for word in words.tolist()]
+        # The last entry serves the code -1, which pandas gives to missing values.
+        return np.array([*number_of_code, missing])[codes]
 
     def _write_categories(self, series: "pd.Series[Any]", out: Array) -> None:
         no_input = -1
         missing_input = self.width - 1 if self.gap else no_input
         other_input = len(self.categories) if self.other else no_input
-        input_of_word = self.category_inputs | dict.fromkeys(MISSING, missing_input)
-        words, codes = category_codes(series)
-        input_of_code = [input_of_word.get(folded(str(word)), other_input) for word in words.tolist()]
-        # The last entry serves the code -1, which pandas gives to missing values.
-        inputs = np.array([*input_of_code, missing_input])[codes]
+        inputs = self._category_numbers(series, other=other_input, missing=missing_input)
         rows = np.flatnonzero(inputs != no_input)
         out[rows, inputs[rows]] = 1
 

@@ -1,0 +1,70 @@
+"""Simulating the run of an exact model, with every site in this process."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...datasets.dataset import SPLITS
+from ...datasets.partitioning.partitions import SETTLED, rows_of_run
+from ...datasets.scaling import TABLE_SCALING
+from ...datasets.sites.tables import read_tables
+from ...datasets.spec import DataSpec, PartitionSpec
+from ...datasets.tables.features.encoder import Features
+from ...shared.arrays import sha256
+from ...shared.data_problems import require_no_problems
+from ..federation import Reply, Request
+from ..spec import Spec
+from .problem import RegressionProblem, needs_tables_error
+from .result import RegressionRun
+from .runner import RegressionExperiment, run_regression
+from .site import RegressionSite
+
+_PARTITION_OPTIONS = PartitionSpec.model_fields.keys() - DataSpec.model_fields.keys()
+
+
+@dataclass(frozen=True)
+class SimulatedSites:
+    """A `Federation` whose sites are always there, and keep no state."""
+
+    sites: list[RegressionSite]
+
+    def present(self, round_: int) -> list[int]:
+        return list(range(len(self.sites)))
+
+    def exchange(self, requests: Sequence[Request]) -> Iterator[Reply]:
+        return (self.sites[request.client].answer(request) for request in requests)
+
+    def select(self, clients: Iterable[int]) -> None:
+        """Do nothing, since there is no state to set aside."""
+
+
+def simulate_regression(spec: Spec) -> RegressionRun:
+    """Simulate the run that a spec describes, or return its stored result."""
+    if not spec.label:
+        raise needs_tables_error(str(spec.model))
+    data, frame = read_tables(spec)
+    data = data.with_fitted_task()
+    warnings = require_no_problems(data.problems, ignore_checks=spec.ignore_checks)
+
+    # Clients that the user did not ask for would be strata of a Cox model, and would change its coefficients.
+    is_one_client = spec.pools_data or not (data.sites or spec.model_fields_set & _PARTITION_OPTIONS)
+    client_rows = rows_of_run(data, spec, pools_data=is_one_client)
+    settled = {name: getattr(client_rows.spec, name) for name in SETTLED}
+    spec = spec.model_copy(update=settled | ({"clients": 1, "partition": "iid"} if is_one_client else {}))
+
+    width = Features.from_json(data.about["table"]["features"]).width
+    record = data.record(TABLE_SCALING.to_json()) | {"shape": [width]}
+    problem = RegressionProblem.of(spec.model_dump(), record)
+    client_of_row = np.full(len(frame), -1, np.int32)
+    for client, rows in enumerate(client_rows.rows):
+        for split in SPLITS:
+            client_of_row[rows[split]] = client
+    identity = {"data fingerprint": data.fingerprint, "clients' rows": sha256({"clients": client_of_row})[:16]}
+    experiment = RegressionExperiment(spec, record, problem, client_rows.counts, identity, warnings)
+
+    def connect() -> SimulatedSites:
+        numbered = enumerate(client_rows.rows)
+        return SimulatedSites([RegressionSite(problem, n, frame, data.labels, rows, spec.seed) for n, rows in numbered])
+
+    return run_regression(experiment, f"{data.name}-{spec.model}", connect)
