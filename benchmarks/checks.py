@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from flkit.datasets.checks.new_rows import check_new_rows
-from flkit.datasets.checks.sites import Outcomes, SiteCheck, check_sites, sampled
+from flkit.datasets.checks.sites import EncodedRows, Outcomes, SiteCheck, check_sites, sampled
 from flkit.datasets.tables.features.encoder import Features
 from flkit.shared.data_problems import problem_sentences
 
@@ -36,7 +36,7 @@ UNITS = {
 }
 TRIALS = 20
 
-rng = np.random.default_rng(0)
+rng = np.random.default_rng(1)
 counts: dict[str, Counter[str]] = {}
 
 
@@ -68,7 +68,7 @@ def check_federation(sites):
     checks = []
     for name, site in training.items():
         rows = site.iloc[sampled(np.arange(len(site)))]
-        checks.append(SiteCheck(name, rows, features, Outcomes([("y", rows.y.to_numpy())], {})))
+        checks.append(SiteCheck(name, EncodedRows.of(rows, features), Outcomes([("y", rows.y.to_numpy())], {})))
     return check_sites(checks)
 
 

@@ -61,7 +61,10 @@ def check_categories(column: str, words: Sequence[str], counts: Array, pooled: A
     lacks_all_that_others_share = expected[lacking].sum() > 1 - _COMMON and sites_with_word[lacking].min() > 1
     is_translation = len(own) == len(lacking) and (same_mix or lacks_all_that_others_share)
     evidence = quoted_against([words[word] for word in own], [words[word] for word in lacking])
-    return DataProblem("spelling" if is_translation else "categories", column, evidence)
+    if is_translation:
+        return DataProblem("spelling", column, evidence)
+    # Among many small sites, even a usual word is common enough to count at only a few.
+    return DataProblem("categories", column, evidence) if sites_with_word[own].max() == 1 else None
 
 
 def look_alike(first: str, second: str) -> bool:

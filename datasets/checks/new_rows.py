@@ -119,8 +119,8 @@ def _compare_narrow(values: Array, mean: float, deviation: float) -> str | None:
     is_code = own.count >= _FEW_ROWS and len(np.unique(values)) == 1
     if is_outside and not is_code and distance > max(math.log(5), 6 * usual.spread):
         return "units"
-    if own.count >= _FEW_ROWS and kind == "units" and is_outside and own.spread > usual.spread / 2:
-        return kind
+    if own.count >= _FEW_ROWS and kind == "units":
+        return kind if is_outside and own.spread > usual.spread / 2 else "size"
     return "size" if is_outside else None
 
 

@@ -78,13 +78,12 @@ class NumberSums(NamedTuple):
         return sums._replace(measured=1, level=own.level, squared_level=own.level**2, squared_spread=own.spread**2)
 
 
-def check_numbers(column: str, values: Array, pooled: NumberSums) -> DataProblem | None:
-    """Compare a site's known values with the sums over all sites, its own included."""
-    own = NumberSums.of(values)
+def check_numbers(column: str, own: NumberSums, known: int, pooled: NumberSums) -> DataProblem | None:
+    """Compare a site's sums, which are of `known` values, with those of all sites, its own included."""
     others = NumberSums(*np.subtract(pooled, own).tolist())
     if not own.sites or others.sites < 1:
         return None
-    if len(values) >= _FEWEST_FOR_CODES and (evidence := _other_codes(own, pooled)):
+    if known >= _FEWEST_FOR_CODES and (evidence := _other_codes(own, pooled)):
         return DataProblem("codes", column, evidence)
     if others.measured < 1:
         return None
@@ -92,7 +91,10 @@ def check_numbers(column: str, values: Array, pooled: NumberSums) -> DataProblem
     is_measurement = 0.01 < usual.spread < _NARROW and usual.level > math.log(5)  # Small numbers may be counts.
     if own.zero_share > 0.9 and others.zero_share / others.sites < 0.2 and is_measurement:
         return DataProblem("zeros", column, f"{own.zero_share:.0%} of its values are 0, against about {usual.typical}")
-    return _compare_levels(column, Magnitude.of(values), usual, pooled, others) if own.measured else None
+    if not own.measured:
+        return None
+    magnitude = Magnitude(own.level, math.sqrt(own.squared_spread), known * (1 - own.zero_share))
+    return _compare_levels(column, magnitude, usual, pooled, others)
 
 
 def compare_magnitudes(own: Magnitude, usual: Magnitude) -> str | None:

@@ -27,7 +27,7 @@ CheckSums = dict[str, Array]
 MOST_ROWS = 5000  # Of one site. More would cost time and change no verdict.
 _MOST_LABELS = 30
 _FEWEST_FOR_EMPTY = 10
-_NEARLY_EMPTY = 0.05
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -54,54 +54,69 @@ class Outcomes:
         return cls(list(columns.items())[:_MOST_LABELS], columns if labels.ndim == 1 else amounts)
 
 
-class SiteCheck:
-    """One site's part in the checks.
+@dataclass(frozen=True)
+class EncodedRows:
+    """Rows of a table as arrays, which are quick to divide among many simulated sites.
 
-    Args:
-        site: The site's name.
-        frame: Its `sampled` training rows, as they were read.
+    Attributes:
         features: The encoding that the sites agreed on.
-        outcomes: The labels of the same rows.
+        x: The rows' inputs.
+        numbers: The values of each column of numbers, with NaN where one is missing.
     """
 
-    def __init__(self, site: str, frame: pd.DataFrame, features: Features, outcomes: Outcomes) -> None:
+    features: Features
+    x: Array
+    numbers: dict[str, Array]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, features: Features) -> Self:
+        numbers = {
+            encoding.name: _numbers(series)
+            for encoding, series in features.with_columns(frame)
+            if encoding.kind == "numbers"
+        }
+        return cls(features, features.transform(frame), numbers)
+
+    def part(self, rows: slice) -> Self:
+        return replace(self, x=self.x[rows], numbers={name: values[rows] for name, values in self.numbers.items()})
+
+
+class SiteCheck:
+    """One site's part in the checks, given its `sampled` training rows and their labels."""
+
+    def __init__(self, site: str, rows: EncodedRows, outcomes: Outcomes) -> None:
         self._site = site
-        self._rows = len(frame)
-        self._known: dict[str, int] = {}
-        self._numbers: dict[str, Array] = {}
+        self._empty: list[str] = []
         self._categories: dict[str, tuple[Sequence[str], Array]] = {}
-        x = features.transform(frame)
         start = 0
-        for encoding, series in features.with_columns(frame):
-            inputs = x[:, start : start + encoding.width]
+        for encoding in rows.features.encodings:
+            inputs = rows.x[:, start : start + encoding.width]
             start += encoding.width
-            self._known[encoding.name] = len(frame) - (int(inputs[:, -1].sum()) if encoding.gap else 0)
+            if encoding.gap and len(inputs) >= _FEWEST_FOR_EMPTY and inputs[:, -1].mean() > _NEARLY_ALL:
+                self._empty.append(encoding.name)
             if encoding.categories:
                 counts = np.count_nonzero(inputs[:, : len(encoding.categories)], axis=0)
                 self._categories[encoding.name] = (encoding.categories, counts)
-            elif encoding.kind == "numbers":
-                self._numbers[encoding.name] = known_numbers(series)
-        self._numbers.update(outcomes.amounts)
-        inputs = standardized(x)
+        numbers = {**rows.numbers, **outcomes.amounts}
+        self._numbers = {name: NumberSums.of(values[~np.isnan(values)]) for name, values in numbers.items()}
+        self._known = {name: np.count_nonzero(~np.isnan(values)) for name, values in numbers.items()}
+        inputs = standardized(rows.x)
         self._associations = [(name, Association.of(inputs, target)) for name, target in outcomes.directed]
 
     def sums(self) -> CheckSums:
         """Return this site's part of the sums."""
         categories = [category_sums(counts) for _, counts in self._categories.values()]
         return {
-            "numbers": np.array([NumberSums.of(values) for values in self._numbers.values()], np.float64),
+            "numbers": np.array(list(self._numbers.values()), np.float64),
             "categories": np.concatenate([np.zeros((2, 0)), *categories], axis=1),
             "associations": np.array([association.sums() for _, association in self._associations], np.float64),
         }
 
     def problems(self, pooled: CheckSums) -> list[DataProblem]:
         """Return what looks wrong at this site, given the total of all sites' `sums`."""
-        found: list[DataProblem | None] = []
-        for column, known in self._known.items():
-            if self._rows >= _FEWEST_FOR_EMPTY and known < _NEARLY_EMPTY * self._rows:
-                found.append(DataProblem("empty", column))
-        for (column, values), sums in zip(self._numbers.items(), pooled["numbers"], strict=True):
-            found.append(check_numbers(column, values, NumberSums(*sums)))
+        found: list[DataProblem | None] = [DataProblem("empty", column) for column in self._empty]
+        for (column, own), sums in zip(self._numbers.items(), pooled["numbers"].tolist(), strict=True):
+            found.append(check_numbers(column, own, self._known[column], NumberSums(*sums)))
         start = 0
         for column, (words, counts) in self._categories.items():
             found.append(check_categories(column, words, counts, pooled["categories"][:, start : start + len(words)]))
@@ -144,7 +159,10 @@ def check_sites(checks: Sequence[SiteCheck]) -> list[DataProblem]:
 
 def known_numbers(series: "pd.Series[Any]") -> Array:
     """Return the numbers in a column, without its missing values."""
-    if kind_of(series) != "numbers":
-        return np.empty(0)
-    values = as_numbers(series)
+    values = _numbers(series)
     return values[~np.isnan(values)]
+
+
+def _numbers(series: "pd.Series[Any]") -> Array:
+    """Return a column as floats. One that holds only words such as "unknown" has no values."""
+    return as_numbers(series) if kind_of(series) == "numbers" else np.full(len(series), np.nan)

@@ -6,7 +6,7 @@ import pandas as pd
 from ...shared.arrays import Rows
 from ...shared.data_problems import DataProblem
 from ...shared.storage.run_folder import Json
-from ..checks.sites import Outcomes, SiteCheck, check_sites, sampled
+from ..checks.sites import EncodedRows, Outcomes, SiteCheck, check_sites, sampled
 from ..dataset import Dataset
 from ..tables.features.encoder import Features
 from ..tables.features.moments import ColumnStatistics
@@ -19,13 +19,15 @@ def site_problems(data: Dataset, frame: pd.DataFrame, frame_rows: Rows, about: J
     """Check each site against the others. Row i of `data` is row `frame_rows[i]` of `frame`."""
     if not data.site_assignment:
         return []
-    features = Features.from_json(about["features"])
+    by_site = [sampled(train) for train in data.site_assignment.rows_by_site(data.rows["train"])]
+    encoded = EncodedRows.of(frame.iloc[frame_rows[np.concatenate(by_site)]], Features.from_json(about["features"]))
     checks = []
-    for site, train in zip(data.sites, data.site_assignment.rows_by_site(data.rows["train"]), strict=True):
-        if len(train) >= _FEWEST_CHECKED:
-            rows = sampled(train)
+    start = 0
+    for site, rows in zip(data.sites, by_site, strict=True):
+        if len(rows) >= _FEWEST_CHECKED:
             outcomes = Outcomes.of(data.task, data.labels[rows], about)
-            checks.append(SiteCheck(site, frame.iloc[frame_rows[rows]], features, outcomes))
+            checks.append(SiteCheck(site, encoded.part(slice(start, start + len(rows))), outcomes))
+        start += len(rows)
     return check_sites(checks)
 
 

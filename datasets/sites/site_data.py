@@ -10,7 +10,7 @@ from ...shared.arrays import Array, Rows, sha256
 from ...shared.errors import InputError
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.registry import recorded_task, task_record
-from ..checks.sites import Outcomes, SiteCheck, sampled
+from ..checks.sites import EncodedRows, Outcomes, SiteCheck, sampled
 from ..dataset import SPLITS, Dataset, NumericLabels, TableOrigin
 from ..images.formats import read_arrays
 from ..input_statistics import InputStatistics
@@ -94,7 +94,8 @@ class Holding:
         about = record["table"]
         rows = sampled(self.data.rows["train"])
         outcomes = Outcomes.of(recorded_task(record), self.agreed_labels(record)[rows], about)
-        return SiteCheck(site, self.frame.iloc[rows], Features.from_json(about["features"]), outcomes)
+        encoded = EncodedRows.of(self.frame.iloc[rows], Features.from_json(about["features"]))
+        return SiteCheck(site, encoded, outcomes)
 
     def with_own_population(self, site: str, record: Json) -> Json:
         """Return the run's `data` record for the site's own folder, which alone describes its patients."""

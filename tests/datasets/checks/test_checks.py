@@ -6,7 +6,7 @@ import pytest
 
 from flkit.datasets.checks.categories import look_alike
 from flkit.datasets.checks.new_rows import check_new_rows
-from flkit.datasets.checks.sites import Outcomes, SiteCheck, check_sites
+from flkit.datasets.checks.sites import EncodedRows, Outcomes, SiteCheck, check_sites
 from flkit.datasets.tables.features.encoder import Features
 
 
@@ -31,7 +31,7 @@ def patients(rows, seed, intercept=0.0):
 def site_checks(frames):
     features = Features.fit(pd.concat(frames).drop(columns="ill"))
     return [
-        SiteCheck(str(number), frame, features, Outcomes([("ill", frame.ill.to_numpy())], {}))
+        SiteCheck(str(number), EncodedRows.of(frame, features), Outcomes([("ill", frame.ill.to_numpy())], {}))
         for number, frame in enumerate(frames)
     ]
 
