@@ -50,7 +50,7 @@ class RunOutcomes:
     def tuning_metric(self, cell: StudyCell) -> str:
         """Return the validation metric by which a cell is tuned: the one by which its trials selected their round."""
         specs = (self.outcome(run)["spec"] for run in cell.trials if self.status(run) == "finished")
-        return str(next(specs, {}).get("select_by") or "accuracy")
+        return next((spec.get("select_by") or "accuracy" for spec in specs), "accuracy")
 
     def score(self, choice: TuningChoice, metric: str) -> float | None:
         """Return the mean validation score of a choice's trials, or None unless all have finished with that metric."""
