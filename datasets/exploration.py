@@ -10,10 +10,12 @@ from ..shared import seeds
 from ..shared.arrays import Array
 from ..shared.reporting.overview import Overview
 from ..shared.storage.run_folder import SUMMARY, claim
+from ..shared.tasks.registry import recorded_task
 from .dataset import SPLITS, Dataset
 from .reporting.notes import table_findings
 from .spec import DataSpec
 from .stored_exploration import SAMPLES, StoredExploration
+from .task_labels import task_findings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,6 +59,8 @@ class Exploration(StoredExploration):
         sites = (table or summary).get("sites", [])
         if not summary["pooled"]:
             how_split = "The data's own test split is kept."
+        elif not recorded_task(summary).classes:
+            how_split = "The rows were split 60/10/30, with random_state=42."
         elif sites:
             how_split = "Each site's rows were split 60/10/30, class by class, with random_state=42."
         else:
@@ -65,6 +69,7 @@ class Exploration(StoredExploration):
             how_split,
             f"A class's share differs between splits by {100 * np.ptp(shares, axis=1).max():.2f} points at most.",
             f"The largest class has {totals.max():,} rows, and the smallest {totals.min():,}.",
+            *task_findings(summary),
             *table_findings(table, sites),
         ]
         shape = " × ".join(map(str, summary["shape"]))
@@ -92,6 +97,7 @@ def record(spec: DataSpec, data: Dataset, out: Path | None, *, report: bool = Fa
             "classes": data.classes,
             "rows": {split: len(data.rows[split]) for split in SPLITS},
             "counts": {split: data.class_counts(split).tolist() for split in SPLITS},
+            **data.task_entries,
             **data.about,
         }
         folder.write_json(SUMMARY, summary)

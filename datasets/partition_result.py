@@ -15,6 +15,7 @@ from .partitioning.partitions import partition
 from .reporting.notes import table_findings
 from .sites.names import site_names
 from .spec import PartitionSpec, dealing
+from .task_labels import task_findings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +76,7 @@ class Partition(Result):
         for row in (*clients, overall):
             cells.append([str(row["client"]), f"{row['rows']:,}", *(f"{row[name]:.3f}" for name in skew.MEASURES)])
 
-        findings = [skew.sizes_sentence(counts)]
+        findings = [skew.sizes_sentence(counts), *task_findings(summary)]
         if spec["target_hd"]:
             findings.append(f"--alpha {spec['alpha']:g} gives this partition, with --seed {spec['seed']}.")
         if clients:
@@ -116,6 +117,7 @@ def record(spec: PartitionSpec) -> Partition:
             {"client": client, "rows": int(row.sum()), **{name: float(distances[name][client]) for name in distances}}
             for client, row in enumerate(counts)
         ],
+        **data.task_entries,
         **data.about,
     }
     identity = partitioned.spec.model_dump(exclude={"dataset", *partitioned.spec.unused()})

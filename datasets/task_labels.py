@@ -7,7 +7,9 @@ import numpy as np
 
 from ..shared.arrays import Array, Rows
 from ..shared.errors import InputError
+from ..shared.storage.run_folder import Json
 from ..shared.tasks.multilabel import Multilabel
+from ..shared.tasks.registry import recorded_task
 from ..shared.tasks.regression import Regression
 from ..shared.tasks.survival import Survival
 from .dataset import MOST_CLASSES, ONE_STRATUM, NumericLabels
@@ -98,6 +100,15 @@ def looks_like_counts(values: Array) -> bool:
     away_from_peak = np.where(np.arange(len(rows) - 1) < rows.argmax(), -1, 1)
     has_one_peak = (away_from_peak * np.diff(rows) <= 3 * np.sqrt(rows[1:] + rows[:-1])).all()
     return bool(has_one_peak and in_tail <= _MOST_ROWS_IN_TAIL * len(values))
+
+
+def task_findings(record: Json) -> list[str]:
+    """Say, of the data in a stored exploration or partition, how its task was chosen and what stands in for classes."""
+    findings = [record["task_note"]] if "task_note" in record else []
+    task = recorded_task(record)
+    if not task.classes:
+        findings.append(f"The task is {task.kind}, so the classes here are only groups of rows with similar labels.")
+    return findings
 
 
 def _whole_numbers(values: Array, subject: str) -> str:

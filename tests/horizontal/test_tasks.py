@@ -130,6 +130,14 @@ def test_what_would_be_wrong_for_the_task_is_refused(run, task, options, message
         run(**options_for(task) | options)
 
 
+def test_a_partition_skews_tenths_of_a_regression_label_and_says_so():
+    options = options_for("regression") | {"client_column": None, "clients": 3, "report": False}
+    skewed = horizontal.partition(**options, alpha=0.1)
+    assert skewed.counts.sum().tolist() == pytest.approx([27] * 10, abs=1)
+    assert skewed.summary["skew"]["hd"] > 3 * horizontal.partition(**options, partition="iid").summary["skew"]["hd"]
+    assert "The task is regression" in repr(skewed)
+
+
 def test_a_table_is_selected_by_its_loss_and_that_is_another_run_than_by_accuracy(run):
     options = options_for("classification") | {"model": small, "lr": 0.1, "rounds": 8}
     result = run(**options, out="kept")
