@@ -66,6 +66,11 @@ def test_workers_are_not_forked_beside_a_user_s_thread():
         assert not _can_fork()
 
 
+def test_workers_are_not_forked_once_ray_is_loaded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", sys)
+    assert not _can_fork()
+
+
 def test_a_fork_waits_for_another_thread_s_seeded_block_and_can_seed_for_itself():
     from flkit.shared.training.isolation import seeded
 
