@@ -96,7 +96,7 @@ class CrossValidation:
         return folds
 
     def model_groups(self, models: list[str], n_folds: int) -> list[list[str]]:
-        """Group the models that train side by side. On several folds the parties' own do, and the rest never."""
+        """Group the models that train side by side. Only single-party models share a group, given several folds."""
         parties = [name for name in models if name in self.cohort.frames]
         if n_folds == 1 or not parties:
             return [[name] for name in models]

@@ -55,7 +55,7 @@ def _against_parties(summary: Json) -> list[str]:
 
 
 def _against_chance(summary: Json, holder: str) -> list[str]:
-    """Judge for a label holder with no columns. Alone it can only guess, and no other party could train at all."""
+    """Return the verdict for a label holder with no columns, whose only alternative to federating is to guess."""
     metric = headline_metric(summary)
     settings = {PRIVATE: f"in {_DEPLOYMENT}", SPLIT: "without privacy protection"}
     models = judged_models(summary)

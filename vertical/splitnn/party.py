@@ -90,7 +90,7 @@ class Party:
         self._layouts: dict[Copies, _StepLayout] = {}
 
     def announce(self, trainings: Copies, rows: Tensor) -> None:
-        """Take note of the next batch."""
+        """Set the rows of the batch that `forward` embeds next."""
         self._trainings = trainings
         self._batch_rows = rows
 

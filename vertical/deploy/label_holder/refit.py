@@ -32,7 +32,7 @@ def refit_and_score(run: LabelHolderRun) -> None:
 
     last_fold = data.folds[-1]
     embeddings = _embedding_frames(run.folder.read_arrays(received_file(last_fold)), spec.parties)
-    # An encoder that trained on the true labels may know its training rows by heart, so those rows prove nothing.
+    # An encoder that trained on the true labels may have memorized its training rows, so those rows prove nothing.
     rows_to_check = np.arange(len(cohort.labels)) if spec.protect else last_fold.test
     leak_notes = embedding_leak_notes(cohort, embeddings, rows_to_check)
     dropped_columns = _save_model(run, data, refit, embeddings)

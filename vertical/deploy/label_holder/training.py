@@ -40,7 +40,7 @@ class FoldTrainer:
     on_epoch: Callable[[Fold, int], None]
 
     def train(self, sessions: list[PartySession], fold: Fold) -> None:
-        """Train on from the last epoch that everyone finished, and store the final embeddings of all rows."""
+        """Continue from the last epoch that everyone finished, and store the final embeddings of all rows."""
         spec = self.trainer.spec
         training_fold = fold.for_training(spec)
         local_parties = [self._local_party(name, fold) for name in self.own_frames]

@@ -85,7 +85,7 @@ class LabelHolderConnection:
         context.set_alpn_protocols(["h2"])
         for _ in range(_HANG_UPS_FOR_REFUSAL):
             try:
-                self._server_was_up = self._is_greeted(context)
+                self._server_was_up = self._server_sends_first_bytes(context)
             except ssl.SSLEOFError:
                 return "the connection was closed during the TLS handshake"
             except (OSError, UnicodeError) as error:
@@ -125,7 +125,7 @@ class LabelHolderConnection:
                 self._lost_at = time.monotonic()
             raise
 
-    def _is_greeted(self, context: ssl.SSLContext) -> bool:
+    def _server_sends_first_bytes(self, context: ssl.SSLContext) -> bool:
         """Return whether the server sends its first bytes after the handshake, rather than hanging up."""
         with (
             socket.create_connection(self._address, _CONNECT_SECONDS) as plain,
@@ -167,7 +167,7 @@ class LabelHolderConnection:
         for data in requests:
             if data != self._last_request:
                 try:
-                    request = self._carry_out(data, reply_to)
+                    request = self._handle_request(data, reply_to)
                 except Exception:
                     with suppress(grpc.RpcError):
                         _say_goodbye(requests, replies)
@@ -179,7 +179,7 @@ class LabelHolderConnection:
             replies.put(self._last_reply)
         return None
 
-    def _carry_out(self, data: bytes, reply_to: Replier) -> Message:
+    def _handle_request(self, data: bytes, reply_to: Replier) -> Message:
         """Work out the reply to a new request, and keep it in case the request is repeated."""
         try:
             request = Message.decode(data)

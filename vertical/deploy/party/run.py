@@ -114,7 +114,7 @@ class PartyRun:
         self._agreed = disclosure
 
     def accept_plan(self, plan: TrainingPlan, rows: Rows) -> None:
-        """Take on the final plan for the matched rows, provided that the user's consent covers it."""
+        """Accept the final plan for the matched rows, provided that the user's consent covers it."""
         if not self._agreed:
             raise MalformedMessageError("it comes before this party's consent")
         frame = self._training_frame(plan, rows)
@@ -265,7 +265,7 @@ def find_run_awaiting_end(table: LocalTable, spec: VerticalJoinSpec) -> str | No
 
 
 def _command(table: LocalTable, spec: VerticalJoinSpec) -> Json:
-    """Return what tells this `join` from one with another server, table or options."""
+    """Return this `join` command's server, table hash and options, by which a restart recognizes its run."""
     content = sha256({"rows": hashes_of(table.table.frame)})[:16]
     return {"server": spec.server, "table": content, "options": spec.model_dump(mode="json")}
 
