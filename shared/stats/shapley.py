@@ -14,13 +14,13 @@ from numpy.random import Generator
 from ..arrays import Array
 
 Coalition = frozenset[int]
-# Returns each coalition's worth. It takes many at once, so that they can be scored in parallel.
+# Returns each coalition's worth, which is its score. It takes many at once, so that they can be scored in parallel.
 Game = Callable[[list[Coalition]], Sequence[float]]
 
 
 @dataclass(frozen=True)
 class Shares:
-    """Each player's value and its standard error, which is 0 where the value is exact.
+    """Each player's Shapley value and its standard error, which is 0 where the value is exact.
 
     The values sum to `gain`: the worth of all players, less that of none.
     """

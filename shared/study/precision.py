@@ -29,9 +29,9 @@ def choose_precisions(
         all_prefer_bf16: Asks a machine on which the runs will execute.
         is_axis: Whether the study compares precisions. Then the runs that ask for fp32 do not decide for the others.
     """
-    open_runs = [run for run, spec in specs.items() if adapter.allows_bf16(spec)]
-    must_be_fp32 = not open_runs or (len(open_runs) < len(specs) and not is_axis)
-    stored = {outcomes.precision(run) for run in open_runs} - {None}
+    bf16_allowed = [run for run, spec in specs.items() if adapter.allows_bf16(spec)]
+    must_be_fp32 = not bf16_allowed or (len(bf16_allowed) < len(specs) and not is_axis)
+    stored = {outcomes.precision(run) for run in bf16_allowed} - {None}
 
     if stored == {"bf16"} and must_be_fp32:
         raise InputError(
@@ -43,5 +43,5 @@ def choose_precisions(
     elif must_be_fp32:
         use_bf16 = False
     else:
-        use_bf16 = all_prefer_bf16([specs[run] for run in open_runs])
-    return dict.fromkeys(specs, "fp32") | dict.fromkeys(open_runs, "bf16" if use_bf16 else "fp32")
+        use_bf16 = all_prefer_bf16([specs[run] for run in bf16_allowed])
+    return dict.fromkeys(specs, "fp32") | dict.fromkeys(bf16_allowed, "bf16" if use_bf16 else "fp32")

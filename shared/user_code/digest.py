@@ -114,7 +114,7 @@ def _parts(item: Any) -> Iterable[Any]:
 
 
 def _module_parts(module: ModuleType) -> Iterable[Any]:
-    """A local module that is passed around whole counts with everything in it."""
+    """Return a library's name, or all the contents of a local module that is passed around whole."""
     if not is_local_module(module):
         return ("library", module.__name__)
     contents = {name: value for name, value in vars(module).items() if not name.startswith("__")}

@@ -1,4 +1,4 @@
-"""The line between installed libraries, which count by name, and a user's local code, which counts by its source."""
+"""Telling installed libraries from a user's local code. A digest has a library's name, and local code's source."""
 
 import os
 import sys

@@ -86,7 +86,7 @@ def _forget_outdated_modules(folder: Path) -> None:
     shadowed = [
         name
         for name, path in files.items()
-        if (rival := _find_in(folder, name)) and rival.is_file() and not _is_from(folder, name, path)
+        if (other_file := _find_in(folder, name)) and other_file.is_file() and not _is_from(folder, name, path)
     ]
     for name in edited:
         # Python trusts a compiled file whose source has kept its size and was saved within the same second.
