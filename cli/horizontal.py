@@ -1,4 +1,4 @@
-"""The horizontal commands."""
+"""The `flkit horizontal` commands. Their flags come from the specs."""
 
 import sys
 from typing import TYPE_CHECKING, Any

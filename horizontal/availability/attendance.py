@@ -1,4 +1,4 @@
-"""Who is there in a simulated round, and how many of them train."""
+"""Which clients are available in a simulated round, and how many of them train."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,11 +12,11 @@ _MOST_SHAPLEY_CLIENTS = 100
 
 @dataclass(frozen=True)
 class Attendance:
-    """The schedule of a run's clients.
+    """The availability of a run's clients, round by round.
 
     Attributes:
         clients: The number of clients.
-        windows: For each client that is not always there, the spans of rounds in which it is.
+        windows: For each client that is not always available, the spans of rounds in which it is.
         dropout: The chance that a scheduled client is absent from a round.
         quorum: The fewest updates that a round needs.
         fraction: The share of those present that train.
@@ -30,7 +30,7 @@ class Attendance:
     fraction: float = 1.0
 
     def checked(self, rounds: int, *, shapley: bool) -> Self:
-        """Return this schedule, once it is known that a run can follow it."""
+        """Return this schedule, or raise an `InputError` if a run cannot follow it."""
         highest = max(self.windows, default=0)
         if highest >= self.clients:
             raise InputError(f"--available names client {highest}, and clients run from 0 to {self.clients - 1}.")

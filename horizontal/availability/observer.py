@@ -1,4 +1,4 @@
-"""A view of the clients from outside the rounds. The round loop never has it, so it steers nothing."""
+"""Scoring absent clients and test rows outside the round loop, so that those scores cannot affect training."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

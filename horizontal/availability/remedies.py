@@ -1,4 +1,4 @@
-"""`--remedy`: training that forgets less of what absent clients held."""
+"""`--remedy logit-adjustment`, which keeps the model from forgetting the classes of absent clients."""
 
 import numpy as np
 
@@ -7,8 +7,9 @@ from ...shared.arrays import Array
 
 @np.errstate(divide="ignore")
 def logit_offsets(counts: Array, client: int) -> Array:
-    """The log of the client's share of each class, so that the model learns the whole federation's mix of classes.
+    """Return the offsets that a client adds to its logits in training: the log of its share of each class's rows.
 
-    A class that it lacks gets −∞ and so no gradient. Any finite offset leaves one, which Adam scales to a full step.
+    The model then learns the whole federation's mix of classes. A class that the client lacks gets −∞ and so no
+    gradient. Any finite offset would leave a small one, which Adam scales to a full step.
     """
     return np.asarray(np.log(counts[client] / counts.sum(axis=0).clip(min=1)), np.float32)

@@ -1,4 +1,4 @@
-"""`--available`: the rounds in which a client is there."""
+"""Parsing `--available`, which gives the rounds in which a client is available."""
 
 import math
 import re

@@ -94,7 +94,7 @@ class FlowerServer:
         self._refuse_new_wrappers()
         if arrays is None:
             return server.weights
-        weights = named_like(self._as_given(server.weights), arrays)
+        weights = named_like(self._without_scalars(server.weights), arrays)
         return {name: weights[name].reshape(before.shape) for name, before in server.weights.items()}
 
     def _configure(self, round_: int, weights: Tensors, clients: list[int]) -> float:
@@ -131,12 +131,12 @@ class FlowerServer:
             metrics["dpfedavg_norm_bit"] = int(not was_clipped)
         return ClientResult(update.client, update.n_rows, self._arrays(update.weights), metrics)
 
-    def _as_given(self, weights: Tensors) -> Tensors:
-        """Flower's clipping misses a parameter that has no dimensions, so under a wrapper it is given one."""
+    def _without_scalars(self, weights: Tensors) -> Tensors:
+        """Give each scalar parameter one dimension under a privacy wrapper, as Flower's clipping misses scalars."""
         return {name: torch.atleast_1d(tensor) for name, tensor in weights.items()} if self.wrappers else weights
 
     def _arrays(self, weights: Tensors) -> Weights:
-        return {name: tensor.numpy() for name, tensor in self._as_given(weights).items()}
+        return {name: tensor.numpy() for name, tensor in self._without_scalars(weights).items()}
 
     def _refuse_new_wrappers(self) -> None:
         for strategy in strategies_within(self.strategy):

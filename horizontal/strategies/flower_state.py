@@ -111,7 +111,7 @@ class AttributeState:
         return {prefix + name: value for prefix, owner in self._owners.items() for name, value in vars(owner).items()}
 
     def _has_changed(self, name: str, value: Any) -> bool:
-        """What has no digest, such as a generator, may have changed."""
+        """Return whether an attribute has changed. One without a digest, such as a generator, counts as changed."""
         digest = self._digest(value)
         return digest is None or digest != self._initial.get(name)
 
@@ -123,7 +123,7 @@ class AttributeState:
         return source_digest(value)
 
     def _classes_digest(self) -> str | None:
-        """This changes with a class attribute, or with a global or a closure that a method uses."""
+        """Return a digest that changes with a class attribute, or with a global or a closure that a method uses."""
         return source_digest([type(owner) for owner in self._owners.values()])
 
 

@@ -24,8 +24,8 @@ def format_points(values: "pd.Series[float]", sign: str = "") -> str:
     return f"{mean}±{points.std():.1f}" if len(points) > 1 else mean
 
 
-def loss(setting: FailureSetting, failure: ScenarioRuns, key: str = "macro_f1_all") -> "pd.Series[float]":
-    """Return what a failure costs in a validation score."""
+def validation_drop(setting: FailureSetting, failure: ScenarioRuns, key: str = "macro_f1_all") -> "pd.Series[float]":
+    """Return, by seed, how far a failure lowers a validation score."""
     return (setting.scenario().reported(key) - failure.reported(key)).dropna()
 
 
@@ -35,7 +35,7 @@ def optimism(setting: FailureSetting, metric: str = "macro_f1") -> "pd.Series[fl
     return (start.reported(f"{metric}_present") - start.reported(f"{metric}_all")).dropna()
 
 
-def leaver_loss(setting: FailureSetting, size: int, metric: str = "accuracy") -> "pd.Series[float]":
+def own_rows_drop(setting: FailureSetting, size: int, metric: str = "accuracy") -> "pd.Series[float]":
     """Return what participant 0 loses on its own rows by leaving a federation of this size."""
     key = f"validation_{metric}"
     staying = setting.scenario(size=size).client(0, key)
@@ -43,7 +43,7 @@ def leaver_loss(setting: FailureSetting, size: int, metric: str = "accuracy") ->
     return (staying - leaving).dropna()
 
 
-def server_loss(setting: FailureSetting, size: int) -> "pd.Series[float]":
+def server_test_drop(setting: FailureSetting, size: int) -> "pd.Series[float]":
     """Return the macro F1 lost on the test rows, which are the same for every size, when participant 0 leaves."""
     staying = setting.scenario(size=size).test("macro_f1")
     leaving = setting.scenario("start", size=size).test("macro_f1")
@@ -57,8 +57,8 @@ def coverage(run: ScenarioRun) -> float:
 
 def remedy_gain(setting: FailureSetting, key: str = "macro_f1_all") -> "tuple[pd.Series[float], pd.Series[float]]":
     """Return what the remedy gained and what was lost without it, for the seeds that have both."""
-    lost = loss(setting, setting.scenario("start"), key)
-    gained = (lost - loss(setting, setting.scenario("start", remedy=True), key)).dropna()
+    lost = validation_drop(setting, setting.scenario("start"), key)
+    gained = (lost - validation_drop(setting, setting.scenario("start", remedy=True), key)).dropna()
     return gained, lost[gained.index]
 
 
@@ -75,7 +75,7 @@ def departures_by_size(setting: FailureSetting) -> dict[int, ScenarioRuns]:
 
     Only seeds that every size has, with and without the failure, are kept.
     """
-    seeds_by_size = {size: set(server_loss(setting, size).index) for size in setting.sizes}
+    seeds_by_size = {size: set(server_test_drop(setting, size).index) for size in setting.sizes}
     seeds_by_size = {size: seeds for size, seeds in seeds_by_size.items() if seeds}
     common = set.intersection(*seeds_by_size.values()) if seeds_by_size else set()
     if not common:
@@ -90,7 +90,7 @@ def scenario_table(setting: FailureSetting) -> pd.DataFrame:
             "scenario": name,
             "seeds": len(runs.by_seed),
             "macro F1": format_points(runs.reported()),
-            "change": "" if name == NO_FAILURE else format_points(-loss(setting, runs), "+"),
+            "change": "" if name == NO_FAILURE else format_points(-validation_drop(setting, runs), "+"),
             "accuracy": format_points(runs.reported("accuracy_all")),
             "test macro F1": format_points(runs.test("macro_f1")),
             "test accuracy": format_points(runs.test("accuracy")),
@@ -112,7 +112,7 @@ def evaluation_table(setting: FailureSetting) -> pd.DataFrame:
                 "all": format_points(start.reported(f"{metric}_all")),
                 "those present": format_points(present),
                 "estimate": format_points(start.reported(f"validation_{metric}")),
-                "loss to all": format_points(loss(setting, start, f"{metric}_all")),
+                "loss to all": format_points(validation_drop(setting, start, f"{metric}_all")),
                 "loss that those present see": format_points(present_without_failure - present),
             }
         )
@@ -153,9 +153,9 @@ def size_table(setting: FailureSetting) -> pd.DataFrame:
                 "cover": format_points(runs.map(coverage)),
                 "accuracy at 0": format_points(runs.client(0, "validation_accuracy")),
                 "at the others": format_points(runs.reported("accuracy_present")),
-                "0's loss of accuracy": format_points(leaver_loss(setting, size).reindex(seeds)),
-                "0's loss of macro F1": format_points(leaver_loss(setting, size, "macro_f1").reindex(seeds)),
-                "loss of test macro F1": format_points(server_loss(setting, size).reindex(seeds)),
+                "0's loss of accuracy": format_points(own_rows_drop(setting, size).reindex(seeds)),
+                "0's loss of macro F1": format_points(own_rows_drop(setting, size, "macro_f1").reindex(seeds)),
+                "loss of test macro F1": format_points(server_test_drop(setting, size).reindex(seeds)),
             }
         )
     return pd.DataFrame(rows)

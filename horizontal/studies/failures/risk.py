@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ....shared.storage.run_folder import Json
-from .effects import loss
+from .effects import validation_drop
 from .settings import FailureSetting, ScenarioRun, ScenarioRuns
 
 ROUNDS_BEFORE_LEAVING = 2
@@ -70,7 +70,7 @@ def risk_table(setting: FailureSetting) -> pd.DataFrame:
             "shapley": early_shapley_value(shapley_runs, client).mean(),
             "only_holder_of": [first_run.classes[label] for label in np.flatnonzero(shares == 1)],
             "main_holder_of": [first_run.classes[label] for label in np.flatnonzero(holds_most)],
-            "macro_f1_loss": loss(setting, leaving).mean(),
+            "macro_f1_loss": validation_drop(setting, leaving).mean(),
             "immediate_macro_f1_loss": (no_failure.at_round(next_round) - leaving.at_round(next_round)).mean(),
             "test_accuracy_loss": (no_failure.test("accuracy") - leaving.test("accuracy")).mean(),
             "seeds": len(leaving.by_seed),

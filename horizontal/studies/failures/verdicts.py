@@ -36,7 +36,9 @@ def _shapley_finds_costliest(setting: FailureSetting) -> FindingEffect | None:
     if len(clients) < 2:
         return None
     shapley_runs = setting.shapley_runs()
-    losses = pd.DataFrame({client: effects.loss(setting, setting.scenario("start", client)) for client in clients})
+    losses = pd.DataFrame(
+        {client: effects.validation_drop(setting, setting.scenario("start", client)) for client in clients}
+    )
     values = pd.DataFrame({client: risk.early_shapley_value(shapley_runs, client) for client in clients})
     leads = {}
     for seed in losses.dropna().index.intersection(values.index):
@@ -54,7 +56,7 @@ def _leaver_loses_little(setting: FailureSetting) -> FindingEffect | None:
         return None
     size = max(by_size)
     return FindingEffect(
-        _SMALL_LOSS - effects.leaver_loss(setting, size),
+        _SMALL_LOSS - effects.own_rows_drop(setting, size),
         f"{100 * _SMALL_LOSS:g} points, less the accuracy lost on the leaver's own rows among {size} participants, "
         f"where the others cover {by_size[size].map(effects.coverage).mean():.0%} of them",
     )
@@ -66,7 +68,7 @@ def _larger_is_more_robust(setting: FailureSetting) -> FindingEffect | None:
         return None
     few = min(by_size)
     many = max(by_size)
-    effect = effects.server_loss(setting, few) - effects.server_loss(setting, many)
+    effect = effects.server_test_drop(setting, few) - effects.server_test_drop(setting, many)
     return FindingEffect(effect, f"test macro F1 lost among {few} participants, less that lost among {many}")
 
 
