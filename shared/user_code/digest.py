@@ -7,7 +7,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -19,6 +19,8 @@ from .classes import class_members
 from .libraries import is_local, is_local_module, library_name
 from .references import closure_values, referenced_values
 from .sources import UnknownCodeError, function_source, name_as_written
+
+_CACHED_FUNCTION = type(cache(len))
 
 
 def source_digest(value: Any) -> str | None:
@@ -108,7 +110,7 @@ def _parts(item: Any) -> Iterable[Any]:
         return (type(item), item.func)
     if type(item) is partial:
         return ("partial", item.func, item.args, _by_name(item.keywords))
-    if hasattr(item, "cache_parameters"):  # functools.cache and lru_cache.
+    if isinstance(item, _CACHED_FUNCTION):  # Its type decides, since a user's object may answer to any attribute.
         return ("cached", item.__wrapped__)
     return _data_parts(item)
 

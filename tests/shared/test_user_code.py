@@ -133,6 +133,14 @@ def test_the_digest_is_the_same_on_every_machine(tmp_path):
     assert digest_of(write(tmp_path)) == "84081c6a8777d48f"
 
 
+class Config(dict):
+    __getattr__ = dict.get
+
+
+def test_an_object_that_answers_to_any_attribute_counts_by_its_content():
+    assert source_digest(Config(mu=0)) == source_digest(Config(mu=0)) != source_digest(Config(mu=50))
+
+
 def test_arguments_and_live_values_count(tmp_path):
     net = load_named(write(tmp_path), "--model")
     assert source_digest(partial(net, noise=0)) == source_digest(partial(net, noise=0))
