@@ -5,8 +5,11 @@ import os
 import pty
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from rich import console
 
@@ -16,6 +19,7 @@ from flkit.vertical.deploy.local_table import LocalTable
 from flkit.vertical.deploy.messages import MalformedMessageError, Message
 from flkit.vertical.deploy.party import consent
 from flkit.vertical.deploy.party.handler import RequestHandler
+from flkit.vertical.deploy.party.rebuild_estimate import estimate_rebuild
 from flkit.vertical.deploy.plan import TrainingPlan
 from flkit.vertical.deploy.spec import VerticalJoinSpec
 from flkit.vertical.spec import ComparisonSpec
@@ -114,6 +118,28 @@ def test_a_plan_that_grows_after_the_matching_needs_consent_again(notebook):
         assert not notebook
     with pytest.raises(InputError, match="above --max-rebuild"):
         consent.confirm_after_matching(disclosure(r2=0.55), agreed, join_spec(max_rebuild=0.52))
+
+
+def test_a_rise_in_any_column_needs_consent_again():
+    agreed = replace(disclosure(), rebuild={"sugar": 0.95, "iron": 0.1})
+    assert replace(agreed, rebuild={"sugar": 0.95, "iron": 0.9}).exceeds(agreed)
+
+
+def test_a_limit_alone_does_not_agree_to_a_server_without_protection():
+    unprotected = replace(disclosure(), plan=replace(disclosure().plan, protected=False))
+    with pytest.raises(InputError, match="protection is off"):
+        consent.ask_to_train(unprotected, 300, join_spec(max_rebuild=0.9))
+    consent.ask_to_train(unprotected, 300, join_spec(max_rebuild=0.9, yes=True))
+
+
+def test_the_estimate_grows_with_every_fold_of_the_plan():
+    columns = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 40))).add_prefix("column")
+
+    def worst(repeats):
+        settings = ComparisonSpec(epochs=1, folds=5, repeats=repeats, batch_size=100, embedding=2)
+        return max(estimate_rebuild(replace(disclosure().plan, settings=settings), columns, None).values())
+
+    assert worst(1) + 0.2 < worst(6) < worst(21) == 1
 
 
 @pytest.mark.usefixtures("notebook")

@@ -34,14 +34,12 @@ class Disclosure:
 
     def exceeds(self, agreed: "Disclosure") -> bool:
         """Return whether this gives away more than what the user has agreed to."""
-        worst = max(self.rebuild.values(), default=0)
-        agreed_worst = max(agreed.rebuild.values(), default=0)
         return (
             self.plan.settings.embedding > agreed.plan.settings.embedding
             or self.plan.total_epochs > agreed.plan.total_epochs
             or (agreed.plan.protected and not self.plan.protected)
             or not self.rebuild.keys() <= agreed.rebuild.keys()
-            or worst > agreed_worst + _ESTIMATE_TOLERANCE
+            or any(r2 > agreed.rebuild[column] + _ESTIMATE_TOLERANCE for column, r2 in self.rebuild.items())
         )
 
 
@@ -58,6 +56,7 @@ def ask_to_train(disclosure: Disclosure, server_ids: int, spec: VerticalJoinSpec
         "which of its own are among them."
     )
     _show_plan(disclosure, "each matched row")
+    _check_limit_applies(disclosure.plan, spec)
     check_rebuild_limit(disclosure.rebuild, spec, _LIMIT_CURE)
     _ask(spec, "Match the IDs and send the embeddings?", f"No ID was matched and no embedding was sent. {_DROP_CURE}")
 
@@ -66,6 +65,7 @@ def confirm_after_matching(disclosure: Disclosure, agreed: Disclosure, spec: Ver
     """Show the plan as it is for the matched rows, and ask again if it gives away more than was agreed."""
     if disclosure != agreed:
         _show_plan(disclosure, f"each of the {disclosure.rows:,} matched rows")
+    _check_limit_applies(disclosure.plan, spec)
     check_rebuild_limit(disclosure.rebuild, spec, _LIMIT_CURE)
     if disclosure.exceeds(agreed):
         _ask(spec, "That is more than you agreed to. Send the embeddings?", f"No embedding was sent. {_DROP_CURE}")
@@ -94,6 +94,15 @@ def check_rebuild_limit(rebuild: dict[str, float], spec: VerticalJoinSpec, cure:
         raise InputError(
             f'"{worst}" could be rebuilt at R² {rebuild[worst]:.2f}, above --max-rebuild, so no embedding was sent. '
             + cure
+        )
+
+
+def _check_limit_applies(plan: TrainingPlan, spec: VerticalJoinSpec) -> None:
+    """Raise if --max-rebuild alone would agree to a plan for which the estimate is too low."""
+    if spec.max_rebuild is not None and not plan.protected and not spec.yes:
+        raise InputError(
+            "The server's protection is off, so it could rebuild more than the estimate says, and --max-rebuild cannot "
+            "hold it to a limit. No embedding was sent. Ask it to leave out --no-protect, or add --yes to agree anyway."
         )
 
 

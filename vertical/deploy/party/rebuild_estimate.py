@@ -15,7 +15,7 @@ from ..plan import TrainingPlan
 # The trial is cut down to these sizes, so that it is quick for any table and plan.
 _MAX_ROWS = 1000
 _MAX_EPOCHS = 20
-_MAX_FOLDS = 5
+_MAX_FOLDS = 100
 _MIN_BATCH_SIZE = 32
 _PARTY = "own"
 
@@ -26,6 +26,8 @@ def estimate_rebuild(plan: TrainingPlan, frame: pd.DataFrame, encoder: UserEncod
     The plan is tried on this machine, with a sample of the rows and labels that are made up from the columns. The
     embeddings of that trial then go through the leak audit.
     """
+    if plan.fold_count > _MAX_FOLDS:  # Every fold tells the label holder more, so a trial of fewer would understate it.
+        return dict.fromkeys(map(str, frame.columns), 1.0)
     rng = seeds.rng(0, "rehearsal")
     sample = frame.take(rng.permutation(len(frame))[:_MAX_ROWS])
     rows = np.arange(len(sample))
@@ -40,7 +42,7 @@ def estimate_rebuild(plan: TrainingPlan, frame: pd.DataFrame, encoder: UserEncod
     settings = plan.settings.model_copy(update={"epochs": epochs, "patience": 0, "batch_size": batch_size})
     trainer = SplitTrainer(settings, make_task("binary", ("0", "1")), labels, {_PARTY: encoder} if encoder else {})
 
-    recorders = [TrafficRecorder(rows, 0) for _ in range(min(plan.fold_count, _MAX_FOLDS))]
+    recorders = [TrafficRecorder(rows, 0) for _ in range(plan.fold_count)]
     no_rows = rows[:0]
     jobs = [
         TrainingJob({_PARTY: inputs}, Fold(number, rows, no_rows, no_rows), {_PARTY: recorder})
