@@ -199,7 +199,7 @@ class CellBuilder:
             overridden = tuning.where.keys() & self._overrides.keys() or not self._tuned_options(tuning)
             if tuning not in used and not overridden:
                 where = format_options(tuning.where)
-                raise InputError(f"No cell has {where}, as a [[tune]] table asks. Mend its where.")
+                raise InputError(f"No cell has {where}, as a [[tune]] table asks. Correct its `where`.")
 
     def _tuned_options(self, tuning: TuneTable | None) -> set[str]:
         """Return the options that the overrides leave for a tuning to choose."""

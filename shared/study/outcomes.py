@@ -57,10 +57,10 @@ class RunOutcomes:
         return any(self.status(run) == "unfinished" for run in cell.trials)
 
     def best_choice(self, cell: StudyCell) -> TuningChoice | None:
-        """Return the first of a cell's best choices, or None while trials are open or if none has a score."""
+        """Return the first of a cell's best choices, or None if a trial is open or failed, or if all diverged."""
         if not cell.trials:
             return cell.choices[0]
-        if self.awaits_trials(cell):
+        if self.awaits_trials(cell) or self._failed_trial(cell):
             return None
         scored = [choice for choice in cell.choices if self.score(choice) is not None]
         return max(scored, key=lambda choice: self.score(choice) or 0, default=None)
@@ -72,7 +72,13 @@ class RunOutcomes:
             return self.outcome(choice.run)
         if self.awaits_trials(cell):
             return {"status": "unfinished"}
+        if trial := self._failed_trial(cell):
+            return {"status": "failed", "message": f"Its tuning trial {trial} failed. {self.outcome(trial)['message']}"}
         return {"status": "failed", "message": "No value of its grid finished its trials."}
+
+    def _failed_trial(self, cell: StudyCell) -> str | None:
+        """Return a trial that crashed. Unlike divergence, that says nothing of its value, which may be the best."""
+        return next((run for run in cell.trials if self.status(run) == "failed"), None)
 
 
 def record_failure(run_folder: RunFolder, message: str) -> None:

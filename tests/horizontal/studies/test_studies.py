@@ -101,6 +101,17 @@ TUNED = BASE + (
 )
 
 
+def test_a_cell_whose_trial_crashed_fails_and_does_not_take_the_best_of_the_rest():
+    class Brittle(horizontal.Strategy):
+        works: bool = True
+
+        def aggregate(self, server, updates):
+            return updates.mean if self.works else 1 / 0
+
+    with pytest.raises(FlkitError, match=r"Its tuning trial .* failed\. .*division by zero"):
+        study(BASE + "seeds = [0]\n[[tune]]\ngrid.param.works = [true, false]", strategy=Brittle)
+
+
 def test_tuning_takes_the_best_value_on_validation_and_passes_over_divergence():
     result = study(TUNED)
     assert result.tuning["chosen"].tolist() == [False, False, True]
