@@ -33,10 +33,11 @@ from .format_2 import Format2Run
 from .identity import UserCode, added_option_defaults, run_identity
 from .inputs import ScaledSamples, make_samples
 from .models import loading as models
-from .models.architectures import BY_DATA, suited
+from .models.architectures import BY_DATA, TABULAR, suited
 from .models.probing import layer_table, layers_in_order
+from .models.tabular_training import starting_weights, training_defaults
 from .participants import LOCAL_WEIGHTS, ClientRunner, Participant
-from .spec import AFFECTS_NETWORK, Spec
+from .spec import AFFECTS_NETWORK, DEFAULT_ROUNDS, Spec
 from .strategies.loading import LoadedStrategy, load_strategy
 from .task_options import check_task, with_selection
 from .transforms import UpdatePipeline
@@ -90,7 +91,7 @@ class Experiment:
     def of_data(cls, spec: Spec, data: Dataset, cache: Cache | None = None) -> "Experiment":
         """Prepare a simulation on data that has been loaded."""
         cache = cache or Cache()
-        spec = with_selection(with_model(spec, data), data)
+        spec = with_selection(with_model(spec, data, is_table=bool(data.table and not data.earlier_record)), data)
         samples, network = _network(spec, data, _cache_key(spec, DataSpec), cache)
         split = partial(rows_of_run, data, spec, pools_data=spec.pools_data)
         # A table of counts is a file, which the machines of a cluster lack.
@@ -113,6 +114,7 @@ class Experiment:
         cache: Cache,
     ) -> "Experiment":
         """Add the strategy, the clients and their schedule to the data and the network."""
+        spec = _with_training_defaults(spec, samples.task, counts)
         factory, code = strategy_factory(spec, cache)
         layers = cache(("layers", network.name, data.shape), lambda: layers_in_order(network.model, data.shape))
         cohort = Attendance(len(rows), {}, quorum=spec.quorum, fraction=spec.fraction).cohort_size(len(rows))
@@ -121,6 +123,8 @@ class Experiment:
         check_task(spec, samples.task, strategy.client_half)
         # Nothing writes to these arrays, so they can share the untrained model's memory.
         weights = {name: one.detach().contiguous().numpy() for name, one in modules.tensors(network.model).items()}
+        if spec.model == TABULAR:
+            weights |= starting_weights(samples.task, counts.sum(axis=0))
         local_weights = {name: weights.pop(name) for name in sorted(strategy.local_weights)}
         clients = [Participant(own, {LOCAL_WEIGHTS: local_weights}) for own in rows]
         spec = _with_absolute_paths(spec, cache)
@@ -152,6 +156,12 @@ class Experiment:
         return {option: own for option, own in code.items() if own}
 
     @property
+    def unverifiable(self) -> str | None:
+        """Why the user's code cannot be shown to be the same as a stored run's, if so."""
+        unread = ((option, own) for option, own in self.user_code.items() if not own.digest)
+        return next((f"your {option} cannot be identified: {own.problem}" for option, own in unread), None)
+
+    @property
     def train_config(self) -> TrainConfig:
         """How clients train. Those of a baseline keep their optimizer from round to round."""
         spec = self.spec
@@ -161,6 +171,7 @@ class Experiment:
             spec.local_epochs,
             keep_optimizer=spec.is_baseline,
             max_steps=spec.local_steps,
+            lr_decay=spec.lr_decay,
             stopping=StoppingRule(spec.client_patience, spec.client_min_delta, spec.client_threshold, spec.select_by),
         )
 
@@ -223,8 +234,13 @@ class Experiment:
         }
 
 
-def with_model(spec: Spec, data: Dataset) -> Spec:
-    """Return the spec with the model's name filled in, where the data decides it."""
+def with_model(spec: Spec, data: Dataset, *, is_table: bool) -> Spec:
+    """Return the spec with the model's name filled in, where the data decides it.
+
+    A folder that was begun before tables had a model of their own passes `is_table=False`, and goes on as it began.
+    """
+    if spec.model is None and is_table:
+        return spec.model_copy(update={"model": TABULAR})
     if spec.model not in BY_DATA:
         return spec
     return spec.model_copy(update={"model": suited(data.shape, data.task.n_outputs, paper=bool(spec.model))})
@@ -238,6 +254,18 @@ def build_model(spec: Spec, data: Dataset, cache: Cache) -> tuple[nn.Module, Use
         key = ("initial state", code.mark, data.shape, data.task.n_outputs, spec.seed)
         code = cache.pinned(key, partial(code.with_initial_state, model))
     return model, code
+
+
+def _with_training_defaults(spec: Spec, task: Task, counts: Array) -> Spec:
+    """Fill in the options that the user has left open, if the model is the one that has defaults of its own."""
+    if spec.model != TABULAR:
+        return spec
+    given = {name: getattr(spec, name) for name in spec.model_fields_set}
+    defaults = training_defaults(task, counts.mean(axis=0) if spec.trains_alone else counts.sum(axis=0), given)
+    if spec.is_baseline and not spec.min_delta:
+        # One site's few validation rows would stop it by chance, which would flatter the federation.
+        defaults |= {"rounds": DEFAULT_ROUNDS, "patience": None}
+    return spec.model_copy(update=defaults | given)
 
 
 def _with_absolute_paths(spec: Spec, cache: Cache) -> Spec:

@@ -51,8 +51,9 @@ class Served(Experiment):
         task = recorded_task(record)
         if not task.classes:
             data = replace(data, numeric=NumericLabels(task, no_rows))
-        spec = with_model(as_partitioned(given, agreement), data)
-        if "table" in record and "task" in record:  # A run from before there were tasks goes on by accuracy.
+        is_table = "table" in record and "task" in record  # A run from before there were tasks goes on as it began.
+        spec = with_model(as_partitioned(given, agreement), data, is_table=is_table)
+        if is_table:
             spec = selecting_by_loss(spec)
 
         model, code = build_model(spec, data, Cache())

@@ -9,6 +9,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from .tabular import TabularNetwork
+
 Shape = tuple[int, ...]
 Factory = Callable[[Shape, int], nn.Module]
 
@@ -57,12 +59,14 @@ def mlp(shape: Shape, n_classes: int) -> nn.Module:
     return _named_sequence([nn.Flatten(), *_dense_layers(math.prod(shape), 200, 200, n_classes)])
 
 
+TABULAR = "tabular"
 ARCHITECTURES: dict[str, Factory] = {
     "course-cnn": course_cnn,
     "cifar10-cnn": cifar10_cnn,
     "cifar100-cnn": cifar100_cnn,
     "lenet": lenet,
     "mlp": mlp,
+    TABULAR: TabularNetwork,
 }
 # The values of `--model` that leave the choice of an architecture to the data.
 BY_DATA = (None, "paper-cnn")

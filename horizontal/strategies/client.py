@@ -111,6 +111,7 @@ class Client:
         self.frozen: Iterable[str] = ()
         self.results: list[JobResult] = []
         self._setup = setup
+        self._config = setup.config.in_round(start.round)
         self._start = start
         self._execute = execute
         self._purpose = purpose
@@ -165,8 +166,8 @@ class Client:
 
     @property
     def optimizer_config(self) -> OptimizerConfig:
-        """The optimizer's settings, such as `lr` and `momentum`."""
-        return self._setup.config.optimizer
+        """The optimizer's settings, such as `lr` and `momentum`, in this round."""
+        return self._config.optimizer
 
     @property
     def optimizer(self) -> Optimizer:
@@ -234,7 +235,7 @@ class Client:
 
     def next_job(self, epochs: int | None = None) -> Job:
         """Return the job for the next `fit`."""
-        config = self._setup.config
+        config = self._config
         config = replace(config, optimizer=replace(config.optimizer, mu=float(self.proximal_mu)))
         if epochs:
             config = replace(config, epochs=epochs, max_steps=None)

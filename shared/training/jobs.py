@@ -1,7 +1,7 @@
 """What goes into the training loop, and what comes out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor, nn
@@ -11,12 +11,16 @@ from ..tasks.metrics import MetricSums
 from .optimizer import Optimizer, OptimizerConfig
 from .stopping import StoppingRule
 
+# SCAFFOLD and FedNova divide an update by the rate, and a smaller step would be lost in the rounding of the weights.
+_LEAST_LR_FACTOR = 1e-3
+
 
 @dataclass(frozen=True)
 class TrainConfig:
     """How to train. Training ends after `epochs` or after `max_steps`, whichever of those given comes first.
 
     The `stopping` rule is checked on the validation rows after each epoch, and then the best epoch is returned.
+    `lr_decay` takes effect through `in_round`.
     """
 
     optimizer: OptimizerConfig
@@ -25,6 +29,12 @@ class TrainConfig:
     keep_optimizer: bool = False
     max_steps: int | None = None
     stopping: StoppingRule = field(default_factory=StoppingRule)
+    lr_decay: float = 1.0
+
+    def in_round(self, round_: int) -> "TrainConfig":
+        """Return the settings of one round, counted from 1. The learning rate never decays to exactly zero."""
+        factor = max(self.lr_decay ** max(round_ - 1, 0), _LEAST_LR_FACTOR)
+        return replace(self, optimizer=replace(self.optimizer, lr=self.optimizer.lr * factor))
 
     def max_samples(self, rows: int) -> int:
         """Return the most rows that training on a set of this size goes through."""

@@ -194,11 +194,16 @@ def has_gradient_hooks(layer: nn.Module) -> bool:
 
 
 def is_stock(model: nn.Module) -> bool:
-    """Return whether the model is made of torch's own layers alone, and so runs none of a user's code."""
+    """Return whether the model is made of stock layers alone, and so runs none of a user's code."""
     return all(
-        type(layer).__module__.startswith("torch.nn.modules.") and not has_hooks(layer) and "forward" not in vars(layer)
+        _is_stock_class(type(layer)) and not has_hooks(layer) and "forward" not in vars(layer)
         for layer in model.modules()
     )
+
+
+def _is_stock_class(layer_class: type[nn.Module]) -> bool:
+    """Accept torch's layers, and those of flkit's that declare that they keep no state and treat each row alone."""
+    return layer_class.__module__.startswith("torch.nn.modules.") or "_flkit_stock" in vars(layer_class)
 
 
 def is_rowwise(model: nn.Module, *, train: bool) -> bool:
