@@ -4,17 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from ...datasets.dataset import Dataset
 from ...datasets.spec import PartitionSpec
 from ...shared.arrays import Array, Rows
 from ...shared.storage.run_folder import Json
-from ...shared.training.isolation import seeded
-from ...shared.training.outputs import pick_logits
+from ...shared.training.outputs import model_outputs
 from ...shared.training.sources import Samples
 from ..experiment import Experiment
+from ..models.architectures import TABULAR
+from ..models.tabular_training import TRAINING_OPTIONS
 from ..runner import run_experiment
 from ..spec import Spec
 from ..strategies.basic.centralized import Centralized
@@ -30,20 +30,22 @@ _NOT_ALONE = {
 # One site takes fewer steps in a round than all do together, and a model that is stopped early would flatter them.
 _TIMES_THE_ROUNDS = 3
 _PATIENCE = 10
-_BATCH_ROWS = 128
 
 
 def train_alone(
     data: Dataset, options: Json, model: str | Callable[..., Any], *, device: str, out: Path
 ) -> ModelOnTestRows:
     """Train on a site's data with the `options` of the server's run, into a run folder of its own."""
-    kept = {name: value for name, value in options.items() if name in Spec.model_fields.keys() - _NOT_ALONE}
+    names = Spec.model_fields.keys() - _NOT_ALONE
+    if model == TABULAR:  # It trains by its rows, of which this site has fewer than the federation.
+        names -= {*TRAINING_OPTIONS, "rounds", "patience"}
+    kept = {name: value for name, value in options.items() if name in names}
+    if model != TABULAR:
+        kept |= {"rounds": _TIMES_THE_ROUNDS * options["rounds"], "patience": _PATIENCE}
     own = {
         "dataset": data.name,
         "model": model,
         "strategy": Centralized.name,
-        "rounds": _TIMES_THE_ROUNDS * options["rounds"],
-        "patience": _PATIENCE,
         "device": device,
         "out": out,
     }
@@ -55,16 +57,10 @@ def train_alone(
 def tested(model: nn.Module, samples: Samples, rows: dict[str, Rows], labels: Array) -> ModelOnTestRows:
     """Run a model, which is on the CPU and in eval mode, on a site's test rows."""
     task = samples.task
-    test = _outputs(model, samples, rows["test"])
+    test = model_outputs(model, samples, rows["test"])
     if not task.has_curves:
         return ModelOnTestRows(task.predict(test), {})
-    validation = _outputs(model, samples, rows["validation"])
+    validation = model_outputs(model, samples, rows["validation"])
     validation_sums = task.metric_sums(validation.numpy(), task.targets(labels[rows["validation"]]))
     test_sums = task.metric_sums(test.numpy(), task.targets(labels[rows["test"]]))
     return ModelOnTestRows(task.predict(test), task.curves(validation_sums, test_sums))
-
-
-def _outputs(model: nn.Module, samples: Samples, rows: Rows) -> torch.Tensor:
-    batches = (samples.inputs(rows[start : start + _BATCH_ROWS]) for start in range(0, len(rows), _BATCH_ROWS))
-    with seeded(0), torch.no_grad():
-        return torch.cat([pick_logits(model(batch), samples.task.n_outputs) for batch in batches])

@@ -2,18 +2,14 @@
 
 from dataclasses import asdict, dataclass
 
-import numpy as np
-
 from ...shared.arrays import Array
 from ...shared.stats.influence import influenced_score
-from ...shared.stats.patient_intervals import FEWEST_EVENTS, difference_interval, score_interval
+from ...shared.stats.patient_intervals import difference_interval, score_interval
 from ...shared.storage.run_folder import Json
-from ...shared.tasks.multilabel import Multilabel
-from ...shared.tasks.survival import EVENT, Survival
 from ...shared.tasks.task import Task
+from ..records.verdicts import count_events, verdict_on
 
 ALONE = "alone"  # The run folder of the site's own model, within the site's folder.
-_FEWEST_ROWS = 2 * FEWEST_EVENTS
 
 
 @dataclass(frozen=True)
@@ -40,35 +36,15 @@ def compare(
     federated = influenced_score(metric, labels, shared.predictions)
     local = influenced_score(metric, labels, alone.predictions) if alone else None
     gain = difference_interval([federated], [local], patients=patients) if federated and local else None
-    events, informative = _events(task, labels)
-    if not federated or informative < FEWEST_EVENTS or len(labels) < _FEWEST_ROWS:
-        verdict = "too few events"
-    elif not gain:
-        verdict = "not compared"
-    elif gain.low > 0 or gain.high < 0:
-        verdict = "better" if gain.mean > 0 else "worse"
-    else:
-        verdict = "no clear difference"
+    count = count_events(task, labels, patients)
+    is_untrained = federated and count.is_enough and not local
     return {
         "metric": metric,
-        "verdict": verdict,
+        "verdict": "not compared" if is_untrained else verdict_on(gain, count),
         "test_rows": len(labels),
-        "events": events,
+        "events": count.events,
         "federated": asdict(score_interval([federated], patients=patients)) if federated else None,
         "local": asdict(score_interval([local], patients=patients)) if local else None,
         "gain": asdict(gain) if gain else None,
         "curves": {"federated": shared.curves, "local": alone.curves if alone else {}},
     }
-
-
-def _events(task: Task, labels: Array) -> tuple[int | None, int]:
-    """Return the number of events, if the task has one kind, and the count on which a score's noise depends."""
-    if isinstance(task, Survival):
-        events = int(labels[:, EVENT].sum())
-        return events, events
-    if not task.classes and not isinstance(task, Multilabel):
-        return None, len(labels)
-    positives = np.bincount(labels, minlength=len(task.classes)) if task.classes else labels.sum(axis=0)
-    rarer = np.minimum(positives, len(labels) - positives)
-    typical = int(np.median(rarer[rarer > 0])) if rarer.any() else 0
-    return int(positives[1]) if len(task.classes) == 2 else None, typical

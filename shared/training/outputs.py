@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..arrays import Rows
 from . import modules
 from .isolation import seeded
 from .sources import DataSource
@@ -16,6 +17,15 @@ from .sources import DataSource
 OutputPath = tuple[object, ...]
 # The weight of an auxiliary head's loss, as in GoogLeNet (Szegedy et al., 2015).
 AUXILIARY_WEIGHT = 0.3
+_BATCH_ROWS = 128
+
+
+def model_outputs(model: nn.Module, source: DataSource, rows: Rows) -> Tensor:
+    """Return the logits that a model, which is on the CPU and in eval mode, gives for some rows."""
+    n_outputs = source.task.n_outputs
+    batches = (source.inputs(rows[start : start + _BATCH_ROWS]) for start in range(0, len(rows), _BATCH_ROWS))
+    with seeded(0), torch.no_grad():
+        return torch.cat([torch.empty(0, n_outputs), *(pick_logits(model(batch), n_outputs) for batch in batches)])
 
 
 def pick_logits(output: object, n_outputs: int) -> Tensor:
