@@ -24,7 +24,7 @@ def fit_entries(survey: Survey, design: Design, fits: RegressionFits, ridge: flo
         if variable.levels and len(design.columns_of(number))
     }
     regression = {
-        "clients": len(survey.rows_by_site),
+        "clients": sum(rows > 0 for rows in survey.rows_by_site),
         "rows": survey.rows,
         "incomplete_rows": labelled_rows - survey.rows,
         "missing": dict(sorted(survey.missing.items(), key=lambda item: -item[1])),

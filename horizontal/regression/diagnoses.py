@@ -31,7 +31,9 @@ def no_fit_error(family: Family, design: Design, failure: NoFit, unpenalized: It
         lack = "are all of one class" if family is LOGISTIC else "have no event"
         return NoFitError(f"The rows to fit {lack}, so there is nothing to estimate. Add rows, or check --label.")
     if failure.reason == "collinear":
-        return NoFitError(f"{_collinearity(family, design, failure)} Leave that out with --drop, or {_RIDGE_CURE}.")
+        return NoFitError(
+            f"{_collinearity(family, design, failure)} Leave out such columns with --drop, or {_RIDGE_CURE}."
+        )
     columns = _without_intercept(design, failure.columns) or list(failure.columns)
     names = _quoted(design, columns)
     if failure.reason == "not converged":
@@ -46,7 +48,7 @@ def no_fit_error(family: Family, design: Design, failure: NoFit, unpenalized: It
         )
     return NoFitError(
         f"Separation by {names}: the outcome of some rows follows with certainty, as in a category without events, so "
-        f"the best coefficient is infinite. Leave the column out with --drop, merge its rare categories, or "
+        f"the best coefficient is infinite. Leave out such a column with --drop, merge rare categories, or "
         f"{_RIDGE_CURE}."
     )
 

@@ -24,7 +24,7 @@ def regression_overview(summary: Json, data: Json) -> Overview:
         _missing_values(summary),
         *_penalty(summary),
         _scores(summary),
-        *table_findings(data["table"], []),
+        *table_findings(data["table"] | {"sites": []}, []),  # With sites it tells of a scaling that is undone here.
     ]
     title = f'{family.title[0].upper()}{family.title[1:]} of "{data["table"]["label"]}" on {data["name"]}'
     return Overview(title, cells, findings, answer(summary, data))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+import scipy  # Its `special` loads at first use, which spares a third of a second to those who need only a constant.
 
 from ..arrays import Array
 from .influence import InfluencedScore, mean_score
@@ -43,7 +43,7 @@ def score_interval(
         # No row has any influence on a perfect order. This is the lowest score that gives one in 2.5% of samples.
         bound = 0.025 ** (1 / score.disjoint_pairs)
         return ScoreInterval(value, value * bound, 1 - (1 - value) * bound)
-    low, high = expit(logit(value) + np.array([-margin, margin]) / (value * (1 - value)))
+    low, high = scipy.special.expit(scipy.special.logit(value) + np.array([-margin, margin]) / (value * (1 - value)))
     return ScoreInterval(value, float(low), float(high))
 
 
@@ -79,4 +79,4 @@ def _margin(repeats: Sequence[InfluencedScore], patients: Array | None, folds: i
         from_training = (folds - 1) * float(influences.var(axis=0, ddof=1).sum())
         from_folds = float(np.var([score.value for score in repeats], ddof=1)) / len(repeats)
         variance += min(from_training, variance) + from_folds
-    return float(stdtrit(degrees, 0.975)) * math.sqrt(variance)
+    return float(scipy.special.stdtrit(degrees, 0.975)) * math.sqrt(variance)
