@@ -9,8 +9,8 @@ from .. import datasets, horizontal
 from ..horizontal.deploy.spec import NOT_FOR_JOIN, NOT_FOR_SERVE, JoinSpec, ServeSpec
 from ..horizontal.predict_spec import PredictSpec
 from ..horizontal.studies import BUILT_IN, find
+from ..horizontal.studies.worth.options import WorthOptions
 from ..shared.errors import escape_controls
-from ..shared.study.options import StudyOptions
 from . import flags
 from .commands import RESUMES, add, example, predicting, show_predictions
 
@@ -86,11 +86,12 @@ add(
         flags.argument("study", f"{', '.join(BUILT_IN)} or FILE.toml.", autocompletion=lambda: list(BUILT_IN)),
         _DATA,
         flags.switch("show", "Print the study's file, to copy and change.", "Study"),
-        *flags.of(StudyOptions, {"quick": "Study"}),
+        *flags.of(WorthOptions, {"quick": "Study"}),
         *flags.overrides(horizontal.Spec, ["dataset", "label", "data_dir", "model", "clients", "rounds", "device"]),
     ],
     about=f"Run many runs on all cores, and report on them together. {RESUMES}",
     examples=[
+        "flkit horizontal study worth north.csv south.csv --label outcome",
         "flkit horizontal study course --dataset cifar10 --quick",
         "flkit horizontal study course --show > mine.toml",
     ],

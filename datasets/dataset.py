@@ -82,12 +82,14 @@ class TableOrigin:
             bits depend on the CPU.
         problems: What the checks found at its sites. Whoever trains on the data must heed them.
         populations: Who the patients of each site are, for a report.
+        patients: A number for each row that the rows of one patient share, if any has several.
     """
 
     about: Json
     row_hashes: Array
     problems: Sequence[DataProblem] = ()
     populations: Sequence[Json] = ()
+    patients: Rows | None = None
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,7 @@ def read_tables(spec: DataSpec, *, jointly: bool = False) -> tuple[Dataset, pd.D
         hashes_of(used)[table_rows],
         site_problems(data, used, table_rows, about),
         site_populations(data, used, table_rows, about),
+        groups.codes if groups else None,
     )
     return replace(data, table=origin), used if is_every_row else used.take(table_rows)
 
@@ -161,7 +162,7 @@ def _sites_in_column(table: Table, column: str, labelled: Array) -> SiteAssignme
 def _split_separately(labelled: _LabelledRows, mode: str) -> tuple[SplitRows, RowGroups | None] | None:
     """Let each site split its own rows. Return None if these sites or this `--split` have no real counterpart.
 
-    The second value has the groups of the first site that found any, for the result to name.
+    The second value has the groups that the sites found, under the name of the first site that found any.
     """
     if not labelled.sites.names or mode not in ("auto", "pooled") or "test" in labelled.raw.given_split:
         return None
@@ -174,6 +175,7 @@ def _split_separately(labelled: _LabelledRows, mode: str) -> tuple[SplitRows, Ro
         natural_labels = label_classes(label)[1][labelled.table_rows]
     parts: dict[str, list[Rows]] = {split: [] for split in SPLITS}
     first_groups = None
+    codes = np.arange(len(labelled.table_rows))
     for site, rows in labelled.by_site():
         raw = replace(labelled.raw, y=natural_labels[rows], given_split=labelled.raw.given_split[rows])
         try:
@@ -184,10 +186,14 @@ def _split_separately(labelled: _LabelledRows, mode: str) -> tuple[SplitRows, Ro
         # Many tiny clients in one table would withhold nearly everything, and are no plan for a real federation.
         if labelled.client_column and len(own["train"]) < FEWEST_FOR_HIGHER_MOMENTS:
             return None
-        first_groups = first_groups or groups
+        if groups:
+            first_groups = first_groups or groups
+            # Each site counts its groups from 0, and two sites' IDs can be the same by chance.
+            codes[rows] = rows[np.unique(groups.codes, return_inverse=True)[1]]
         for split in SPLITS:
             parts[split].append(rows[own[split]])
-    return {split: np.concatenate(parts[split]) for split in SPLITS}, first_groups
+    all_groups = replace(first_groups, codes=codes) if first_groups else None
+    return {split: np.concatenate(parts[split]) for split in SPLITS}, all_groups
 
 
 def _groups_at_site(labelled: _LabelledRows, site: str, rows: Rows) -> RowGroups | None:

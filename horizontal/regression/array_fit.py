@@ -26,7 +26,9 @@ class ArrayFit:
         return np.asarray(self.intercept + x @ self.slopes)
 
 
-def fit_arrays(model: str, sites: Sequence[tuple[Array, Array]], ridge: float = 0.0) -> ArrayFit:
+def fit_arrays(
+    model: str, sites: Sequence[tuple[Array, Array]], ridge: float = 0.0, around: ArrayFit | None = None
+) -> ArrayFit:
     """Fit a model to the rows of all sites together. A Cox model is stratified by site.
 
     Args:
@@ -35,6 +37,7 @@ def fit_arrays(model: str, sites: Sequence[tuple[Array, Array]], ridge: float = 
             numbers, counts, or the two columns time and event.
         ridge: The penalty on the slopes, as `NewtonSearch` defines it. 1 / rows is a standard normal prior on the
             slopes of standardized columns.
+        around: An earlier fit, towards whose slopes the penalty pulls in place of zero.
 
     Raises:
         NoFitError: The likelihood has no maximum.
@@ -46,10 +49,11 @@ def fit_arrays(model: str, sites: Sequence[tuple[Array, Array]], ridge: float = 
         design = np.hstack([np.ones((len(x), intercepts)), x])
         likelihoods.append(family.likelihood(design, np.asarray(y, np.float64), np.arange(len(x))))
     width = intercepts + sites[0][0].shape[1]
+    centre = np.append([around.intercept] * intercepts, around.slopes) if around else np.zeros(width)
     search = NewtonSearch(family, np.zeros(width), np.where(np.arange(width) < intercepts, 0, ridge))
     while search.outcome is None:
-        search.advance(LikelihoodSums.total((site.sums(search.proposal) for site in likelihoods), width))
+        search.advance(LikelihoodSums.total((site.sums(centre + search.proposal) for site in likelihoods), width))
     if isinstance(search.outcome, NoFit):
         raise NoFitError(f"The {family.title} has no fit on these rows ({search.outcome.reason}).")
-    coefficients = search.outcome.coefficients
+    coefficients = centre + search.outcome.coefficients
     return ArrayFit(float(coefficients[:intercepts].sum()), coefficients[intercepts:])

@@ -13,7 +13,7 @@ from ...shared.storage.run_folder import Json
 from ...shared.study.overview import score_table, study_overview
 from ...shared.study.result import StudyResult
 from ..reporting.findings import sites
-from . import stopping, worth
+from . import baselines, stopping
 from .course.report import CourseReport
 from .failures import report as failures
 from .failures import risk, verdicts
@@ -60,7 +60,7 @@ class Study(HorizontalStudyRecords, StudyResult):
             table, findings = stopping.overview(self)
         else:
             table = score_table(self)
-            findings = worth.findings(self)
+            findings = baselines.findings(self)
         return study_overview(self, table, findings + self._warnings())
 
     def sections(self) -> list[Section]:
@@ -68,7 +68,7 @@ class Study(HorizontalStudyRecords, StudyResult):
             return failures.sections(self, self._settings)
         if self.analysis == "course":
             return self._course.sections()
-        first = stopping.sections(self) if self.analysis == "stopping" else worth.sections(self)
+        first = stopping.sections(self) if self.analysis == "stopping" else baselines.sections(self)
         return [*first, *super().sections(), curves_section(self)]
 
     def _warnings(self) -> list[str]:
@@ -81,6 +81,7 @@ class Study(HorizontalStudyRecords, StudyResult):
             )
         for row in self.first_finished_rows():
             data = self.outcomes.folder(row["run"]).manifest()["data"]
+            warnings += [f"Warning: {sentence}" for sentence in self.run_summary(row).get("warnings", [])]
             warnings += [scaling_note(data), *table_findings(data.get("table"), sites(self.run_summary(row)))]
         return list(dict.fromkeys(warnings))
 

@@ -50,7 +50,7 @@ def influenced_score(
         blocks = np.zeros(len(labels), np.int64)
     if metric == "c_index":
         return _share_of_pairs(
-            lambda rows: survival_pairs(*labels[rows].T, predictions[rows]), blocks, labels[:, 1] > 0
+            lambda rows: survival_pairs(labels[rows, 0], labels[rows, 1], predictions[rows]), blocks, labels[:, 1] > 0
         )
     if predictions.ndim == 1:
         return _auc(labels == 1, predictions, blocks)

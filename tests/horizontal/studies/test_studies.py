@@ -10,6 +10,7 @@ from scipy.stats import ttest_rel
 
 from flkit import horizontal, vertical
 from flkit.horizontal import FlkitError, InputError, studies
+from flkit.horizontal.studies import find
 from flkit.horizontal.studies.course import rankings
 from flkit.horizontal.studies.course.grid import CourseGrid
 from flkit.shared.parallel import workers
@@ -276,10 +277,12 @@ def test_the_worth_study_sets_the_federation_against_both_baselines():
     assert "Against the baselines" in (result.folder / "report.md").read_text()
 
 
-def test_the_worth_study_says_what_accuracy_hides_in_a_table(patients):
+def test_the_worth_file_says_what_accuracy_hides_in_a_table(patients):
     rare = patients.assign(ill=patients["age"] > 75)
     rare.assign(discharge=rare["ill"]).to_csv("t.csv", index=False)
-    result = horizontal.study("worth", dataset="t.csv", label="ill", client_column="site", rounds=2, progress=False)
+    result = horizontal.study(
+        find("worth"), dataset="t.csv", label="ill", client_column="site", rounds=2, progress=False
+    )
     sizes = np.sum(result.open(result.runs["run"][0]).summary["confusion"], axis=1)
     said = " ".join(str(result).split())
     assert f"commonest class has accuracy {sizes.max() / sizes.sum():.3f}" in said
