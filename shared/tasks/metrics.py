@@ -92,7 +92,9 @@ class MetricSums:
     @property
     def diverged(self) -> bool:
         """Whether the loss is not finite, or too large to come from a model that is still learning."""
-        return bool(self.rows) and not self.mean("loss") < _DIVERGED_LOSS
+        # A far outlier among regression labels makes any model's loss large.
+        scale = max(self.rows, self.totals.get("squared_target", 0.0))
+        return bool(self.rows) and not self.totals["loss"] < _DIVERGED_LOSS * scale
 
     def mean(self, name: str) -> float:
         """Return the mean per row of one of the `totals`."""

@@ -1,5 +1,7 @@
 """Regression, multi-label and survival, through the whole of a horizontal run."""
 
+import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from torch import nn
 
 from flkit import horizontal
 from flkit.horizontal.strategies.registry import BUILT_IN
+from flkit.horizontal.deploy.reply_checks import check_scores
+from flkit.shared.tasks.survival import Survival
 
 COLUMNS = {"days", "months", "died", "cough", "fever"}
 LABELS = {
@@ -147,6 +151,30 @@ def test_a_table_is_selected_by_its_loss_and_that_is_another_run_than_by_accurac
         run(**options, out="kept", select_by="accuracy")
     stopped = run(**options | {"rounds": 50}, patience=2).summary
     assert stopped["rounds_run"] == stopped["best_round"] + 2
+
+
+def test_a_table_run_of_the_first_release_says_that_it_was_selected_by_accuracy(capsys):
+    shutil.copytree(Path(__file__).parents[1] / "stored/set-1/table", "table")
+    shutil.copy(Path(__file__).parents[1] / "stored/set-1/patients.csv", ".")
+    options = {"dataset": "patients.csv", "label": "ill", "client_column": "site", "model": "mlp", "rounds": 2}
+    options |= {"shapley": True, "precision": "fp32", "device": "cpu", "report": False, "workers": 1}
+    assert "best by validation accuracy" in repr(horizontal.run(**options, out="table"))
+    assert "Tables are now selected by their loss" in capsys.readouterr().err
+    with pytest.raises(horizontal.InputError, match="holds another run: select_by"):
+        horizontal.run(**options, out="table", select_by="loss")
+
+
+def test_a_server_refuses_sums_that_are_not_those_of_its_task():
+    task = Survival(horizon=100)
+    sums = task.metric_sums(np.zeros((3, 1)), np.ones((3, 2)))
+    counts = np.array([[0, 9], [0, 3], [0, 4]])
+    check_scores(task, sums, counts, "validation")
+    histogram = sums.histograms["follow_up"]
+    for flawed in (replace(histogram, shape=(2**40,)), replace(histogram, counts=-histogram.counts)):
+        with pytest.raises(ValueError, match="histogram is out of range"):
+            check_scores(task, replace(sums, histograms={"follow_up": flawed}), counts, "validation")
+    with pytest.raises(ValueError, match="other statistics"):
+        check_scores(task, replace(sums, histograms={}), counts, "validation")
 
 
 def test_a_round_is_not_selected_because_the_hardest_site_was_away(run):

@@ -126,6 +126,13 @@ def test_regression_in_the_labels_own_units():
     assert curve["observed"] == pytest.approx([labels[rows].mean() for rows in groups], abs=0.1, rel=0)
 
 
+def test_an_outlying_label_is_no_divergence_but_an_outlying_prediction_is():
+    near = np.zeros(10)
+    far = np.r_[9999.0, near[1:]]
+    assert not Regression().metric_sums(near[:, None], far).diverged
+    assert Regression().metric_sums(far[:, None], near).diverged
+
+
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.integers(0, 3)), max_size=40))
 def test_the_c_index_counts_ties_as_lifelines_does(rows):
     times, events, risks = np.array([(0, True, 1), (1, False, 2), *rows], float).T
