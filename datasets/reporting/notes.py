@@ -19,8 +19,9 @@ def table_findings(table: Json | None, sites: list[str]) -> list[str]:
     dropped = table["features"]["dropped"]
     for reason in dict.fromkeys(dropped.values()):
         findings.append(f"Left out, as {reason}: {first_few([name for name in dropped if dropped[name] == reason])}.")
-    for name, auc in list(table.get("giveaways", {}).items())[:5]:
-        findings.append(f'Column "{name}" (AUC {auc:.3f} alone) gives the label away. {LEAK_CURE}')
+    leak_metric = table.get("leak_metric", "AUC")
+    for name, score in list(table.get("giveaways", {}).items())[:5]:
+        findings.append(f'Column "{name}" ({leak_metric} {score:.3f} alone) gives the label away. {LEAK_CURE}')
     if table.get("together"):
         findings.append(f"Rows {table['together']} are kept in one split.")
     if across := table.get("across_sites"):

@@ -160,7 +160,9 @@ def _agree_on_table(sites: Descriptions) -> Json:
         for table in tables.values()
         for column, auc in table.get("giveaways", {}).items()
     }
+    with_leak_metric = next((table for table in tables.values() if "leak_metric" in table), None)
     about = next(iter(tables.values())) | {
+        **({"leak_metric": with_leak_metric["leak_metric"]} if with_leak_metric else {}),
         "sites": list(sites),
         "unlabelled": sum(int(table["unlabelled"]) for table in tables.values()),
         "features": features.to_json(),

@@ -94,15 +94,23 @@ def with_labels(labels: TaskLabels, rows: Rows, given_split: Array) -> RawData:
     return RawData(no_inputs, labels.y[rows], labels.classes, given_split, numeric=numeric, task_note=labels.note)
 
 
-def leaking_columns(frame: pd.DataFrame, raw: RawData, train: Rows, frame_rows: Rows) -> dict[str, float]:
-    """Find the columns that give a label away, on the rows `train` of `raw`, which are `frame_rows` of the frame."""
-    if len(raw.classes) > 1 or not raw.numeric:  # The strata of survival are its events.
-        return leak_scores(frame, raw.y[train], frame_rows)
-    values = raw.numeric.values[train]
-    if values.ndim == 1:
-        return leak_scores(frame, values, frame_rows, regression=True)
-    each_label = (leak_scores(frame, label, frame_rows) for label in values.T[:_MOST_LABELS_CHECKED_FOR_LEAKS])
-    return {column: score for leaks in each_label for column, score in leaks.items()}
+def about_leaks(frame: pd.DataFrame, raw: RawData, train: Rows, frame_rows: Rows) -> Json:
+    """Return the record of the columns that give a label away: their scores, and any `leak_metric`.
+
+    They are looked for in the rows `train` of `raw`, which are `frame_rows` of the frame.
+    """
+    if not raw.numeric:
+        return {"giveaways": leak_scores(frame, raw.y[train], frame_rows)}
+    leaks: dict[str, float] = {}
+    metrics = set()
+    # Each column of the labels is checked by itself, so a copy of a follow-up time is found as one of the event is.
+    for label in raw.numeric.values[train].reshape(len(train), -1).T[:_MOST_LABELS_CHECKED_FOR_LEAKS]:
+        is_amount = not np.isin(label, (0, 1)).all()
+        found = leak_scores(frame, label, frame_rows, regression=is_amount)
+        leaks |= found
+        if found:
+            metrics.add("R²" if is_amount else "AUC")
+    return {"giveaways": leaks} | ({"leak_metric": " or ".join(sorted(metrics))} if metrics else {})
 
 
 def _read_one_column(table: Table, label: str, spec: DataSpec, *, one_site: bool) -> TaskLabels:

@@ -23,7 +23,7 @@ from ..tables.identifiers import hashes_of
 from ..tables.words import column_key
 from .description import Description, shareable_statistics
 from .files import read_combined
-from .label_columns import LabelColumns, leaking_columns, with_labels
+from .label_columns import LabelColumns, about_leaks, with_labels
 from .populations import measure_population, population_record
 
 __all__ = ["Description", "Holding"]
@@ -154,6 +154,6 @@ def _load_table(spec: DataSpec) -> Holding:
         "header": spec.header,
         "unlabelled": len(labels.y) - len(labelled),
         **combined.about(groups),
-        "giveaways": leaking_columns(frame, raw, rows["train"], rows["train"]),
+        **about_leaks(frame, raw, rows["train"], rows["train"]),
     }
     return Holding(with_splits(name, raw, rows, pooled=False), frame, about, groups.codes if groups else None)

@@ -39,7 +39,7 @@ from ..tables.words import column_key
 from .description import FEWEST_FOR_HIGHER_MOMENTS, shareable_statistics
 from .files import CombinedTables, read_combined
 from .inspection import site_populations, site_problems
-from .label_columns import LabelColumns, leaking_columns, with_labels
+from .label_columns import LabelColumns, about_leaks, with_labels
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def read_tables(spec: DataSpec, *, jointly: bool = False) -> tuple[Dataset, pd.D
         "sites": labelled.sites.names,
         "unlabelled": len(frame) - len(table_rows),
         "features": features.to_json(),
-        "giveaways": leaking_columns(frame[features.columns], labelled.raw, train, table_rows[train]),
+        **about_leaks(frame[features.columns], labelled.raw, train, table_rows[train]),
         **(_groups_across_sites(labelled) if separate else {}),
     }
     is_every_row = np.array_equal(table_rows, np.arange(len(frame)))

@@ -79,9 +79,10 @@ def test_no_label_column_is_an_input_and_a_row_needs_all_of_them():
     assert {"cough", "fever"}.isdisjoint(inputs_of(data))
 
 
-def test_a_copy_of_an_amount_is_reported():
-    data = table(TABLE.assign(days=TABLE["months"] * 30), label="months")
-    assert list(data.table.about["giveaways"]) == ["days"]
+@pytest.mark.parametrize("labels", [{"label": "months"}, {"label": "status", "time": "months"}])
+def test_a_copy_of_an_amount_or_of_a_time_is_reported(labels):
+    about = table(TABLE.assign(days=TABLE["months"] * 30), **labels).table.about
+    assert (list(about["giveaways"]), about["leak_metric"]) == (["days"], "R²")
 
 
 def test_arrays_say_their_task():

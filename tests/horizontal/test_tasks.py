@@ -13,8 +13,8 @@ from sklearn import metrics
 from torch import nn
 
 from flkit import horizontal
-from flkit.horizontal.strategies.registry import BUILT_IN
 from flkit.horizontal.deploy.reply_checks import check_scores
+from flkit.horizontal.strategies.registry import BUILT_IN
 from flkit.shared.tasks.survival import Survival
 
 COLUMNS = {"days", "months", "died", "cough", "fever"}
