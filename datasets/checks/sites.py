@@ -99,7 +99,7 @@ class SiteCheck:
                 self._categories[encoding.name] = (encoding.categories, counts)
         numbers = {**rows.numbers, **outcomes.amounts}
         self._numbers = {name: NumberSums.of(values[~np.isnan(values)]) for name, values in numbers.items()}
-        self._known = {name: np.count_nonzero(~np.isnan(values)) for name, values in numbers.items()}
+        self._known = {name: int(np.isfinite(values).sum()) for name, values in numbers.items()}
         inputs = standardized(rows.x)
         self._associations = [(name, Association.of(inputs, target)) for name, target in outcomes.directed]
 
