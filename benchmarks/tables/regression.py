@@ -52,7 +52,7 @@ def seconds(command: list[str], folder: Path) -> float:
     return time.perf_counter() - began
 
 
-def compare(folder: Path, model: str, repeats: int, *, with_peer: bool) -> str:
+def compare(folder: Path, model: str, repeats: int) -> str:
     """Return the median times, and the largest difference in any estimate or standard error."""
     flkit = ["flkit", "horizontal", "run", "sites", "--label", "label", "--model", model]
     if model == "cox":
@@ -64,17 +64,13 @@ def compare(folder: Path, model: str, repeats: int, *, with_peer: bool) -> str:
         "pooled.csv",
         "peer.json",
     ]
-    times: dict[str, list[float]] = {}
+    our_times = []
+    their_times = []
     for repeat in range(repeats):
-        commands = {
-            "flkit": [*flkit, "--out", f"run{repeat}"],
-            "--no-report": [*flkit, "--no-report", "--out", f"bare{repeat}"],
-        }
-        for name, command in (commands | ({"statsmodels": peer} if with_peer else {})).items():
-            times.setdefault(name, []).append(seconds(command, folder))
-    line = ", ".join(f"{name} {median(own):.2f} s" for name, own in times.items())
-    if not with_peer:
-        return line
+        our_times.append(seconds([*flkit, "--out", f"run{repeat}"], folder))
+        their_times.append(seconds(peer, folder))
+    ratio = median(our_times) / median(their_times)
+    line = f"flkit {median(our_times):.1f} s, statsmodels {median(their_times):.1f} s, ratio {ratio:.2f}"
     ours = json.loads((folder / "run0/summary.json").read_text())["coefficients"]
     theirs = json.loads((folder / "peer.json").read_text())
     difference = max(abs(ours[term][key] - value) for term, entry in theirs.items() for key, value in entry.items())
@@ -86,13 +82,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--no-peer", action="store_true", help="Leave out statsmodels, whose Cox model takes long.")
     options = parser.parse_args()
     for rows in options.rows:
         for model in options.models:
             with tempfile.TemporaryDirectory() as folder:
                 write_tables(Path(folder), model, rows)
-                result = compare(Path(folder), model, options.repeats, with_peer=not options.no_peer)
+                result = compare(Path(folder), model, options.repeats)
                 print(f"{model}, {rows:,} rows: {result}", flush=True)
 
 

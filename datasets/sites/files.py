@@ -9,6 +9,7 @@ import pandas as pd
 
 from ...shared.arrays import Array, Rows
 from ...shared.errors import InputError
+from ...shared.parallel.threads import map_in_threads
 from ...shared.storage.run_folder import Json
 from ..spec import DataSpec
 from ..tables.identifiers import RowGroups, named_like_id, row_groups
@@ -20,6 +21,7 @@ from ..tables.words import column_key, split_names
 from .classes import common_classes
 from .label_columns import LabelColumns
 
+_FILES_AT_ONCE = 2  # Each holds its whole text in memory while it is parsed.
 _DTYPE_NAMES = {"f": "numbers", "b": "true and false", "M": "dates", "O": "words"}
 
 
@@ -77,9 +79,8 @@ def read_combined(files: Mapping[str, Path], spec: DataSpec, name: str) -> Combi
     text_columns = [*spec.categorical, *spec.drop]
     if spec.client_column:
         text_columns.append(spec.client_column)
-    by_name = {}
-    rows = 0
-    for file, path in files.items():
+
+    def read(path: Path) -> Table:
         try:
             table = read_table(path, name=str(path), header=spec.header, text=text_columns)
             LabelColumns.of(table, spec)
@@ -87,6 +88,13 @@ def read_combined(files: Mapping[str, Path], spec: DataSpec, name: str) -> Combi
             if len(files) > 1 and path.suffix.lower() in PLAIN_TEXT:
                 raise InputError(f"{error} If the file is only a note, move it elsewhere.") from None
             raise
+        return table
+
+    by_name = {}
+    rows = 0
+    # A single file is read in this thread, where an interrupt takes effect at once.
+    read_files = map_in_threads(read, files.values(), _FILES_AT_ONCE) if len(files) > 1 else map(read, files.values())
+    for file, table in zip(files, read_files, strict=True):
         by_name[file] = table
         rows += len(table.frame)
         check_size(name, rows, table.frame.shape[1])

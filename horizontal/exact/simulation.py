@@ -1,9 +1,11 @@
 """Simulating the run of an exact model, with every site in this process."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ...datasets.dataset import SPLITS
 from ...datasets.partitioning.partitions import SETTLED, rows_of_run
@@ -13,6 +15,8 @@ from ...datasets.spec import DataSpec, PartitionSpec
 from ...datasets.tables.features.encoder import Features
 from ...shared.arrays import sha256
 from ...shared.data_problems import require_no_problems
+from ...shared.parallel.global_lock import GLOBAL_LOCK
+from ...shared.parallel.threads import map_in_threads
 from ..federation import Reply, Request
 from ..spec import Spec
 from .problem import RegressionProblem, needs_tables_error
@@ -21,6 +25,7 @@ from .runner import RegressionExperiment, run_regression
 from .site import RegressionSite
 
 _PARTITION_OPTIONS = PartitionSpec.model_fields.keys() - DataSpec.model_fields.keys()
+_MOST_THREADS = 4  # More would mostly wait for the interpreter's lock.
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,17 @@ class SimulatedSites:
     """A `Federation` whose sites are always there, and keep no state."""
 
     sites: list[RegressionSite]
+    threads: int
+    _libraries: ThreadpoolController = field(default_factory=ThreadpoolController)
 
     def present(self, round_: int) -> list[int]:
         return list(range(len(self.sites)))
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Reply]:
-        return (self.sites[request.client].answer(request) for request in requests)
+        # BLAS's own threads gain nothing on sums this narrow, and would take the cores from the other sites.
+        with GLOBAL_LOCK.held(), self._libraries.limit(limits=1, user_api="blas"):
+            replies = list(map_in_threads(lambda own: self.sites[own.client].answer(own), requests, self.threads))
+        return iter(replies)
 
     def select(self, clients: Iterable[int]) -> None:
         """Do nothing, since there is no state to set aside."""
@@ -65,6 +75,7 @@ def simulate_regression(spec: Spec) -> RegressionRun:
 
     def connect() -> SimulatedSites:
         numbered = enumerate(client_rows.rows)
-        return SimulatedSites([RegressionSite(problem, n, frame, data.labels, rows, spec.seed) for n, rows in numbered])
+        sites = [RegressionSite(problem, number, frame, data.labels, rows, spec.seed) for number, rows in numbered]
+        return SimulatedSites(sites, spec.workers or min(os.cpu_count() or 1, _MOST_THREADS))
 
     return run_regression(experiment, f"{data.name}-{spec.model}", connect)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...shared.arrays import Array, Rows, Weights
 
-_CHUNK_ROWS = 4096  # A chunk of the design and its weighted copy stay in the CPU's cache.
+_CHUNK_ROWS = 16_384  # A chunk of the design and its weighted copy stay in the CPU's cache.
 # A Newton step can overshoot by any amount. Exponents are limited so that its sums stay finite and it can be halved.
 _LARGEST_EXPONENT = 200.0
 _SMALLEST_EXPONENT = -600.0

@@ -39,7 +39,7 @@ def effect_text(family: Family, entry: Json) -> tuple[str, str]:
     """Write an effect and its interval, with enough digits to tell the interval's ends apart."""
     keys = effect_keys(family)
     if keys[0] not in entry:
-        return "", "too wide to give"
+        return "", "too large to give"
     middle, low, high = (entry[key] for key in keys)
     relative_width = (high - low) / abs(middle) if middle and high > low else 1
     digits = min(max(3, 2 - math.floor(math.log10(min(relative_width, 1)))), 8)

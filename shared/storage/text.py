@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -44,8 +45,14 @@ def _detect_encoding(path: Path) -> str | None:
     sample = b""
     with path.open("rb") as file:
         file.seek(0)  # A pipe cannot be read twice, and is refused here.
-        if path.is_file():  # A device may never end.
+        if path.is_file() and not _is_ascii(path):  # A device may never end.
             non_ascii_lines = (line for line in file if not line.isascii())
             sample = b"".join(islice(non_ascii_lines, _SAMPLED_LINES))
     _, marked = EncodingDetector.strip_byte_order_mark(sample)
     return marked or UnicodeDammit(sample + b" ", user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
+
+
+def _is_ascii(path: Path) -> bool:
+    """Say whether a file is plain ASCII. Blocks show that several times as fast as lines do."""
+    with path.open("rb") as file:
+        return all(block.isascii() for block in iter(partial(file.read, 2**20), b""))

@@ -72,12 +72,14 @@ class ColumnEncoding:
     def plain_values(self, series: "pd.Series[Any]") -> Array:
         """Return the column as float64, neither scaled nor clipped, with NaN where a value is missing.
 
-        A category becomes its position in `categories`, and any other becomes their number.
+        A category becomes its position in `categories`, and any other becomes their number. A column that had
+        only one number in training counts as one category.
         """
         if not self._has_values(series):
             return np.full(len(series), np.nan)
         if self.kind != "categories":
-            return as_numbers(series)
+            values = as_numbers(series)
+            return values if self.scales else 0 * values
         return self._category_numbers(series, other=len(self.categories), missing=np.nan).astype(np.float64)
 
     def spellings(self, series: "pd.Series[Any]") -> list[str]:

@@ -119,11 +119,12 @@ def test_missing_values_leave_their_rows_out_or_get_a_term(cohort):
     assert marked.summary["regression"]["rows"] == len(frame)
 
 
-def test_the_empty_cells_of_a_tick_box_cost_no_rows(cohort):
-    cohort.frame["smokes"] = np.where(np.arange(len(cohort.frame)) % 3, None, "x")
+@pytest.mark.parametrize("tick", ["x", 7])
+def test_the_empty_cells_of_a_tick_box_cost_no_rows(cohort, tick):
+    cohort.frame["smokes"] = np.where(np.arange(len(cohort.frame)) % 3, None, tick)
     run = cohort.run("linear")
-    assert run.summary["regression"]["rows"] == len(cohort.frame)
-    assert "smokes=(missing)" in run.summary["coefficients"]
+    fit = pooled_fit("linear", cohort.frame.assign(blank=cohort.frame["smokes"].isna()), f"{TERMS} + blank")
+    assert run.summary["coefficients"]["smokes=(missing)"]["estimate"] == pytest.approx(fit.params["blank[T.True]"])
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,7 @@ def test_an_interrupted_run_resumes_without_asking_for_a_sum_again(cohort, monke
 
     monkeypatch.setattr(RegressionSite, "answer", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
-        cohort.run("cox", out="resumed")
+        cohort.run("cox", out="resumed", workers=1)
     resumed = cohort.run("cox", out="resumed")
     assert asked.count(1) == asked.count(2) == len(cohort.sites)
     assert resumed.summary["weights_sha256"] == whole.summary["weights_sha256"]

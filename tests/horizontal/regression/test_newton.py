@@ -40,13 +40,13 @@ def outcome(model, x, y):
     return search.outcome
 
 
-@pytest.mark.parametrize("cuts", [[], [1, 2, 2, 4500]])
+@pytest.mark.parametrize("cuts", [[], [1, 2, 2, 19_000]])
 @pytest.mark.parametrize(
     ("model", "family"),
     [("logistic", sm.families.Binomial), ("linear", sm.families.Gaussian), ("poisson", sm.families.Poisson)],
 )
 def test_the_fit_is_the_pooled_one_whatever_the_partition(model, family, cuts):
-    x, y = sample(model, rows=5000)
+    x, y = sample(model, rows=20_000)
     pooled = sm.GLM(y, sm.add_constant(x), family()).fit(tol=1e-12)
     fit = fit_arrays(model, in_sites(x, y, cuts))
     np.testing.assert_allclose([fit.intercept, *fit.slopes], pooled.params, atol=1e-9)
