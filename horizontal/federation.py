@@ -69,15 +69,26 @@ class Reply:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a client has no reply. It is `silent` if the client did not answer at all."""
+    """Why a client has no reply. It is `silent` if the client did not answer at all. A real one has a `site` name."""
 
     client: int
     reason: str
     diverged: bool = False
     silent: bool = False
+    site: str | None = None
+
+    @property
+    def subject(self) -> str:
+        """The client, as the start of a sentence."""
+        return f"Site {self.site}" if self.site else f"Client {self.client}"
 
     def error(self) -> FlkitError:
-        return FlkitError(f"Client {self.client} failed. {self.reason}")
+        return FlkitError(f"{self.subject} failed. {self.reason}")
+
+    def to_json(self) -> dict[str, int | str]:
+        """Return the fields that a round's record keeps."""
+        record: dict[str, int | str] = {"client": self.client, "reason": self.reason}
+        return record | ({"site": self.site} if self.site else {})
 
 
 class Federation(Protocol):

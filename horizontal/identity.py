@@ -94,16 +94,15 @@ def chosen_options(spec: Spec, exclude: Collection[str]) -> Json:
     return without_defaults(options, added_option_defaults(spec))
 
 
-def require_servers_code(option: str, digests: Json, factory: Callable[..., Any]) -> None:
-    """Refuse a site's copy of the "model" or "strategy" if it is not the code that the server has.
-
-    `digests` is the "code" entry of the server's manifest.
-    """
-    if option not in digests or _differs(option, digests[option], factory, "the server's"):
-        raise InputError(
-            f"--{option} is not the server's {option}: its source text or its arguments differ. Pass the same code, "
-            "with the same local modules beside it."
-        )
+def why_not_servers_code(option: str, servers_digest: str | None, factory: Callable[..., Any]) -> str | None:
+    """Return the cause and the cure if a site's "model" or "strategy" is not shown to be the code of the server."""
+    difference = _difference(option, servers_digest, factory, "the server's")
+    if not difference:
+        return None
+    return (
+        f"This --{option} is not the server's {option}: {difference}. Pass the same code, with the same local modules "
+        "beside it."
+    )
 
 
 def check_trained_code(reference: str, digests: Json, factory: Callable[..., Any], *, passed_again: bool) -> None:
@@ -111,24 +110,28 @@ def check_trained_code(reference: str, digests: Json, factory: Callable[..., Any
 
     A model that the user has `passed_again` only draws a warning, since that is the way to use edited code.
     """
-    if "model" not in digests or not _differs("model", digests["model"], factory, "the one that trained"):
+    if "model" not in digests:
+        return
+    difference = _difference("model", digests["model"], factory, "the one that trained")
+    if not difference:
         return
     if not passed_again:
         raise InputError(
-            f"{reference} was edited after training, and perhaps no longer computes the same. Restore it, or use it "
-            "as it is now by passing it as model= or --model."
+            f"{reference} was edited after training, and perhaps no longer computes the same: {difference}. Restore "
+            "it, or use it as it is now by passing it as model= or --model."
         )
-    notify(f"This model's source or arguments differ from those of {reference}, which trained.")
+    notify(f"This model is not {reference} as it trained: {difference}.")
 
 
-def _differs(option: str, expected: str | None, factory: Callable[..., Any], other: str) -> bool:
-    """Return whether code is known to differ from that with the `expected` digest. Warn if that cannot be told."""
+def _difference(option: str, expected: str | None, factory: Callable[..., Any], other: str) -> str | None:
+    """Say how code fails to match that with the `expected` digest. Without such a digest, only warn."""
+    if not expected:
+        notify(f"Cannot check that this {option} is {other}, whose source could not be read. Make sure that it is.")
+        return None
     own = UserCode.of(factory)
-    if own.digest and expected:
-        return own.digest != expected
-    reason = own.problem or "that one's source could not be read"
-    notify(f"Cannot check that this {option} is {other}, because {reason}. Make sure that it is.")
-    return False
+    if not own.digest:
+        return f"unlike that one, it cannot be identified, because {own.problem}"
+    return None if own.digest == expected else "its source or arguments differ"
 
 
 def _in_stored_order(options: Json) -> Json:

@@ -2,11 +2,12 @@
 
 import difflib
 import re
-import sysconfig
 import textwrap
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+
+from .installed import is_library_file
 
 _CONTROL_CHARACTERS = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f"  # The C0 and C1 controls, except for tab and newline.
@@ -49,12 +50,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """Describe any exception on one line, with the last place in the user's own code that it passed through."""
-    libraries = ("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         file = frame.f_code.co_filename
         # Compiled libraries name their sources by relative paths, which do not end in .py.
-        in_library = file.startswith(libraries) or not file.endswith(".py")
+        in_library = not file.endswith(".py") or is_library_file(file)
         in_flkit = frame.f_globals.get("__name__", "").startswith("flkit.")
         if not in_library and not in_flkit:
             place = f" ({frame.f_code.co_name} in {Path(file).name}, line {line})"

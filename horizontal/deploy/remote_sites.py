@@ -1,5 +1,6 @@
 """The sites as the server sees them: which are there, and a message to each with one back."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -10,6 +11,7 @@ from .transport import protocol
 from .transport.mailbox import AwakeClock, Mailbox, NoReplyError
 
 _CHECK_SECONDS = 0.05
+_ASK_AGAIN_SECONDS = 1.0
 # The limit on a site's description of its data, which comes before the model's size is known.
 _MAX_DESCRIPTION_BYTES = 2**27
 
@@ -51,6 +53,33 @@ class RemoteSites:
                 self._say(f"Waiting for {self.listed(missing)}.")
                 last_missing = missing
             time.sleep(_CHECK_SECONDS)
+
+    def ask_all(self, task: Payload, *, at_least: int = 0, patience: float = math.inf) -> dict[str, Payload]:
+        """Have every site do a task before the rounds, and return the replies by name, in client order.
+
+        A site that fails is named with the cause, and asked again once it is back. After `patience` seconds,
+        `at_least` replies will do.
+        """
+        end = self._clock.now() + patience
+        replies: dict[int, Payload] = {}
+        last_missing: set[int] = set()
+        while missing := set(self.everyone) - replies.keys():
+            asked = self.available(missing)
+            for client, reply in zip(asked, self.exchange((client, task) for client in asked), strict=True):
+                if failure := reply.failure(client):
+                    self._say(f"Site {self.names[client]} did not enrol. {failure.reason}")
+                    last_missing = set()
+                    time.sleep(_ASK_AGAIN_SECONDS)
+                else:
+                    replies[client] = reply
+            if self._clock.now() >= end and len(replies) >= at_least:
+                break
+            if not asked:
+                if missing != last_missing:
+                    self._say(f"Waiting for {self.listed(missing)}.")
+                    last_missing = missing
+                time.sleep(_CHECK_SECONDS)
+        return {self.names[client]: replies[client] for client in sorted(replies)}
 
     def exchange(self, tasks: Iterable[tuple[int, Payload]]) -> Iterator[Payload]:
         """Send each client its task, and yield the replies in the same order, reading one into memory at a time."""

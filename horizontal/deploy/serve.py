@@ -1,7 +1,6 @@
 """`serve`: agree with the sites on their data, run the round loop over them, and give each the model."""
 
 import secrets
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -32,13 +31,15 @@ from ..records.stored_run import MODEL
 from ..regression.families import family_of
 from ..result import Run
 from ..runner import run_experiment
-from ..strategies.loading import find_strategy
+from ..strategies.base import Strategy
+from ..strategies.loading import build_own, client_half_of, find_strategy
 from ..strategies.registry import BUILT_IN
 from .regression.served import serve_regression
 from .remote_sites import RemoteSites
 from .reply_checks import ReplyCheck, max_reply_bytes
 from .served import Served, agreed_problems, in_client_order
 from .site_checks import check_remote_sites, senseless_reply
+from .site_code import ServerCode, without_folders
 from .spec import READING, ServeSpec
 from .transport.server import listening
 
@@ -46,7 +47,6 @@ from .transport.server import listening
 _DELIVERED = "delivered.json"
 # These keys of a round's record tell of one site, so the other sites do not get them.
 _NOT_FOR_SITES = ("failures", "missing_by_class")
-_ENROL_AGAIN_SECONDS = 1.0
 
 
 def serve(spec: ServeSpec) -> Run:
@@ -68,7 +68,8 @@ class _ServedRun:
         self._spec = spec
         self._sites = sites
         self._say = say
-        self._default_label = _default_label(spec)
+        user_code, self._code = _identify_code(spec)
+        self._default_label = _default_label(spec, user_code)
         self._has_trained = False
 
     def run(self) -> Path:
@@ -95,7 +96,7 @@ class _ServedRun:
     def _run_network(self, spec: ServeSpec, agreement: Json, folder: RunFolder) -> list[ArrayTree]:
         """Do the rounds that the folder lacks. Return each site's weights and state, for its last task."""
         served = Served.of(spec, agreement)
-        self._sites.setups = served.setups()
+        self._sites.setups = [setup | {"details": without_folders(setup["details"])} for setup in served.setups()]
         self._sites.max_reply_bytes = max_reply_bytes(served)
         run_experiment(served, "", engine=lambda experiment, plan, work: self._train(served, folder, work))
         restore_checkpoint(folder, served.clients)
@@ -142,7 +143,7 @@ class _ServedRun:
         self._say(f"The sites agree on {recorded_task(data).description} and inputs of shape {tuple(data['shape'])}.")
         problems = []
         if "table" in data:
-            problems = check_remote_sites(self._ask_all, reading, data, ignore_checks=self._spec.ignore_checks)
+            problems = check_remote_sites(self._sites.ask_all, reading, data, ignore_checks=self._spec.ignore_checks)
         return {
             "token": secrets.token_hex(8),
             "sites": self._sites.names,
@@ -154,28 +155,15 @@ class _ServedRun:
         }
 
     def _descriptions(self, reading: Json) -> dict[str, Description]:
-        """Wait until every site has described its data, and return the descriptions by name, in client order."""
+        """Wait until every site has the server's code and has described its data. Return the descriptions by name."""
         descriptions = {}
-        for site, reply in self._ask_all(Payload({"kind": "describe", "reading": reading})).items():
+        task = Payload({"kind": "describe", "reading": reading, "code": asdict(self._code)})
+        for site, reply in self._sites.ask_all(task).items():
             try:
                 descriptions[site] = Description.model_validate(reply.header.get("site"))
             except ValidationError:
                 raise senseless_reply(site) from None
         return descriptions
-
-    def _ask_all(self, task: Payload) -> dict[str, Payload]:
-        """Wait until every site has done one step of the enrolment, and return the replies by name, in client order."""
-        sites = self._sites
-        replies: dict[int, Payload] = {}
-        while missing := set(sites.everyone) - replies.keys():
-            asked = sites.wait_for(missing, at_least=1)
-            for client, reply in zip(asked, sites.exchange((client, task) for client in asked), strict=True):
-                if failure := reply.failure(client):
-                    self._say(f"Site {sites.names[client]} did not enrol. {failure.reason}")
-                    time.sleep(_ENROL_AGAIN_SECONDS)
-                else:
-                    replies[client] = reply
-        return {name: replies[client] for client, name in enumerate(sites.names)}
 
     def _train(self, served: Served, folder: RunFolder, work: Work) -> None:
         """Be the run's engine: do its `work` over the real sites."""
@@ -189,9 +177,12 @@ class _ServedRun:
             return sites.wait_for(scheduled, at_least=min(quorum, len(scheduled)))
 
         # After a restart the sites need a moment to reconnect, and none should miss a round for that.
-        sites.wait_for(sites.everyone, at_least=quorum, patience=self._spec.deadline)
+        # Neither should one that came back with the wrong code or data, if it is put right in time.
+        sites.ask_all(Payload({"kind": "prepare"}), at_least=quorum, patience=self._spec.deadline)
         check = ReplyCheck(served, np.array(served.agreement["counts"]))
-        federation = RemoteFederation(served.clients, present, sites.exchange, served.task.n_counted_classes, check)
+        federation = RemoteFederation(
+            served.clients, present, sites.exchange, served.task.n_counted_classes, check, sites.names
+        )
         observer = Observer(federation, len(sites.names), lambda: sites.wait_for(sites.everyone, at_least=1))
         work(federation, observer, None)
 
@@ -230,27 +221,39 @@ class _ServedRun:
         sites.wait_for_departures()
 
 
-def _default_label(spec: ServeSpec) -> str:
-    """Return the start of the default folder's name. The rest comes from the sites' data.
+def _identify_code(spec: ServeSpec) -> tuple[dict[str, UserCode], ServerCode]:
+    """Return whichever of the "model" and the "strategy" are a user's, and what the sites are told of the two.
 
-    This loads a user's code, so a wrong name is refused before any site is waited for.
+    This loads a user's code, so a wrong name or `--param` is refused before any site is waited for.
     """
-    unused = spec.unused() - set(READING)
-    options = chosen_options(spec, exclude={"rounds", *unused})
+    code = {}
+    sites_run_strategy = False
     if spec.model and spec.model not in BY_DATA and not family_of(spec.model):
         factory = models.find_factory(spec.model)
         if callable(spec.model) or not models.is_built_in(spec.model):
-            options["model"] = UserCode.of(factory).mark
+            code["model"] = UserCode.of(factory)
     if callable(spec.strategy) or spec.strategy not in BUILT_IN:
-        options["strategy"] = UserCode.of(find_strategy(spec.strategy)).mark
-    return folder_name("served", options)
+        factory = find_strategy(spec.strategy)
+        code["strategy"] = UserCode.of(factory)
+        if strategy := build_own(factory, spec.param):
+            sites_run_strategy = type(client_half_of(strategy)) not in (Strategy, *BUILT_IN.values())
+    names = without_folders({"spec": spec.model_dump()})["spec"]
+    digests = {option: own.digest for option, own in code.items()}
+    return code, ServerCode(names["model"], names["strategy"], digests, sites_run_strategy)
+
+
+def _default_label(spec: ServeSpec, code: dict[str, UserCode]) -> str:
+    """Return the start of the default folder's name. The rest comes from the sites' data."""
+    unused = spec.unused() - set(READING)
+    options = chosen_options(spec, exclude={"rounds", *unused})
+    return folder_name("served", options | {option: own.mark for option, own in code.items()})
 
 
 def _summary_for_site(summary: Json, client: int, problems: Sequence[DataProblem]) -> Json:
-    """Return the run's summary without what it says of the other sites."""
+    """Return the run's summary without what it says of the other sites, and of the server's folders."""
     history = [{key: value for key, value in row.items() if key not in _NOT_FOR_SITES} for row in summary["history"]]
     own = summary["clients"][client]
     about_sites = problem_sentences(problems)
     warnings = problem_sentences(problem for problem in problems if problem.source == own["site"])
     warnings += [sentence for sentence in summary.get("warnings", []) if sentence not in about_sites]
-    return summary | {"history": history, "clients": [own], "warnings": warnings}
+    return without_folders(summary) | {"history": history, "clients": [own], "warnings": warnings}

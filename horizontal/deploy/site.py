@@ -15,16 +15,12 @@ from ..engines.messages import Payload
 from ..regression.families import family_of
 from . import site_checks
 from .regression.site_run import RegressionSiteRun
-from .site_code import SiteCode
+from .site_code import OptionMismatchError, ServerCode, SiteCode
 from .site_run import SiteRun
 from .spec import READING, JoinSpec
 
 # For these options a site's columns add to the server's.
 _COLUMN_LISTS = ("drop", "categorical")
-
-
-class _OtherLabelError(InputError):
-    """The site and the server name different label columns."""
 
 
 class Site:
@@ -64,7 +60,7 @@ class Site:
             return self._respond(Payload.from_bytes(task)).to_bytes()
         except Exception as error:
             self.outcome = _as_flkit_error(error)
-            return Payload.of_failure(_reason_for_server(self.outcome)).to_bytes()
+            return Payload.of_failure(_reason_for_server(error)).to_bytes()
 
     def _respond(self, task: Payload) -> Payload:
         kind = task.header["kind"]
@@ -72,11 +68,14 @@ class Site:
             self.outcome = self._refusal or FlkitError("The server ended the run, and its own screen says why.")
             return Payload({})
         if kind == "describe":
+            self._code.check(ServerCode(**task.header["code"]))
             description = self._read_data(task.header["reading"]).describe()
             return Payload({"site": description.model_dump(mode="json")})
         if kind in (site_checks.SUMS, site_checks.VERDICT):
             return self._check(task)
         run = self._run_for(task.header["setup"])
+        if kind == "prepare":
+            return Payload({})
         if kind == "finish":
             self.outcome = run.save(task)
             return Payload({})
@@ -99,11 +98,13 @@ class Site:
         """Return the run that a task belongs to. It is set up once, unless the server begins another."""
         if self._run is None or self._run.token != setup["token"]:
             self.close()
+            self._code.check(ServerCode.in_setup(setup))
             site_data = self._read_data(setup["reading"])
             if site_data.describe().fingerprint != setup["fingerprint"]:
-                raise InputError(
+                raise OptionMismatchError(
                     f"{self._spec.dataset} has changed since this run began. Join with the data as it was, or have the "
-                    "server start another run with a new --out."
+                    "server start another run with a new --out.",
+                    "Its data has changed since the run began.",
                 )
             if family_of(setup["details"]["spec"]["model"]):
                 self._run = RegressionSiteRun(self._spec, site_data, setup)
@@ -116,9 +117,10 @@ class Site:
         own_label = self._spec.label
         servers_label = servers_options.get("label")
         if own_label and servers_label and column_key(own_label) != column_key(servers_label):
-            raise _OtherLabelError(
+            raise OptionMismatchError(
                 f'The server predicts "{printable(servers_label)}", but this site has --label "{own_label}". '
-                "Leave out --label, and rename the column if it holds the same thing."
+                "Leave out --label, and rename the column if it holds the same thing.",
+                "It names another --label than the server's.",
             )
         options = {}
         for name in READING:
@@ -131,6 +133,8 @@ class Site:
 
 
 def _as_flkit_error(error: Exception) -> FlkitError:
+    if isinstance(error, OptionMismatchError):  # That class is not among flkit's public errors.
+        return InputError(*error.args)
     if isinstance(error, FlkitError):
         return error
     if is_out_of_memory(error):
@@ -138,10 +142,10 @@ def _as_flkit_error(error: Exception) -> FlkitError:
     return FlkitError(f"A task from the server could not be done. {describe(error)}")
 
 
-def _reason_for_server(error: FlkitError) -> str:
+def _reason_for_server(error: Exception) -> str:
     """Say why a site ends, without the error's own message, which may quote the site's data."""
-    if isinstance(error, _OtherLabelError):
-        return "It names another --label than the server's."
-    if isinstance(error, InsufficientMemoryError):
+    if isinstance(error, OptionMismatchError):
+        return error.reason_for_server
+    if isinstance(_as_flkit_error(error), InsufficientMemoryError):
         return "It ran out of memory, and has left the run. A smaller --batch-size or --model may fit."
     return "It could not go on, and its own screen says why."

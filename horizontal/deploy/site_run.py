@@ -1,6 +1,6 @@
 """One run as a site has it: the model, the site's rows as agreed, and its run folder."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +60,7 @@ class SiteRun:
         )
         self._answer = runner.in_this_process()
 
-        details = setup["details"] | {"spec": options | {"model": code.model_name(setup)}, "plan": asdict(plan)}
+        details = setup["details"] | {"spec": options | code.references(setup), "plan": asdict(plan)}
         self._folder = SiteFolder(spec, site_data, self.token, details)
         self._states = ClientStateStore(self._folder.files)
 
@@ -88,7 +88,7 @@ class SiteRun:
         request = Evaluate(client, summary["best_round"], global_weights, "test", selected=True)
         scored = self._answer(request, participant)
         if isinstance(scored, Failure):
-            raise scored.error()
+            raise replace(scored, site=self._spec.name).error()
         weights = modules.state_dict(self._model, global_weights | scored.personal)
         return self._folder.publish(summary, weights)
 

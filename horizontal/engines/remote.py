@@ -1,7 +1,7 @@
 """A federation whose clients are reached by messages: on Flower's simulation engine, or at real sites."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...shared.arrays import ArrayTree
 from ...shared.errors import describe, printable
@@ -18,16 +18,21 @@ class RemoteFederation(BaseFederation):
     Attributes:
         send: Takes a payload for each of some clients, and yields the one that comes back, in the same order.
         check: Raises if a reply, with the client's new state, cannot be the answer to its request.
+        site_names: The name of each client, if they are real sites.
     """
 
     send: Callable[[Iterable[tuple[int, Payload]]], Iterator[Payload]]
     n_classes: int
     check: Callable[[Request, Reply, dict[str, ArrayTree]], None] | None = None
+    site_names: Sequence[str] = ()
 
     def exchange(self, requests: Sequence[Request]) -> Iterator[Reply | Failure]:
         answers = self.send((request.client, self._payload(request)) for request in requests)
         for request, answer in zip(requests, answers, strict=True):
-            yield self._read(request, answer)
+            result = self._read(request, answer)
+            if isinstance(result, Failure) and self.site_names:
+                result = replace(result, site=self.site_names[request.client])
+            yield result
 
     def _payload(self, request: Request) -> Payload:
         payload = messages.from_request(request)

@@ -29,7 +29,7 @@ def round_record(
     if not spec.is_baseline and not spec.server_validates:
         row |= _effect_of_absences(state, events, observed)
     if events.failures:
-        row["failures"] = [{"client": failure.client, "reason": failure.reason} for failure in events.failures]
+        row["failures"] = [failure.to_json() for failure in events.failures]
     if events.shapley:
         _add_shapley(row, clients, [reply.client for reply in events.trained], events.shapley, spec.clients)
     return {"round": row, "clients": list(clients.values())}

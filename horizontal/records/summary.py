@@ -14,7 +14,7 @@ from ...shared.tasks.metrics import METRICS, MetricSums, Scores, merit, pooled
 from ...shared.training import modules
 from ..availability.observer import Observer
 from ..experiment import Experiment
-from ..federation import CentralScorer, Reply
+from ..federation import CentralScorer, Failure, Reply
 from ..participants import LOCAL_WEIGHTS
 from ..rounds import ServerState
 from .assessment import assessment, client_assessments
@@ -94,7 +94,7 @@ def _require_a_model(experiment: Experiment, state: ServerState, history: list[J
     if state.aggregations:
         return
     failures = [failure for row in history for failure in row.get("failures", [])]
-    why = f" Client {failures[0]['client']} failed. {failures[0]['reason']}" if failures else ""
+    why = f" {Failure(**failures[0]).error()}" if failures else ""
     quorum = experiment.attendance.quorum
     raise FlkitError(f"None of the {state.round} rounds had its quorum of {quorum}, so there is no model.{why}")
 

@@ -6,6 +6,7 @@ A site's copy of the history lacks `failures` and `missing_by_class`, which woul
 from collections import defaultdict
 
 from ...shared.storage.run_folder import Json
+from ..federation import Failure
 
 _MAX_NAMED = 5
 
@@ -14,7 +15,7 @@ def news(record: Json) -> list[str]:
     """Return the lines about one round that must stay on the screen while the run goes on."""
     failures = record.get("failures", [])
     lines = [
-        f"Client {failure['client']} failed in round {record['round']}. {failure['reason']}"
+        f"{Failure(**failure).subject} failed in round {record['round']}. {failure['reason']}"
         for failure in failures[:_MAX_NAMED]
     ]
     if len(failures) > _MAX_NAMED:
@@ -27,28 +28,40 @@ def news(record: Json) -> list[str]:
 def findings(summary: Json) -> list[str]:
     """Return the overview's sentences on failures, absences, skipped rounds and Shapley values."""
     history = summary["history"]
-    sentences = _failures(history) + _absences(history)
+    sites = _site_names(summary)
+    sentences = _failures(history, sites) + _absences(history, sites)
     skipped = [record["round"] for record in history if record.get("skipped")]
     if skipped:
         sentences.append(f"Skipped for want of a quorum: {_format_rounds(skipped)}.")
-    return sentences + _missing_validation_rows(history[summary["best_round"]]) + _shapley_totals(summary)
+    return sentences + _missing_validation_rows(history[summary["best_round"]]) + _shapley_totals(summary, sites)
 
 
-def _failures(history: list[Json]) -> list[str]:
+def _site_names(summary: Json) -> dict[int, str]:
+    """Return the names of the clients that have one. A site's copy lists the other sites only among its options."""
+    named = {client["client"]: client["site"] for client in summary["clients"] if "site" in client}
+    return named | dict(enumerate(summary["spec"].get("sites", [])))
+
+
+def _called(client: int, sites: dict[int, str]) -> str:
+    return f"site {sites[client]}" if client in sites else f"client {client}"
+
+
+def _failures(history: list[Json], sites: dict[int, str]) -> list[str]:
     """Say in which rounds each client failed, and why it first did."""
     rounds = defaultdict[int, list[int]](list)
-    first_reason: dict[int, str] = {}
+    first: dict[int, Failure] = {}
     for record in history:
         for failure in record.get("failures", []):
-            rounds[failure["client"]].append(record["round"])
-            first_reason.setdefault(failure["client"], failure["reason"])
+            client = failure["client"]
+            rounds[client].append(record["round"])
+            first.setdefault(client, Failure(client, failure["reason"], site=sites.get(client)))
     return [
-        f"Client {client} failed in {_format_rounds(rounds[client])}. {first_reason[client]}"
+        f"{first[client].subject} failed in {_format_rounds(rounds[client])}. {first[client].reason}"
         for client in sorted(rounds)[:_MAX_NAMED]
     ]
 
 
-def _absences(history: list[Json]) -> list[str]:
+def _absences(history: list[Json], sites: dict[int, str]) -> list[str]:
     """Say in which rounds each client was absent, or only how often if many were."""
     rounds = defaultdict[int, list[int]](list)
     for record in history:
@@ -58,7 +71,7 @@ def _absences(history: list[Json]) -> list[str]:
         return []
     if len(rounds) > _MAX_NAMED:
         return [f"{len(rounds)} clients were absent at times, {sum(map(len, rounds.values()))} times in all."]
-    listing = "; ".join(f"client {client} in {_format_rounds(rounds[client])}" for client in sorted(rounds))
+    listing = "; ".join(f"{_called(client, sites)} in {_format_rounds(rounds[client])}" for client in sorted(rounds))
     return [f"Absent: {listing}."]
 
 
@@ -85,7 +98,7 @@ def _missing_validation_rows(record: Json) -> list[str]:
     return [text]
 
 
-def _shapley_totals(summary: Json) -> list[str]:
+def _shapley_totals(summary: Json, sites: dict[int, str]) -> list[str]:
     """List the clients' Shapley values, from the highest."""
     totals = {client["client"]: client["shapley"] for client in summary["clients"] if "shapley" in client}
     if not totals:
@@ -95,7 +108,7 @@ def _shapley_totals(summary: Json) -> list[str]:
     if len(ranked) > _MAX_NAMED:
         ranked = [*ranked[: _MAX_NAMED - 1], ranked[-1]]
         selection = f", the {_MAX_NAMED - 1} highest and the lowest"
-    listing = ", ".join(f"client {client} {totals[client]:+.3f}" for client in ranked)
+    listing = ", ".join(f"{_called(client, sites)} {totals[client]:+.3f}" for client in ranked)
     return [f"Shapley values over all rounds{selection}: {listing}."]
 
 

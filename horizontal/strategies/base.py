@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import ConfigDict
 
 from ...shared.options import Options
+from .declaration import StrategyMeta
 
 if TYPE_CHECKING:  # The command's help lists the strategies, and must not wait for torch to load.
     from torch import Tensor, nn
@@ -17,7 +18,7 @@ if TYPE_CHECKING:  # The command's help lists the strategies, and must not wait 
     from .tensors import Tensors, TensorTree
 
 
-class Strategy(Options):
+class Strategy(Options, metaclass=StrategyMeta):
     """A federated algorithm: its client half and its server half. As it stands, this class is FedAvg.
 
     Override the hooks that your algorithm changes. Annotated attributes are hyperparameters, which `--param` sets.

@@ -13,10 +13,12 @@ from ...shared.training import modules
 from ...shared.training.isolation import seeded
 from ...shared.user_code import load_named
 from .base import Strategy
+from .declaration import require_a_hook
 from .registry import BUILT_IN
 from .server import WeightLayout
 
 _CLIENT_HOOKS = ("before_training", "train", "step", "loss", "after_training", "personalize")
+_HOOKS = [*_CLIENT_HOOKS, "local_weights", "broadcast", "aggregate", "after_skipped_round"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def load_strategy(
     """
     strategy = build_own(factory, param)
     if strategy:
-        client_half = strategy if strategy.overrides(*_CLIENT_HOOKS) else Strategy()
+        client_half = client_half_of(strategy)
     else:
         from .flower_adapter import FlowerAdapter  # Flower takes a while to import.
 
@@ -78,10 +80,22 @@ def load_strategy(
     return LoadedStrategy(strategy, client_half, local, WeightLayout(trainable, buffers))
 
 
+def client_half_of(strategy: Strategy) -> Strategy:
+    """Return what clients run: the strategy itself, or the base class if it changes nothing that they do."""
+    return strategy if strategy.overrides(*_CLIENT_HOOKS) else Strategy()
+
+
 def build_own(factory: Callable[..., Any], param: dict[str, Any]) -> Strategy | None:
     """Return the strategy if `factory` makes one of flkit's kind, and None if it makes one of Flower's."""
+    strategy = _call_factory(factory, param)
+    if strategy:
+        require_a_hook(type(strategy), _HOOKS)
+    return strategy
+
+
+def _call_factory(factory: Callable[..., Any], param: dict[str, Any]) -> Strategy | None:
     if isinstance(factory, partial) and _is_strategy_class(factory.func):
-        return build_own(factory.func, factory.keywords | param)
+        return _call_factory(factory.func, factory.keywords | param)
     if isinstance(factory, type):
         return factory.build(param) if issubclass(factory, Strategy) else None
     try:

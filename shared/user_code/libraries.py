@@ -1,17 +1,9 @@
 """Telling installed libraries from a user's local code. A digest has a library's name, and local code's source."""
 
-import os
 import sys
-import sysconfig
 from types import ModuleType
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-
-
-def is_library_file(path: str) -> bool:
-    """Return whether a file belongs to Python or to an installed package."""
-    return path.startswith(_STANDARD_LIBRARY) or any(folder in path for folder in _INSTALL_FOLDERS)
+from ..installed import is_library_file
 
 
 def is_flkit(module_name: str) -> bool:

@@ -12,7 +12,8 @@ from pathlib import Path, PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from .libraries import is_flkit, is_library_file, is_local_module
+from ..installed import is_library_file
+from .libraries import is_flkit, is_local_module
 from .sources import DottedName, FunctionSource, UnknownCodeError
 
 # Through these, code can reach values that its text does not name.

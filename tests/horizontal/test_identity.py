@@ -12,7 +12,7 @@ from torch import nn
 from flkit import horizontal
 from flkit.horizontal import format_2
 from flkit.horizontal.experiment import Experiment
-from flkit.horizontal.identity import require_servers_code
+from flkit.horizontal.identity import why_not_servers_code
 from flkit.horizontal.spec import Spec
 from flkit.shared.cache import Cache
 from flkit.shared.errors import FlkitError, InputError
@@ -118,14 +118,19 @@ def test_predict_and_join_go_by_source(monkeypatch, capsys):
     # Another torch or CPU gives other initial weights.
     monkeypatch.setattr(nn.init, "kaiming_uniform_", lambda tensor, **_: nn.init.zeros_(tensor))
     assert torch.equal(horizontal.load(trained.folder).model[1].weight, trained.model[1].weight)
-    require_servers_code("model", trained.manifest["code"], load_named("own.py:net", "--model"))
+    digest = trained.manifest["code"]["model"]
+    assert why_not_servers_code("model", digest, load_named("own.py:net", "--model")) is None
     Path("own.py").write_text(FILE.replace("n))", "n), nn.Identity())"))
     with pytest.raises(InputError, match="edited after training"):
         horizontal.load(trained.folder).client_model(0)
     horizontal.load(trained.folder, model="own.py:net").client_model(0)
     assert "source or arguments differ" in capsys.readouterr().err
-    with pytest.raises(InputError, match="not the server's model"):
-        require_servers_code("model", trained.manifest["code"], load_named("own.py:net", "--model"))
+    assert "not the server's model" in why_not_servers_code("model", digest, load_named("own.py:net", "--model"))
+    # Code that cannot be identified is not shown to be the same.
+    Path("own.py").write_text(FILE.replace("n))", "eval('n')))"))
+    assert "uses eval()" in why_not_servers_code("model", digest, load_named("own.py:net", "--model"))
+    with pytest.raises(InputError, match="cannot be identified"):
+        horizontal.load(trained.folder).client_model(0)
 
 
 def stored_by_default_name(name, label, **changes):

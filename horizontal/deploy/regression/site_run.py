@@ -16,7 +16,6 @@ from ...exact.runner import PLAN
 from ...exact.site import RegressionSite
 from ...records.stored_run import MODEL
 from ...regression.diagnoses import NoFitError
-from ..site_code import other_model_error
 from ..site_comparison import ModelOnTestRows
 from ..site_folder import SiteFolder
 from ..spec import JoinSpec
@@ -32,8 +31,6 @@ class RegressionSiteRun:
     def __init__(self, spec: JoinSpec, site_data: Holding, setup: Json) -> None:
         options = setup["details"]["spec"]
         data = setup["details"]["data"]
-        if spec.model not in (None, options["model"]):
-            raise other_model_error(options["model"])
         self.token: str = setup["token"]
         self._spec = spec
         self._site_data = site_data

@@ -286,6 +286,37 @@ def test_a_site_runs_no_model_but_one_that_it_was_given(federation):
     federation.serve(model="m.py:net", rounds=1)
     assert "Pass it as --model" in federation.end("b")
     assert "is not the server's model" in federation.end("c")
+    until(lambda: Path("server.log").read_text().count("did not enrol") == 2)
+    shown = Path("server.log").read_text()
+    assert "Site b did not enrol. It lacks the server's model" in shown
+    assert "Site c did not enrol. Its --model is not the same code" in shown
+    assert "The sites agree" not in shown
+    for name in "bc":
+        federation.join(name, model="m.py:net")
+    assert [federation.end(name) for name in ("server", *SITES)] == [""] * 4
+    assert not any(row["absent"] for row in federation.rounds())
+
+
+def test_a_site_that_fails_is_named_and_left_out_of_the_scores(federation):
+    Path("m.py").write_text("""
+import os
+from torch import nn
+
+class Net(nn.Linear):
+    def forward(self, x):
+        if len(x) > 20 and os.getenv("BROKEN"):
+            raise RuntimeError("broken")
+        return super().forward(x.flatten(1))
+
+def net(shape, n):
+    return Net(64, n)
+""")
+    federation.join("a", model="m.py:net", report=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BROKEN", "1")
+        for name in "bc":
+            federation.join(name, model="m.py:net")
+    federation.serve(model="m.py:net", rounds=1)
     assert federation.end("server") == federation.end("a") == ""
     served = horizontal.load("server").summary
     held = [len(np.load(f"{name}.npz")["y_val"]) for name in SITES]
@@ -293,7 +324,11 @@ def test_a_site_runs_no_model_but_one_that_it_was_given(federation):
     assert served["history"][1]["missing"] == pytest.approx(1 - held[0] / sum(held))
     assert "missing_by_class" not in horizontal.load("at-a").history
     assert "validation rows were missing" in Path("at-a/report.html").read_text()
-    assert "The model did not reach b, c." in Path("server.log").read_text()
+    assert "Site b failed in round 1." in Path("server.log").read_text()
+    assert "Site c did not confirm that it saved the model." in Path("server.log").read_text()
+    findings = " ".join(horizontal.load("server").overview().findings)
+    assert "Site b failed in rounds 0–1." in findings
+    assert "Absent: site b in" in findings
 
 
 DAMPED = """
@@ -312,20 +347,66 @@ class Damped(horizontal.Strategy):
 
 
 def test_a_user_s_strategy_runs_from_each_site_s_own_copy_and_from_no_other(federation, run):
-    for file, divisor in {"server.py": 2, "copy.py": 2, "other.py": 3}.items():
+    Path("servers-folder").mkdir()
+    for file, divisor in {"servers-folder/server.py": 2, "copy.py": 2, "other.py": 3}.items():
         Path(file).write_text("import torch" + DAMPED.format(divisor))
-    options = {"strategy": "server.py:Damped", "param": {"mu": 0.5}, "rounds": 2, "quorum": 3, "select": "last"}
+    options = {"strategy": "servers-folder/server.py:Damped", "param": {"mu": 0.5}, "rounds": 2, "select": "last"}
     for name, strategy in zip(SITES, ("copy.py:Damped", None, "other.py:Damped"), strict=True):
         federation.join(name, strategy=strategy)
-    federation.serve(**options)
-    assert "Pass it as --strategy" in federation.end("b")
+    federation.serve(**options | {"rounds": 1})
+    assert "of its own, server.py:Damped. Pass it as --strategy" in federation.end("b")
     assert "is not the server's strategy" in federation.end("c")
+    assert "The sites agree" not in Path("server.log").read_text()
     for name in "bc":
         federation.join(name, strategy="copy.py:Damped")
     assert [federation.end(name) for name in ("server", *SITES)] == [""] * 4
+
+    # A run that is extended also waits for a site that comes back with other code.
+    for name, strategy in zip(SITES, ("copy.py:Damped", "copy.py:Damped", "other.py:Damped"), strict=True):
+        federation.join(name, strategy=strategy, report=name == "a")
+    federation.serve(**options)
+    assert "is not the server's strategy" in federation.end("c")
+    federation.join("c", strategy="copy.py:Damped")
+    assert [federation.end(name) for name in ("server", *SITES)] == [""] * 4
+    assert horizontal.load("at-a").summary["spec"]["strategy"] == f"{Path('copy.py').absolute()}:Damped"
+    assert not any(b"servers-folder" in file.read_bytes() for file in Path("at-a").rglob("*") if file.is_file())
     served = horizontal.load("server").summary["weights_sha256"]
     assert served == run(**options).summary["weights_sha256"]
     assert served != run(rounds=2, select="last").summary["weights_sha256"]
+
+
+def test_no_task_holds_a_path_of_the_server(federation, monkeypatch):
+    Path("servers-folder").mkdir()
+    Path("servers-folder/own.py").write_text("""
+from torch import nn
+from flkit import horizontal
+
+def net(shape, n):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, n))
+
+class ServerOnly(horizontal.Strategy):
+    def aggregate(self, server, updates):
+        return updates.mean
+""")
+    Path("copy.py").write_text(Path("servers-folder/own.py").read_text())
+    respond = site.Site.respond
+
+    def recording(self, task):
+        with Path("tasks").open("ab") as file:
+            file.write(task)
+        return respond(self, task)
+
+    monkeypatch.setattr(site.Site, "respond", recording)
+    monkeypatch.setattr(federation, "start_method", "fork")
+    federation.join("a", model="copy.py:net", compare_alone=False)
+    own = Path("servers-folder/own.py").absolute()
+    federation.serve(sites="a", rounds=1, model=f"{own}:net", strategy=f"{own}:ServerOnly", out=own.parent / "run")
+    assert federation.end("server") == federation.end("a") == ""
+    tasks = Path("tasks").read_bytes()
+    assert b"own.py:ServerOnly" in tasks
+    assert b"servers-folder" not in tasks
+    assert Path.cwd().name.encode() not in tasks
+    assert horizontal.load("at-a").summary["spec"]["strategy"] == "own.py:ServerOnly"
 
 
 def test_a_site_that_runs_out_of_memory_ends_with_that_error(federation):
