@@ -52,7 +52,7 @@ def comments(run: StoredRun) -> str:
     paragraphs = []
     # While a client is absent the validation scores are too good, and so no basis for these two.
     if not any(record.get("missing") for record in history):
-        paragraphs.append(_comment_on_fit(_history(run), run.main_metric))
+        paragraphs.append(_comment_on_fit(_history(run), run.main_metric, same_scale=not run.task.compares_rows))
     if run.task.classes and not history[summary["best_round"]].get("missing"):
         paragraphs.append(_comment_on_validation(run))
     if "confusion" in summary:
@@ -111,8 +111,11 @@ def _plot_confidence(confidence: Json, ax: Axes) -> Axes:
     return figures.tidy(ax, "probability of the predicted class", "share of those predictions")
 
 
-def _comment_on_fit(history: pd.DataFrame, metric: str) -> str:
-    """Say whether the losses point to underfitting, to overfitting or to neither."""
+def _comment_on_fit(history: pd.DataFrame, metric: str, *, same_scale: bool) -> str:
+    """Say whether the losses point to underfitting, to overfitting or to neither.
+
+    The training and the validation loss are compared with each other only if they are on the `same_scale`.
+    """
     history = history.loc[1:].dropna(subset=["validation_loss", "train_loss"])
     if len(history) < 2:
         return "There are too few validation scores to judge the fit."
@@ -122,14 +125,17 @@ def _comment_on_fit(history: pd.DataFrame, metric: str) -> str:
     label = METRICS[metric].label
     in_training = f"{last[f'train_{metric}']:.3f} in training and " if f"train_{metric}" in last else ""
     ending = f"{label[0].upper()}{label[1:]} ends at {in_training}{last[f'validation_{metric}']:.3f} in validation."
+    if not same_scale:
+        ending += " This loss grows with the number of rows compared, so it is higher on the training rows."
     if lowest_round == history.index[-1]:
         return f"Validation loss was still falling in the last round, so it is if anything underfitted. {ending}"
     rise = losses.iloc[-2:].min() / max(losses.min(), 1e-12)  # One bad round is noise.
     training_loss_then = history["train_loss"].loc[:lowest_round].iloc[-1]
-    if rise > _LOSS_TOLERANCE and last["train_loss"] < min(training_loss_then, losses.min()):
+    to_fall_below = min(training_loss_then, losses.min()) if same_scale else training_loss_then
+    if rise > _LOSS_TOLERANCE and last["train_loss"] < to_fall_below:
         return (
             f"Validation loss was lowest in round {lowest_round}, and has since risen by {rise - 1:.0%} or more while "
-            f"training loss fell below it, which points to overfitting. {ending}"
+            f"training loss went on falling, which points to overfitting. {ending}"
         )
     return f"Validation loss was lowest in round {lowest_round}, with no clear sign of overfitting after it. {ending}"
 
