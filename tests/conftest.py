@@ -39,6 +39,11 @@ def pytest_itemcollected(item):
         item.add_marker("slow")
 
 
+def pytest_collection_modifyitems(items):
+    """Run the tests that start Ray last. Its threads outlive it, and a process that is forked beside them can hang."""
+    items.sort(key=lambda item: item.path.name == "test_engines.py")
+
+
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
