@@ -95,6 +95,7 @@ class ClientRunner:
             answer, changes = finish(result)
             participant.state |= changes
             yield answer
+            del result, finish, answer  # They hold a client's weights, which would stay while the next one trains.
 
     def in_this_process(self) -> Callable[[Request, Participant], Reply | Failure]:
         """Return a function that answers one request at a time, with no workers."""

@@ -152,6 +152,7 @@ class RoundLoop:
             events.trained.append(replace(answer, update={}))
             if self._spec.shapley:
                 events.client_weights.append(weights)
+            del answer, update, weights  # They would stay in memory while the next client trains.
         self._require_survivors(state, events.failures, len(requests))
         return updates
 

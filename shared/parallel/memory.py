@@ -4,6 +4,9 @@ import ctypes
 import platform
 import sys
 
+# Beside the work on a model or message of this size, the page faults after a release matter little.
+LARGE_BYTES = 2**24
+
 
 def release_memory() -> None:
     """Return Arrow's and glibc's unused memory. This changes no setting, so it is safe in a user's interpreter."""

@@ -22,7 +22,6 @@ from .sources import DataSource
 # Jobs are taken from the stream a window at a time, so that memory does not grow with their number.
 _WINDOW_BYTES = {"cpu": 2**26, "cuda": 2**30}
 _SMALLEST_WINDOW = 2
-_LARGE_MODEL_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def spread(
         workers=workers,
         most_tasks=most_jobs,
         most_waiting=max(window, workers),
-        frugal=weight_bytes > _LARGE_MODEL_BYTES,
+        frugal=trainer.is_frugal,
     ) as run:
         yield partial(_stream, trainer, run, workers, window)
 
@@ -108,6 +107,7 @@ def _stream(
     due = 0
     for results in run(bundles()):
         finished.update(zip(sent_positions.popleft(), results, strict=True))
+        results.clear()  # Whatever still refers to the list would keep these weights while the next are trained.
         while due in finished:
             yield finished.pop(due)
             due += 1
