@@ -14,7 +14,7 @@ from .partitioning import skew
 from .partitioning.partitions import partition
 from .reporting.notes import table_findings
 from .sites.names import site_names
-from .spec import PartitionSpec, dealing
+from .spec import PartitionSpec, dealing, without_unused_alpha
 from .task_labels import task_findings
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Partition(Result):
         if len(clients) > _MOST_PRINTED_CLIENTS:  # Fewer clients are listed in the overview already.
             headed = clients.rename(columns={name: name.upper() for name in skew.MEASURES})
             sections.append(Section("Clients", "Each client is compared with the pooled labels.", table=headed))
-        sections.append(Section("Settings", "", table=settings(self.summary["spec"])))
+        sections.append(Section("Settings", "", table=settings(without_unused_alpha(self.summary["spec"]))))
         write_report(self._files, self.overview(), sections, {"counts": self.counts, "clients": clients})
 
 

@@ -11,6 +11,7 @@ from ..shared.options import PATH_AS_TEXT, FolderOptions, UserPath, flag
 TaskName = Literal["auto", "classification", "multilabel", "regression", "survival"]
 MOST_CLIENTS = 10_000
 LARGEST_SIDE = 512
+PARTITIONS_WITH_ALPHA = ("dirichlet", "capped", "quantity", "silos")
 _TABLE_OPTIONS = ("label", "time", "client_column", "drop", "categorical", "header")
 # The partitions that each option goes with. Giving the option selects the first of them.
 _PARTITIONS_BY_OPTION = {
@@ -156,7 +157,7 @@ class PartitionSpec(DataSpec):
         names = {name for name in ("quantity_alpha", "population") if getattr(self, name) is None}
         names.update(_TABLE_OPTIONS, ["task"])  # The data's fingerprint stands for them.
         names.add("target_hd")  # The alpha that was found stands for it.
-        if self.partition not in ("dirichlet", "capped", "quantity", "silos"):
+        if self.partition not in PARTITIONS_WITH_ALPHA:
             names.add("alpha")
         return names
 
@@ -172,6 +173,13 @@ class PartitionSpec(DataSpec):
         if self.population and self.population < self.clients:
             raise InputError(f"--population {self.population} is too few for --clients {self.clients}. Raise it.")
         return self
+
+
+def without_unused_alpha(spec: dict[str, Any]) -> dict[str, Any]:
+    """Return a recorded spec without its alpha, unless its partition has one."""
+    return {
+        name: value for name, value in spec.items() if name != "alpha" or spec["partition"] in PARTITIONS_WITH_ALPHA
+    }
 
 
 def dealing(spec: dict[str, Any]) -> str:

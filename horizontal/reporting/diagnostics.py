@@ -26,9 +26,13 @@ def model_section(run: StoredRun) -> Section:
     """Return the section that describes the model and lists its layers."""
     layers = pd.DataFrame(run.manifest.get("layers", []), columns=["layer", "type", "output", "parameters"])
     layers["output"] = [" × ".join(map(str, shape)) for shape in layers["output"]]
+    shape = run.data["shape"]
+    inputs = f"inputs of shape {' × '.join(map(str, shape))}"
+    if len(shape) == 1:
+        inputs = "1 number per row" if shape[0] == 1 else f"{shape[0]:,} numbers per row"
     text = (
         f"{run.summary['spec']['model'].rpartition(':')[2]} has {run.summary['parameters']:,} trainable parameters, "
-        f"and takes inputs of {' × '.join(map(str, run.data['shape']))}. It gives {run.task.output_meaning}."
+        f"and takes {inputs}. It gives {run.task.output_meaning}."
     )
     return Section("Model", text, table=layers if len(layers) else None)
 
@@ -41,7 +45,7 @@ def charts(run: StoredRun, prefix: str = "") -> list[Chart]:
         result.append(Chart(f"{prefix}confidence", partial(_plot_confidence, summary["confidence"])))
     if "confusion" in summary:
         draw = partial(figures.confusion_matrix, np.array(summary["confusion"]), run.data["classes"])
-        result.append(Chart(f"{prefix}confusion", draw, (5.6, 5.2)))
+        result.append(Chart(f"{prefix}confusion", draw, figures.confusion_size(run.data["classes"])))
     return result
 
 

@@ -7,11 +7,13 @@ from ..records.stored_run import StoredRun
 from ..spec import NETWORK_OPTIONS
 from .clinical import clinical_sections
 from .coefficients import coefficient_sections
+from .options import options_in_effect
 
 
 def write(run: StoredRun, overview: Overview, folder: RunFolder) -> None:
     """Write the report into the run's folder, with the coefficients in full as report/coefficients.csv."""
-    options = {name: value for name, value in run.summary["spec"].items() if name not in NETWORK_OPTIONS}
+    in_effect = options_in_effect(run.summary["spec"])
+    options = {name: value for name, value in in_effect.items() if name not in NETWORK_OPTIONS}
     rows = ", ".join(f"{count:,} {split}" for split, count in run.data["rows"].items())
     text = (
         f"The data has {rows} rows. The coefficients come from all of them, and each score from the splits before it."

@@ -6,12 +6,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ...shared.reporting import figures
-from ...shared.reporting.report import Chart, Section, settings, write_report
+from ...shared.reporting.report import Chart, Section, settings, with_metric_labels, write_report
 from ...shared.storage.run_folder import RunFolder
 from ...shared.tasks.metrics import METRICS
 from ..records.stored_run import StoredRun
 from . import diagnostics
 from .clinical import clinical_sections
+from .options import options_in_effect
 
 
 def write(run: StoredRun, folder: RunFolder) -> None:
@@ -64,7 +65,7 @@ def _client_sections(run: StoredRun, client_history: pd.DataFrame) -> list[Secti
             "Clients",
             f"A client's own rows have its own mix of {'classes' if run.task.classes else 'labels'}.",
             charts,
-            clients,
+            with_metric_labels(clients),
         )
     ]
 
@@ -132,4 +133,4 @@ def _settings_section(run: StoredRun) -> Section:
     if "sites" not in summary["spec"]:  # Real sites each have their own hardware.
         duration += f" on {summary['plan']['device']} in {summary['plan']['precision']}"
     text = f"The data has {rows} rows. The rounds took {duration}. One seed is descriptive: it shows no spread."
-    return Section("Settings", text, table=settings(summary["spec"]))
+    return Section("Settings", text, table=settings(options_in_effect(summary["spec"])))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ...shared.reporting.report import Section
+from ...shared.reporting.report import Section, with_metric_labels
 from ...shared.storage.run_folder import Json
 from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import METHOD, PairedComparison, compare_paired, comparison_table
@@ -118,4 +118,4 @@ def _site_sections(study: HorizontalStudyRecords) -> list[Section]:
     columns = [column for column in ("test_rows", *(f"test_{metric}" for metric in METRICS)) if column in scores]
     table = scores.groupby(["site", "cell"], sort=False)[columns].mean().round({"test_rows": 0})
     table = table.astype({"test_rows": int}).reset_index().sort_values("site", kind="stable")
-    return [Section("Each site", "On its own test rows, as means over the seeds.", table=table)]
+    return [Section("Each site", "On its own test rows, as means over the seeds.", table=with_metric_labels(table))]

@@ -18,6 +18,7 @@ from ..errors import escape_controls
 PALETTE = ("#0072B2", "#D55E00", "#44AA99", "#AA4499", "#999933", "#88CCEE", "#882255", "#DDCC77", "#117733", "#332288")
 MARKERS = "osD^vP*X<>"
 MOST_LABELS = 20
+_LETTERS_ACROSS_MATRIX = 26
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -100,13 +101,22 @@ def dots(scores: Mapping[str, Sequence[float]], colours: Mapping[str, str], ax: 
     return tidy(ax, xlabel, "")
 
 
+def confusion_size(classes: Sequence[str]) -> tuple[float, float]:
+    """Return the width and height, in inches, that suit a confusion matrix of these classes."""
+    cells = min(1.8 + 0.3 * len(classes), 4.2)
+    names = 0.06 * min(max(map(len, classes)), 20)
+    return cells + names + 0.8, cells + names + 0.4
+
+
 def confusion_matrix(counts: Array, classes: Sequence[str], ax: Axes) -> Axes:
     """Draw a confusion matrix, shaded by the share of the true class, with counts and names where they fit."""
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     if len(classes) <= MOST_LABELS:
         names = [short(name) for name in classes]
-        ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+        names_fit = len(classes) * (max(map(len, classes)) + 1) <= _LETTERS_ACROSS_MATRIX
+        tilt: dict[str, Any] = {} if names_fit else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        ax.set_xticks(range(len(names)), names, **tilt)
         ax.set_yticks(range(len(names)), names)
         for row, column in zip(*np.nonzero(counts), strict=True):
             colour = "white" if shares[row, column] > 0.5 else "black"

@@ -17,6 +17,7 @@ from ..errors import escape_controls
 from ..options import flag
 from ..storage.run_folder import Json, RunFolder
 from ..storage.spreadsheets import csv_bytes
+from ..tasks.metrics import METRICS
 from . import fonts
 from .overview import Overview
 
@@ -72,8 +73,19 @@ class Section:
 
 def settings(spec: Json) -> pd.DataFrame:
     """Return a table of the options that have a value."""
-    rows = [(flag(name), str(value)) for name, value in spec.items() if value not in (None, {})]
+    rows = [(flag(name), _format_option(value)) for name, value in spec.items() if value not in (None, {}, [])]
     return pd.DataFrame(rows, columns=["option", "value"])
+
+
+def with_metric_labels(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table whose columns of scores have their metrics' labels, such as "test macro F1" for test_macro_f1."""
+
+    def heading(column: str) -> str:
+        # The longest key, since "label_accuracy" also ends in "accuracy".
+        key = max((key for key in METRICS if f"_{column}".endswith(f"_{key}")), key=len, default=None)
+        return column.removesuffix(key) + METRICS[key].label if key else column
+
+    return table.rename(columns=heading)
 
 
 def write_report(
@@ -108,6 +120,13 @@ def _column_kinds(cells: list[list[str]]) -> list[str]:
         mostly_numbers = 2 * len(numbers) >= len(filled)
         kinds.append("number" if index > 0 and mostly_numbers else "words")  # The first column names the rows.
     return kinds
+
+
+def _format_option(value: object) -> str:
+    """Write an option's value without Python's brackets: "a, b" for a list, and "mu=0.1" for a dictionary."""
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={own}" for key, own in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _format_cell(value: object) -> str:

@@ -6,7 +6,7 @@ from ...shared.reporting.overview import Overview
 from ...shared.result import Result
 from ...shared.storage.run_folder import Json
 from ..evaluation.gains import metric_names
-from ..reporting.findings import label_text, matching_text, options_as_text, spread_text
+from ..reporting.findings import label_text, matching_text, spread_text
 from ..wording import METRIC_TITLES
 
 
@@ -56,7 +56,7 @@ class LabelHolderResult(Result):
 
         sections = [
             Section("Folds", "Held-out scores, the epoch that was kept, and bytes up and down.", table=self.scores),
-            Section("Settings", "", table=settings(options_as_text(self.summary["spec"]))),
+            Section("Settings", "", table=settings(self.summary["spec"])),
         ]
         write_report(self._files, self.overview(), sections, {"folds": self.scores})
 
@@ -85,7 +85,7 @@ class PartyResult(Result):
         from ...shared.reporting.report import Section, settings, write_report
 
         plan = {name: value for name, value in self.summary["plan"].items() if name not in ("number", "protected")}
-        section = Section("The server's plan", "", table=settings(options_as_text(plan)))
+        section = Section("The server's plan", "", table=settings(plan))
         write_report(self._files, self.overview(), [section], {})
 
 

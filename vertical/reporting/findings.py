@@ -83,15 +83,6 @@ def matching_text(summary: Json) -> list[str]:
     return sentences
 
 
-def options_as_text(spec: Json) -> Json:
-    """Return the options with each list written as "a, b". An empty list becomes None, which reports leave out."""
-    options = dict(spec)
-    for name, value in spec.items():
-        if isinstance(value, list):
-            options[name] = ", ".join(map(str, value)) or None
-    return options
-
-
 def _score_table(summary: Json) -> list[list[str]]:
     """Return one row per model. A party's row also has the gain over it, of a deployment if one was simulated."""
     metrics = metric_names(summary)
@@ -142,9 +133,10 @@ def _audit_text(summary: Json) -> list[str]:
         )
     rebuilt = [r2 for attacks in audit[PRIVATE].values() for r2 in attacks["columns"].values()]
     if rebuilt:
-        sentences.append(
-            f"From protected embeddings, columns can be rebuilt at R² {min(rebuilt):.2f} to {max(rebuilt):.2f}."
-        )
+        lowest = f"{min(rebuilt):.2f}"
+        highest = f"{max(rebuilt):.2f}"
+        scores = lowest if lowest == highest else f"{lowest} to {highest}"
+        sentences.append(f"From protected embeddings, columns can be rebuilt at R² {scores}.")
     return sentences
 
 

@@ -13,7 +13,7 @@ from ..spec import BOOSTING, PRIVATE, SPLIT
 from ..stored import StoredComparison
 from ..wording import METRIC_TITLES, join_words
 from . import plots
-from .findings import gain_text, has_intervals, options_as_text
+from .findings import gain_text, has_intervals
 
 _LABEL_ATTACK_TITLES = {
     "gradients": "gradients alone",
@@ -35,7 +35,7 @@ def write_comparison_report(comparison: StoredComparison, folder: RunFolder, ove
         sections += _data_sections(summary, title)
     sections += [_learning_curves_section(comparison), _predictions_section(comparison)]
     # The first section lists each party's columns.
-    options = options_as_text(summary["spec"] | {"columns": None})
+    options = summary["spec"] | {"columns": None}
     sections.append(Section("Settings", "The options of this run.", table=settings(options)))
 
     tables = {"comparison": comparison.table.reset_index(), "gains": comparison.gains, "folds": comparison.scores}

@@ -17,6 +17,7 @@ from ....shared.study.comparisons import METHOD
 from ....shared.study.report import tuning_sections
 from ....shared.study.rows import by_seed, finished, format_mean
 from ...reporting import diagnostics
+from ...reporting.options import options_in_effect
 from ...strategies.registry import traits
 from ..figures import curves_section, strategy_colours
 from ..records import EXPLORATION, HorizontalStudyRecords
@@ -79,7 +80,8 @@ class CourseReport:
         if finished_rows:
             run = self._study.open(finished_rows[-1]["run"])
             varied = ("alpha", "strategy", "param", "seed")
-            common = {option: value for option, value in run.summary["spec"].items() if option not in varied}
+            in_effect = options_in_effect(run.summary["spec"])
+            common = {option: value for option, value in in_effect.items() if option not in varied}
             sections.append(diagnostics.model_section(run))
             sections.append(Section("Settings", "Of the federated runs.", table=settings(common)))
         return sections
