@@ -157,7 +157,7 @@ def scores_by_site(scores: Mapping[str, Json], ax: Axes, *, xlabel: str, referen
         if "low" in score:
             ax.hlines(row, score["low"], score["high"], color=figures.PALETTE[0])
         ax.plot(score["mean"], row, "o", color=figures.PALETTE[0])
-        text = f"{score['mean']:.2f}"
+        text = f"{score['mean']:z.2f}"
         ax.annotate(text, (score["mean"], row), (0, 6), textcoords="offset points", ha="center", size="small")
     ax.set_yticks(range(len(scores)), [figures.short(name, 40) for name in scores])
     ax.set_ylim(len(scores) - 0.5, -0.7)

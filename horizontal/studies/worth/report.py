@@ -8,7 +8,7 @@ from ....shared.reporting.report import Chart, Section, settings
 from ....shared.stats.patient_intervals import FEWEST_EVENTS
 from ....shared.storage.run_folder import Json
 from ....shared.tasks.metrics import METRICS
-from ...records.verdicts import FEWEST_PATIENTS, TOO_FEW
+from ...records.verdicts import FEWEST_PATIENTS, TOO_FEW, UNCLEAR
 from ...regression.families import family_of
 from ...reporting import curves
 from ...reporting.populations import population_sections
@@ -75,9 +75,9 @@ def _gain_section(worth: Json) -> Section:
     metric = METRICS[worth["metric"]].label
     text = (
         f"Each figure is a difference in {metric} between two models on the same patients, with its 95% interval. "
-        "A difference counts as clear if its interval excludes zero. An interval that includes zero does not show "
+        "It is marked as better or worse if the interval excludes zero. An interval that includes zero does not show "
         "that there is no gain: its upper end says how large the gain could still be. The intervals are not widened "
-        "for the number of comparisons, so about one in twenty misses the truth."
+        "for the number of comparisons, so up to one in twenty can miss the truth."
     )
     gains: dict[str, Json] = {
         name: {} if entry["verdict"] == TOO_FEW else entry["gain"] for name, entry in entries(worth)
@@ -154,4 +154,5 @@ def _title(difference: str) -> str:
 def _judged(difference: Json) -> str:
     if difference["verdict"] == TOO_FEW:
         return "too few to tell"
-    return f"{with_interval(difference, '+')}: {difference['verdict']}"
+    estimate = with_interval(difference, "+")
+    return estimate if difference["verdict"] == UNCLEAR else f"{estimate}, {difference['verdict']}"
