@@ -50,7 +50,8 @@ class SiteFolds:
         patient = np.unique(rows if patients is None else patients[rows], return_inverse=True)[1]
         for number, name in enumerate(names):
             if len(np.unique(patient[site == number])) < _FEWEST_PATIENTS:
-                raise InputError(f"{name} has under {_FEWEST_PATIENTS} patients, too few for folds. Leave it out.")
+                cure = "Leave that site out." if data.sites else "Lower --clients, or pass --partition iid."
+                raise InputError(f"Folds need {_FEWEST_PATIENTS} patients at each site, and {name} has fewer. {cure}")
         return cls(names, rows, site, patient, data.y[rows], n_folds, seed)
 
     def fold_of_row(self, repeat: int) -> Rows:

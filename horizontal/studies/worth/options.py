@@ -7,6 +7,7 @@ from pydantic import Field
 
 from ....shared.errors import InputError
 from ....shared.options import flag
+from ....shared.storage.run_folder import notify
 from ....shared.study.options import StudyOptions
 
 NAME = "worth"
@@ -38,9 +39,11 @@ def cross_validates(study: object, options: Mapping[str, Any]) -> bool:
     return study == NAME and bool(options.get("label")) and not options.get("only") and not options.get("ray")
 
 
-def for_study_file(options: Mapping[str, Any]) -> dict[str, Any]:
+def for_study_file(study: object, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options for a study that runs from its file, which has no folds."""
     for name in OWN_OPTIONS:
         if options.get(name) is not None:
             raise InputError(f"{flag(name)} is for the worth study on tables, without --only or --ray. Leave it out.")
+    if study == NAME and options.get("label"):
+        notify("With --only or --ray, worth compares the runs of its file over seeds, and does not cross-validate.")
     return {name: value for name, value in options.items() if name not in OWN_OPTIONS}

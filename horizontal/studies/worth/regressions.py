@@ -10,9 +10,10 @@ from ....datasets.splits import SplitRows
 from ....shared.arrays import Array, Rows
 from ....shared.errors import InputError
 from ....shared.storage.run_folder import without_defaults
+from ...exact.problem import RegressionProblem
 from ...identity import added_option_defaults, run_identity
 from ...regression.array_fit import ArrayFit, NoFitError, fit_arrays
-from ...regression.families import LINEAR, LOGISTIC, POISSON, Family
+from ...regression.families import LOGISTIC, POISSON, Family
 from ...spec import Spec
 from .learner import Learner
 
@@ -29,17 +30,16 @@ class RegressionLearner(Learner):
     """
 
     def __init__(self, spec: Spec, family: Family, data: Dataset) -> None:
-        if spec.site_intercepts or ("missing" in spec.model_fields_set and spec.missing == "drop"):
-            raise InputError(
-                "The worth study fits one intercept for all sites, and scores rows with missing values too. Leave out "
-                "--site-intercepts and --missing."
-            )
+        _check_options(spec)
+        self._problem = RegressionProblem.of(spec.model_dump(), data.record({}))
+        if family is POISSON and data.labels.min() < 0:
+            raise InputError(f"--model poisson is for counts, and a label is {data.labels.min():g}. Use linear.")
         partitioned = partition(data, spec)
         self.spec = spec
         self.clients = partitioned.rows
         identity = run_identity(spec, data.fingerprint, partitioned.counts, {})
         self.identity = without_defaults(identity, added_option_defaults(spec))
-        self._least_ridge = 0.0 if spec.ridge == "auto" else spec.ridge
+        self._least_ridge = float(spec.ridge)
         self._family = family
         self._data = data
 
@@ -74,9 +74,13 @@ class RegressionLearner(Learner):
 
     def _outputs(self, fit: ArrayFit, rows: Rows) -> Array:
         """Return what a network would give for the same predictions."""
-        predictor = fit.linear_predictor(self._data.x[rows])
-        if self._family is LOGISTIC:
-            return np.column_stack([np.zeros_like(predictor), predictor])
-        if self._family in (LINEAR, POISSON):
-            predictor = self._data.task.targets(np.exp(predictor) if self._family is POISSON else predictor)
-        return predictor[:, None].astype(np.float64)
+        return self._problem.task_outputs(fit.linear_predictor(self._data.x[rows]))
+
+
+def _check_options(spec: Spec) -> None:
+    if spec.ridge == "auto":
+        raise InputError("The worth study does not choose a penalty in each fold. Give --ridge a number, such as 0.1.")
+    if spec.site_intercepts:
+        raise InputError("The worth study fits one intercept for all sites. Leave out --site-intercepts.")
+    if "missing" in spec.model_fields_set and spec.missing == "drop":
+        raise InputError("The worth study scores the rows with missing values too. Leave out --missing.")

@@ -163,10 +163,14 @@ def test_a_site_without_events_takes_part():
 
 
 def test_options_that_do_not_apply_are_refused():
-    write_sites({"north": 40, "south": 40}, outcome)
+    write_sites({"north": 40, "south": 40}, lambda site, signal, rng: {"y": signal > 0, "grade": np.arange(40) % 3})
     with pytest.raises(horizontal.InputError, match="trains both baselines itself"):
         worth(strategy="local")
     with pytest.raises(horizontal.InputError, match="--folds is for the worth study on tables"):
         horizontal.study("worth", dataset="digits", folds=3)
+    with pytest.raises(horizontal.InputError, match="needs two classes"):
+        worth(model="logistic", label="grade", drop="y", task="classification")
+    with pytest.raises(horizontal.InputError, match="Give --ridge a number"):
+        worth(model="logistic", ridge="auto")
     assert "3 repeats of 5 folds" in str(worth(dry_run=True))
     assert not Path("runs").exists()
