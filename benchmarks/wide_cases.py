@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flkit.horizontal.strategies.registry import BASELINES, DEFAULT, STRATEGIES, traits
+from flkit.horizontal.strategies.registry import BASELINES, DEFAULT, STRATEGIES, strategy_class
 
 FLKIT = str(Path(sys.executable).with_name("flkit"))
 OUT = "out"
@@ -156,7 +156,7 @@ def _horizontal() -> Iterator[Case]:
             continue
         run = _RUN
         floor = "run/fedavg"
-        if traits(name).needs_sgd:
+        if strategy_class(name).needs_sgd:
             run = _SGD
             floor = "run/sgd"
         if name == "fedbn":  # It needs BatchNorm.

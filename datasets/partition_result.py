@@ -14,7 +14,7 @@ from .partitioning import skew
 from .partitioning.partitions import partition
 from .reporting.notes import table_findings
 from .sites.names import site_names
-from .spec import PartitionSpec, dealing, without_unused_alpha
+from .spec import PartitionSpec, describe_partition, without_unused_alpha
 from .task_labels import task_findings
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Partition(Result):
             findings.append("A client is compared with the pooled labels; overall HD and JSD compare the clients.")
         table = summary.get("table")
         findings += table_findings(table, site_names(table or summary, spec))
-        return Overview(f"{summary['dataset']}, {dealing(spec)}", cells, findings)
+        return Overview(f"{summary['dataset']}, {describe_partition(spec)}", cells, findings)
 
     def write_report(self) -> None:
         """Write report.html and report.md into the folder."""

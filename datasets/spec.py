@@ -148,7 +148,7 @@ class PartitionSpec(DataSpec):
     )
 
     @property
-    def deals_all(self) -> bool:
+    def uses_all_rows(self) -> bool:
         """Whether every row is sure to go to a client that takes part."""
         return self.partition not in ("counts", "paper-base") and not self.population
 
@@ -182,7 +182,7 @@ def without_unused_alpha(spec: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def dealing(spec: dict[str, Any]) -> str:
+def describe_partition(spec: dict[str, Any]) -> str:
     """Describe the partition of a recorded spec in a few words, such as "10 clients, alpha 0.5"."""
     alpha = f"alpha {spec['alpha']:g}"
     descriptions = {

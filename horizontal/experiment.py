@@ -10,7 +10,7 @@ from torch import nn
 
 from ..datasets.dataset import Dataset
 from ..datasets.loading import load_chosen
-from ..datasets.partitioning.partitions import SETTLED, rows_of_run
+from ..datasets.partitioning.partitions import DATA_DEPENDENT_OPTIONS, rows_of_run
 from ..datasets.spec import DataSpec, PartitionSpec
 from ..shared.arrays import Array, Rows, Weights
 from ..shared.cache import Cache
@@ -25,7 +25,7 @@ from ..shared.training.optimizer import OptimizerConfig
 from ..shared.training.plan import ExecutionPlan
 from ..shared.training.planning import choose_plan
 from ..shared.training.stopping import StoppingRule
-from ..shared.user_code import anchored
+from ..shared.user_code import with_absolute_path
 from .availability.attendance import Attendance
 from .availability.windows import by_client
 from .factories import model_factory, strategy_factory
@@ -97,7 +97,7 @@ class Experiment:
         # A table of counts is a file, which the machines of a cluster lack.
         partition_key = ("partition", _cache_key(spec, PartitionSpec), spec.seed, spec.pools_data)
         client_rows = cache.anew(partition_key, split) if spec.counts else split()
-        spec = spec.model_copy(update={name: getattr(client_rows.spec, name) for name in SETTLED})
+        spec = spec.model_copy(update={name: getattr(client_rows.spec, name) for name in DATA_DEPENDENT_OPTIONS})
         # Only a simulation can score one client's model on everyone's rows.
         common = {f"common {name}": data.rows[name] for name in ("validation", "test")}
         rows = [own | common for own in client_rows.rows]
@@ -274,7 +274,7 @@ def _with_absolute_paths(spec: Spec, cache: Cache) -> Spec:
     for option in ("model", "strategy"):
         reference = getattr(spec, option)
         if isinstance(reference, str):
-            absolute[option] = cache(("path", reference), partial(anchored, reference))
+            absolute[option] = cache(("path", reference), partial(with_absolute_path, reference))
     return spec.model_copy(update=absolute)
 
 

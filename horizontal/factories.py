@@ -7,7 +7,7 @@ from typing import Any
 
 from ..shared.cache import Cache
 from ..shared.errors import FlkitError
-from ..shared.user_code import anchored
+from ..shared.user_code import with_absolute_path
 from .identity import UserCode
 from .models import loading as models
 from .models.architectures import Factory
@@ -43,7 +43,7 @@ def strategy_factory(spec: Spec, cache: Cache) -> tuple[Callable[..., Any], User
 def _identify(option: str, name: str, factory: Callable[..., Any], cache: Cache) -> UserCode:
     """Identify a user's code once for a whole study, whose workers must all use the same mark for it."""
     code = cache.pinned(("code", option, name), partial(UserCode.of, factory))
-    file = Path(anchored(name).rpartition(":")[0])
+    file = Path(with_absolute_path(name).rpartition(":")[0])
     if file.is_file():
         content = file.read_bytes()
         is_edited = content != cache.pinned(("file content", name), lambda: content)

@@ -7,7 +7,7 @@ import numpy as np
 from ..shared import seeds
 from ..shared.arrays import Array, ArrayTree, Weights, nbytes
 from ..shared.errors import DivergedError
-from ..shared.stats.shapley import Game, Shares, shapley
+from ..shared.stats.shapley import Game, ShapleyValues, shapley
 from ..shared.tasks.metrics import MetricSums, Scores, merit, pooled
 from ..shared.training.isolation import seeded
 from ..shared.training.stopping import EarlyStopping
@@ -70,7 +70,7 @@ class RoundEvents:
     bytes_up: dict[int, int] = field(default_factory=dict)
     client_weights: list[Weights] = field(default_factory=list)
     skipped: bool = False
-    shapley: Shares | None = None
+    shapley: ShapleyValues | None = None
 
 
 class RoundLoop:

@@ -20,7 +20,7 @@ from ..shared.study.result import StudyResult
 from ..shared.study.rows import by_seed
 from ..shared.study.study_file import StudyFile
 from ..shared.tasks.scores import CHANCE
-from ..shared.user_code import anchored
+from ..shared.user_code import with_absolute_path
 from .evaluation.comparison import WorkItem
 from .evaluation.gains import headline_metric, holder_without_columns, metric_names
 from .evaluation.schedule import group_folds
@@ -72,7 +72,7 @@ class VerticalAdapter(RunAdapter):
             options["tables"] = _map_strings(partial(_resolve_table, folder=folder), options["tables"])
         if options.get("encoder") is not None:
             encoders = parse_encoder_option(options["encoder"])
-            options["encoder"] = _map_strings(partial(anchored, folder=folder), encoders)
+            options["encoder"] = _map_strings(partial(with_absolute_path, folder=folder), encoders)
         return options
 
     def identify(self, spec: PimaSpec | TableStudySpec) -> tuple[str, Json]:

@@ -15,7 +15,7 @@ from . import schemes, table_one
 from .draws import alpha_for, draw_counts
 
 # The options whose final values depend on the data, and which `partition` fills in.
-SETTLED = ("partition", "alpha", "quantity_alpha", "shards", "clients")
+DATA_DEPENDENT_OPTIONS = ("partition", "alpha", "quantity_alpha", "shards", "clients")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ClientRows:
     """The outcome of partitioning.
 
     Attributes:
-        spec: The options, with a value for each of `SETTLED`.
+        spec: The options, with a value for each of `DATA_DEPENDENT_OPTIONS`.
         counts: The training rows, as clients × classes.
         rows: Each client's row numbers in each split.
     """
@@ -47,7 +47,7 @@ def partition(data: Dataset, spec: PartitionSpec) -> ClientRows:
 
 def rows_of_run(data: Dataset, spec: PartitionSpec, *, pools_data: bool) -> ClientRows:
     """Partition the data among the clients, or pool their rows for the centralized baseline."""
-    if pools_data and spec.deals_all:
+    if pools_data and spec.uses_all_rows:
         return ClientRows(spec, data.class_counts("train")[None], [data.rows])
     partitioned = partition(data, spec)
     for split in SPLITS:

@@ -19,13 +19,13 @@ from ..tables.labels import negative_first
 from ..tables.parsing.conventions import pooled
 from ..tables.words import column_key
 from .classes import common_classes
-from .description import Description
+from .description import SiteDescription
 from .populations import pooled_population
 
-Descriptions = Mapping[str, Description]
+SiteDescriptions = Mapping[str, SiteDescription]
 
 
-def agree(sites: Descriptions, classes: list[str], cure: str = "list them all in --classes") -> tuple[Json, Array]:
+def agree(sites: SiteDescriptions, classes: list[str], cure: str = "list them all in --classes") -> tuple[Json, Array]:
     """Check that the sites' data fits together, and pool their descriptions.
 
     Args:
@@ -63,21 +63,21 @@ def agree(sites: Descriptions, classes: list[str], cure: str = "list them all in
     return {"name": "the sites' data", **inputs, "classes": classes, **about_task, "rows": rows}, counts
 
 
-def _kind_of_data(site: Description) -> str:
+def _kind_of_data(site: SiteDescription) -> str:
     if not site.inputs:
         return "a table"
     shape = site.inputs.shape
     return f"rows of {shape[0]} numbers" if len(shape) == 1 else f"images of {' × '.join(map(str, shape))}"
 
 
-def _kind_of_labels(site: Description) -> str:
+def _kind_of_labels(site: SiteDescription) -> str:
     if not site.task:
         return "labels for classification"
     names = f" ({', '.join(map(column_key, site.task['names']))})" if "names" in site.task else ""
     return f"labels for {site.task['kind']}{names}"
 
 
-def _agree_on_strata(sites: Descriptions) -> list[str]:
+def _agree_on_strata(sites: SiteDescriptions) -> list[str]:
     """Return the strata of a task without classes, which every site names alike."""
     strata = {name: f"the strata {', '.join(site.classes)}" for name, site in sites.items()}
     _require_alike(strata, "Give all sites this version of flkit.")
@@ -93,13 +93,13 @@ def _require_alike(found: Mapping[str, Hashable], cure: str) -> None:
             raise InputError(f"Site {site} has {value}, and site {usual_site} has {usual}. {cure}")
 
 
-def _held_classes(site: Description) -> dict[str, Array]:
+def _held_classes(site: SiteDescription) -> dict[str, Array]:
     """Return the counts per split of each class that has rows at a site."""
     by_class = np.array(site.counts).T
     return {name: counts for name, counts in zip(site.classes, by_class, strict=True) if counts.any()}
 
 
-def _agree_on_classes(sites: Descriptions, given: list[str], cure: str) -> list[str]:
+def _agree_on_classes(sites: SiteDescriptions, given: list[str], cure: str) -> list[str]:
     named = {name: site.classes for name, site in sites.items()}
     held = {name: list(_held_classes(site)) for name, site in sites.items()}
     classes = common_classes(named, held, given, cure)
@@ -110,7 +110,7 @@ def _agree_on_classes(sites: Descriptions, given: list[str], cure: str) -> list[
     return negative_first(classes) if are_tables and not given else classes
 
 
-def _counts_among(classes: list[str], name: str, site: Description) -> Array:
+def _counts_among(classes: list[str], name: str, site: SiteDescription) -> Array:
     """Return a site's row counts as splits × the federation's classes."""
     numbers = {column_key(label): number for number, label in enumerate(classes)}
     counts = np.zeros((len(SPLITS), len(classes)), int)
@@ -134,7 +134,7 @@ def _agree_on_arrays(sites: Mapping[str, InputStatistics]) -> Json:
     return {"shape": statistics.shape, "statistics": statistics.model_dump()}
 
 
-def _agree_on_table(sites: Descriptions) -> Json:
+def _agree_on_table(sites: SiteDescriptions) -> Json:
     columns = {
         name: {column_key(column): statistics for column, statistics in site.columns.items()}
         for name, site in sites.items()

@@ -12,7 +12,7 @@ from ..layout import SPLIT_NAMES
 from ..spec import DataSpec
 from ..splits import for_silos
 from .agreement import agree
-from .site_data import Holding
+from .site_data import SiteData
 
 
 def load_array_sites(files: dict[str, Path], spec: DataSpec) -> Dataset:
@@ -21,7 +21,7 @@ def load_array_sites(files: dict[str, Path], spec: DataSpec) -> Dataset:
         raise InputError(
             f"{splits[0]} is named like a split, and would be a site. Save all splits in one .npz file or one folder."
         )
-    sites = {site: Holding.load(spec.model_copy(update={"dataset": str(path)})) for site, path in files.items()}
+    sites = {site: SiteData.load(spec.model_copy(update={"dataset": str(path)})) for site, path in files.items()}
     descriptions = {site: own.describe() for site, own in sites.items()}
     record, _ = agree(descriptions, [], "if the classes do differ, save one .npz file with client_train")
 

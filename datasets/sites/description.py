@@ -20,7 +20,7 @@ _MOST_EVEN_CATEGORIES = 20  # More categories than this, with none commoner than
 Count = Annotated[int, Field(ge=0, lt=2**40)]
 
 
-class Description(BaseModel):
+class SiteDescription(BaseModel):
     """A site's summary of its data, which the server checks on arrival.
 
     Attributes:

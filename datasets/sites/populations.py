@@ -15,7 +15,7 @@ from ..tables.features.encoder import Features
 from ..tables.features.moments import CentralMoments, ColumnStatistics, count_categories
 from ..tables.words import column_key
 from ..task_labels import SURVIVAL_STRATA
-from .description import Description
+from .description import SiteDescription
 
 ALL_SITES = "all sites"
 MOST_SITES = 12  # A wider table could not be read.
@@ -40,7 +40,9 @@ def measure_population(frame: pd.DataFrame, labels: Array, task: Task, about: Js
     return statistics
 
 
-def pooled_population(sites: Mapping[str, Description], train_counts: dict[str, int], task: Task, about: Json) -> Json:
+def pooled_population(
+    sites: Mapping[str, SiteDescription], train_counts: dict[str, int], task: Task, about: Json
+) -> Json:
     """Describe all training rows of a real federation, from what its sites have sent in any case."""
     rows = sum(train_counts.values())
     statistics = {}

@@ -21,16 +21,16 @@ from ..table_files import splits_of_files, table_files
 from ..tables.features.encoder import Features
 from ..tables.identifiers import hashes_of
 from ..tables.words import column_key
-from .description import Description, shareable_statistics
+from .description import SiteDescription, shareable_statistics
 from .files import read_combined
 from .label_columns import LabelColumns, about_leaks, with_labels
 from .populations import measure_population, population_record
 
-__all__ = ["Description", "Holding"]
+__all__ = ["SiteData", "SiteDescription"]
 
 
 @dataclass(frozen=True)
-class Holding:
+class SiteData:
     """A site's data, read and split.
 
     Attributes:
@@ -46,11 +46,11 @@ class Holding:
     patients: Rows | None = None
 
     @classmethod
-    def load(cls, spec: DataSpec) -> "Holding":
+    def load(cls, spec: DataSpec) -> "SiteData":
         """Read and split the site's files."""
         return _load_table(spec) if spec.label else _load_arrays(spec)
 
-    def describe(self) -> Description:
+    def describe(self) -> SiteDescription:
         """Summarize the data for the server."""
         data = self.data
         train = data.rows["train"]
@@ -65,7 +65,7 @@ class Holding:
             statistics |= {"task": task_record(data.task), "labels": data.task.summarize(data.labels[train])}
         statistics["task_note"] = data.task_note
         counts = [data.class_counts(split).tolist() for split in SPLITS]
-        return Description.model_validate(
+        return SiteDescription.model_validate(
             {"fingerprint": sha256(content)[:16], "classes": data.classes, "counts": counts, **statistics}
         )
 
@@ -118,7 +118,7 @@ class Holding:
         return self.data.labels if self.data.numeric else self.labels_among(record["classes"])
 
 
-def _load_arrays(spec: DataSpec) -> Holding:
+def _load_arrays(spec: DataSpec) -> SiteData:
     name = str(spec.dataset)
     raw = read_arrays(name, spec.image_size, spec.task)
     if raw.site_assignment and len(raw.site_assignment.names) > 1:
@@ -126,10 +126,10 @@ def _load_arrays(spec: DataSpec) -> Holding:
     require_test_split(name, raw, spec.split)
     given_split = np.full(len(raw.y), "train") if spec.split == "pooled" else raw.given_split
     raw = replace(raw, given_split=given_split, site_assignment=None)
-    return Holding(with_splits(name, raw, split_one_site(name, raw), pooled="test" not in given_split))
+    return SiteData(with_splits(name, raw, split_one_site(name, raw), pooled="test" not in given_split))
 
 
-def _load_table(spec: DataSpec) -> Holding:
+def _load_table(spec: DataSpec) -> SiteData:
     name = str(spec.dataset)
     files = table_files(spec.dataset)
     combined = read_combined(files, spec, name)
@@ -156,4 +156,4 @@ def _load_table(spec: DataSpec) -> Holding:
         **combined.about(groups),
         **about_leaks(frame, raw, rows["train"], rows["train"]),
     }
-    return Holding(with_splits(name, raw, rows, pooled=False), frame, about, groups.codes if groups else None)
+    return SiteData(with_splits(name, raw, rows, pooled=False), frame, about, groups.codes if groups else None)

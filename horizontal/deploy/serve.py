@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from ...datasets.sites.agreement import agree
-from ...datasets.sites.site_data import Description
+from ...datasets.sites.site_data import SiteDescription
 from ...shared.arrays import ArrayTree
 from ...shared.data_problems import DataProblem, empty_columns_record, problem_sentences
 from ...shared.errors import FlkitError, InputError
@@ -154,13 +154,13 @@ class _ServedRun:
             "problems": [asdict(problem) for problem in problems],
         }
 
-    def _descriptions(self, reading: Json) -> dict[str, Description]:
+    def _descriptions(self, reading: Json) -> dict[str, SiteDescription]:
         """Wait until every site has the server's code and has described its data. Return the descriptions by name."""
         descriptions = {}
         task = Payload({"kind": "describe", "reading": reading, "code": asdict(self._code)})
         for site, reply in self._sites.ask_all(task).items():
             try:
-                descriptions[site] = Description.model_validate(reply.header.get("site"))
+                descriptions[site] = SiteDescription.model_validate(reply.header.get("site"))
             except ValidationError:
                 raise senseless_reply(site) from None
         return descriptions

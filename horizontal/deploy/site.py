@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...datasets.loading import holds_tables
-from ...datasets.sites.site_data import Holding
+from ...datasets.sites.site_data import SiteData
 from ...datasets.tables.words import column_key
 from ...shared.cache import Cache
 from ...shared.errors import FlkitError, InputError, describe, printable
@@ -112,7 +112,7 @@ class Site:
                 self._run = SiteRun(self._spec, self._code, site_data, setup)
         return self._run
 
-    def _read_data(self, servers_options: Json) -> Holding:
+    def _read_data(self, servers_options: Json) -> SiteData:
         """Read the site's data, with the server's options for whatever the site has not set itself."""
         own_label = self._spec.label
         servers_label = servers_options.get("label")
@@ -129,7 +129,7 @@ class Site:
             elif name in servers_options and name not in self._spec.model_fields_set:
                 options[name] = servers_options[name]
         spec = self._spec.model_copy(update=options)
-        return self._cache(repr([getattr(spec, name) for name in READING]), lambda: Holding.load(spec))
+        return self._cache(repr([getattr(spec, name) for name in READING]), lambda: SiteData.load(spec))
 
 
 def _as_flkit_error(error: Exception) -> FlkitError:

@@ -13,7 +13,7 @@ from torch import nn
 from ...shared.errors import InputError, printable
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.registry import recorded_task
-from ...shared.user_code import anchored
+from ...shared.user_code import with_absolute_path
 from ..identity import why_not_servers_code
 from ..models import loading as models
 from ..models.architectures import BY_DATA
@@ -97,7 +97,7 @@ class SiteCode:
             elif callable(own):
                 references[option] = f"<{getattr(own, '__name__', option)}>"
             else:
-                references[option] = anchored(own)
+                references[option] = with_absolute_path(own)
         return references
 
     def model(self, setup: Json) -> nn.Module:

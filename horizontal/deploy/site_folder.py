@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from ...datasets.sites.site_data import Holding
+from ...datasets.sites.site_data import SiteData
 from ...shared.arrays import Array, Weights, sha256
 from ...shared.storage.run_folder import MANIFEST, SUMMARY, Json, claim, record_name
 from ...shared.tasks.task import Task
@@ -20,7 +20,7 @@ class SiteFolder:
         files: The folder.
     """
 
-    def __init__(self, spec: JoinSpec, site_data: Holding, token: str, details: Json) -> None:
+    def __init__(self, spec: JoinSpec, site_data: SiteData, token: str, details: Json) -> None:
         self._name = spec.name
         self._site_data = site_data
         identity = {"site": spec.name, "server's run": token}

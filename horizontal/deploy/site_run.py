@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
-from ...datasets.sites.site_data import Holding
+from ...datasets.sites.site_data import SiteData
 from ...shared.errors import FlkitError
 from ...shared.storage.run_folder import Json, notify
 from ...shared.tasks.registry import recorded_task
@@ -32,7 +32,7 @@ from .state_store import ClientStateStore
 class SiteRun:
     """Trains and scores for the run that the server's `setup` describes. It locks the site's folder until closed."""
 
-    def __init__(self, spec: JoinSpec, code: SiteCode, site_data: Holding, setup: Json) -> None:
+    def __init__(self, spec: JoinSpec, code: SiteCode, site_data: SiteData, setup: Json) -> None:
         self.token: str = setup["token"]
         self._spec = spec
         self._site_data = site_data

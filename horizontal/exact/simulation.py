@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ...datasets.dataset import SPLITS
-from ...datasets.partitioning.partitions import SETTLED, rows_of_run
+from ...datasets.partitioning.partitions import DATA_DEPENDENT_OPTIONS, rows_of_run
 from ...datasets.scaling import TABLE_SCALING
 from ...datasets.sites.tables import read_tables
 from ...datasets.spec import DataSpec, PartitionSpec
@@ -60,8 +60,8 @@ def simulate_regression(spec: Spec) -> RegressionRun:
     # Clients that the user did not ask for would be strata of a Cox model, and would change its coefficients.
     is_one_client = spec.pools_data or not (data.sites or spec.model_fields_set & _PARTITION_OPTIONS)
     client_rows = rows_of_run(data, spec, pools_data=is_one_client)
-    settled = {name: getattr(client_rows.spec, name) for name in SETTLED}
-    spec = spec.model_copy(update=settled | ({"clients": 1, "partition": "iid"} if is_one_client else {}))
+    resolved = {name: getattr(client_rows.spec, name) for name in DATA_DEPENDENT_OPTIONS}
+    spec = spec.model_copy(update=resolved | ({"clients": 1, "partition": "iid"} if is_one_client else {}))
 
     width = Features.from_json(data.about["table"]["features"]).width
     record = data.record(TABLE_SCALING.to_json()) | {"shape": [width]}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...shared.stats.shapley import Shares
+from ...shared.stats.shapley import ShapleyValues
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import MetricSums, accuracy, macro_f1, pooled
 from ..federation import Reply
@@ -70,13 +70,15 @@ def _effect_of_absences(state: ServerState, events: RoundEvents, observed: list[
     return row
 
 
-def _add_shapley(row: Json, clients: dict[int, Json], trained: list[int], shares: Shares, n_clients: int) -> None:
-    for name, values in (("shapley", shares.values), ("shapley_error", shares.errors)):
+def _add_shapley(
+    row: Json, clients: dict[int, Json], trained: list[int], shapley: ShapleyValues, n_clients: int
+) -> None:
+    for name, values in (("shapley", shapley.values), ("shapley_error", shapley.errors)):
         by_client = dict(zip(trained, values.tolist(), strict=True))
         row[name] = [by_client.get(client, 0.0) for client in range(n_clients)]
         for client, value in by_client.items():
             clients[client][name] = value
-    row["shapley_gain"] = shares.gain
+    row["shapley_gain"] = shapley.gain
 
 
 def _scores_from_counts(sums: MetricSums, key_pattern: str) -> Json:

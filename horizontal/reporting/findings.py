@@ -4,12 +4,12 @@ from rich.filesize import decimal
 
 from ...datasets.reporting.notes import table_findings
 from ...datasets.scaling import scaling_note
-from ...datasets.spec import dealing
+from ...datasets.spec import describe_partition
 from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import METRICS, Scores, main_metric, merit
 from ...shared.tasks.registry import recorded_task
-from ..strategies.registry import traits
+from ..strategies.registry import strategy_class
 from . import absences
 from .answer import answer, has_clinical_report
 
@@ -19,7 +19,7 @@ def overview(summary: Json, data: Json) -> Overview:
     spec = summary["spec"]
     strategy = spec["strategy"].rpartition(":")[2]  # Without the path of a user's file.
     model = spec["model"].rpartition(":")[2]
-    federation = "" if traits(spec["strategy"]).pools_data else f", {dealing(spec)}"
+    federation = "" if strategy_class(spec["strategy"]).pools_data else f", {describe_partition(spec)}"
     title = f"{strategy} on {data['name']} ({recorded_task(data).description}){federation}, {model}"
     simulated_sites = [] if "sites" in spec else sites(summary)
     findings = [
@@ -38,7 +38,7 @@ def sites(summary: Json) -> list[str]:
 
 def is_personalized(summary: Json) -> bool:
     """Return whether a federation's clients have models of their own, each of which was scored on its own rows."""
-    return bool(summary["personal"]) and not traits(summary["spec"]["strategy"]).is_baseline
+    return bool(summary["personal"]) and not strategy_class(summary["spec"]["strategy"]).is_baseline
 
 
 def _score_table(summary: Json) -> list[list[str]]:
@@ -64,7 +64,7 @@ def _scores_by_label(summary: Json) -> dict[str, Scores]:
     rows = {f"validation{suffix}": summary["validation"], f"test{suffix}": summary["test"]}
     if "global_test" in summary:
         # A strategy that personalizes a whole model has a global one beside it, and nothing to average.
-        has_global_model = traits(summary["spec"]["strategy"]).overrides("personalize")
+        has_global_model = strategy_class(summary["spec"]["strategy"]).overrides("personalize")
         rows["test, global model" if has_global_model else "test, personal layers averaged"] = summary["global_test"]
     return rows
 

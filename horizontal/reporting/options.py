@@ -2,7 +2,7 @@
 
 from ...datasets.spec import without_unused_alpha
 from ...shared.storage.run_folder import Json
-from ..strategies.registry import traits
+from ..strategies.registry import strategy_class
 
 # A server records these only so that its run reads like a simulation. The sites decide what they stand for.
 _NOT_AT_A_SERVER = {"dataset", "split", "clients", "partition", "validation", "device"}
@@ -16,6 +16,6 @@ def options_in_effect(spec: Json) -> Json:
         unused |= {"shapley_rows", "coalitions"}
     if "sites" in spec:
         unused |= _NOT_AT_A_SERVER
-    if traits(spec["strategy"]).is_baseline:
+    if strategy_class(spec["strategy"]).is_baseline:
         unused |= _NOT_FOR_BASELINES
     return {name: value for name, value in without_unused_alpha(spec).items() if name not in unused}

@@ -26,6 +26,6 @@ BASELINES = {name: strategy for name, strategy in BUILT_IN.items() if strategy.i
 DEFAULT = "fedavg"
 
 
-def traits(strategy: object) -> type[Strategy]:
+def strategy_class(strategy: object) -> type[Strategy]:
     """Return the class that a built-in name stands for, and the base class for a user's strategy."""
     return BUILT_IN.get(strategy, Strategy) if isinstance(strategy, str) else Strategy

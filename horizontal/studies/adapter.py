@@ -16,7 +16,7 @@ from ...shared.storage.run_folder import Json, RunFolder
 from ...shared.study.adapter import SCRATCH, CellSpec, CostEstimate, RunAdapter
 from ...shared.study.cells import cell_name
 from ...shared.training.plan import ExecutionPlan
-from ...shared.user_code import anchored
+from ...shared.user_code import with_absolute_path
 from ..experiment import Experiment
 from ..format_2 import study_run_names
 from ..records.checkpoints import CHECKPOINT, CannotResumeError
@@ -52,7 +52,7 @@ class HorizontalAdapter(RunAdapter):
             elif not isinstance(value, str) or not value:
                 continue
             elif name in ("model", "strategy"):
-                resolved[name] = anchored(value, folder)
+                resolved[name] = with_absolute_path(value, folder)
             elif name in ("counts", "data_dir"):
                 resolved[name] = str(folder / expanded(value))
             elif name == "dataset" and value not in BUILT_IN:

@@ -9,7 +9,7 @@ from ...shared.study.cells import cell_name
 from ...shared.study.comparisons import METHOD, PairedComparison, compare_paired, comparison_table
 from ...shared.study.rows import by_seed, finished
 from ...shared.tasks.metrics import METRICS
-from ..strategies.registry import traits
+from ..strategies.registry import strategy_class
 from .records import HorizontalStudyRecords
 
 _MAX_FINDINGS = 8
@@ -70,7 +70,7 @@ def _compare_with_baselines(study: HorizontalStudyRecords) -> list[PairedCompari
 
 def _differences(study: HorizontalStudyRecords, cells: dict[str, list[Json]]) -> "dict[str, pd.Series[float]]":
     """Return the differences by seed among cells that are keyed by their label on the strategy axis."""
-    strategies = {label: traits(study.strategy_of(rows)) for label, rows in cells.items()}
+    strategies = {label: strategy_class(study.strategy_of(rows)) for label, rows in cells.items()}
     federated = [label for label, strategy in strategies.items() if not strategy.is_baseline]
     alone = [label for label, strategy in strategies.items() if strategy.is_baseline and not strategy.pools_data]
     pooled = [label for label, strategy in strategies.items() if strategy.pools_data]

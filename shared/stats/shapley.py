@@ -19,7 +19,7 @@ Game = Callable[[list[Coalition]], Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Shares:
+class ShapleyValues:
     """Each player's Shapley value and its standard error, which is 0 where the value is exact.
 
     The values sum to `gain`: the worth of all players, less that of none.
@@ -30,7 +30,7 @@ class Shares:
     gain: float
 
 
-def shapley(game: Game, players: int, budget: int, rng: Generator) -> Shares:
+def shapley(game: Game, players: int, budget: int, rng: Generator) -> ShapleyValues:
     """Estimate the Shapley values from at most `budget` coalitions per player, besides the full and the empty one.
 
     The values are exact if the game has no more coalitions than that.
@@ -43,7 +43,7 @@ def shapley(game: Game, players: int, budget: int, rng: Generator) -> Shares:
     empty_worth, full_worth, *worths = game([frozenset(), everyone, *coalitions, *complements])
     gain = full_worth - empty_worth
     if players == 1:
-        return Shares(np.array([gain]), np.zeros(1), gain)
+        return ShapleyValues(np.array([gain]), np.zeros(1), gain)
 
     # The regression has one row per pair. Its target is half the difference in worth within the pair.
     sizes = np.array([len(coalition) for coalition in coalitions])
@@ -65,7 +65,7 @@ def shapley(game: Game, players: int, budget: int, rng: Generator) -> Shares:
     residuals = targets - design @ (pseudo_inverse @ targets)
     leverages = np.einsum("ij,ji->i", design, pseudo_inverse)
     variances = residuals**2 * (1 - sampled_share) / (1 - leverages).clip(min=1e-3)
-    return Shares(values, np.sqrt(pseudo_inverse[:players] ** 2 @ variances), gain)
+    return ShapleyValues(values, np.sqrt(pseudo_inverse[:players] ** 2 @ variances), gain)
 
 
 def _pairs_by_size(players: int) -> dict[int, int]:

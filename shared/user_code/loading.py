@@ -46,7 +46,7 @@ def load_named(reference: str, flag: str) -> Callable[..., Any]:
     return found[name]
 
 
-def anchored(reference: str, folder: Path = Path()) -> str:
+def with_absolute_path(reference: str, folder: Path = Path()) -> str:
     """Return the reference with an absolute path, so that it means the same from any working directory."""
     source, _, name = reference.rpartition(":")
     return f"{(folder / expanded(source)).absolute()}:{name}" if source.endswith(".py") else reference

@@ -7,7 +7,7 @@ import pytest
 from flkit.datasets import DataSpec
 from flkit.datasets.loading import load_chosen
 from flkit.datasets.sites.agreement import agree
-from flkit.datasets.sites.site_data import Holding
+from flkit.datasets.sites.site_data import SiteData
 from flkit.datasets.tables.features.encoder import Features
 from flkit.datasets.task_labels import choose_task
 from flkit.shared.errors import InputError
@@ -128,7 +128,7 @@ def test_sites_that_chose_different_tasks_are_told_to_name_one():
 
     def agreed(**options):
         specs = {name: DataSpec.build({"dataset": f"{name}.csv", **options}) for name in ("large", "small")}
-        return agree({name: Holding.load(spec).describe() for name, spec in specs.items()}, [])[0]
+        return agree({name: SiteData.load(spec).describe() for name, spec in specs.items()}, [])[0]
 
     with pytest.raises(InputError, match=r"Site small has labels for classification.*--task"):
         agreed(label="visits")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from ....datasets.sites.site_data import Holding
+from ....datasets.sites.site_data import SiteData
 from ....shared.arrays import Weights
 from ....shared.storage.run_folder import Json
 from ...engines import messages
@@ -28,7 +28,7 @@ class RegressionSiteRun:
     have no fit then leaves the folder free for the next attempt.
     """
 
-    def __init__(self, spec: JoinSpec, site_data: Holding, setup: Json) -> None:
+    def __init__(self, spec: JoinSpec, site_data: SiteData, setup: Json) -> None:
         options = setup["details"]["spec"]
         data = setup["details"]["data"]
         self.token: str = setup["token"]

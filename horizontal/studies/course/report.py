@@ -18,7 +18,7 @@ from ....shared.study.report import tuning_sections
 from ....shared.study.rows import by_seed, finished, format_mean
 from ...reporting import diagnostics
 from ...reporting.options import options_in_effect
-from ...strategies.registry import traits
+from ...strategies.registry import strategy_class
 from ..figures import curves_section, strategy_colours
 from ..records import EXPLORATION, HorizontalStudyRecords
 from . import baselines
@@ -166,7 +166,7 @@ class CourseReport:
                     spec = self._study.run_summary(row)["spec"]
                     values = spec["param"] or {option: spec[option] for option in ("local_epochs", "fraction")}
                     used[", ".join(f"{key}={value}" for key, value in values.items())] = True
-            strategy = traits(self._strategy_behind(name) or name)
+            strategy = strategy_class(self._strategy_behind(name) or name)
             table.append((name, strategy.paper, strategy.key_settings, "; ".join(used)))
         columns = ["strategy", "paper", "what matters most", "values used"]
         return Section("Strategies", "", table=pd.DataFrame(table, columns=columns))

@@ -6,7 +6,7 @@ from flkit.datasets import DataSpec
 from flkit.datasets.input_statistics import InputStatistics
 from flkit.datasets.scaling import choose_scaling
 from flkit.datasets.sites.agreement import agree
-from flkit.datasets.sites.site_data import Holding
+from flkit.datasets.sites.site_data import SiteData
 from flkit.shared.errors import InputError
 
 
@@ -14,18 +14,18 @@ def table(labels=("cat", "dog"), **columns):
     rng = np.random.default_rng(len(labels))
     frame = pd.DataFrame({"age": rng.normal(40, 9, 60), "y": np.resize(labels, 60)} | columns)
     frame.to_csv("site.csv", index=False)
-    return Holding.load(DataSpec.build({"dataset": "site.csv", "label": "y"}))
+    return SiteData.load(DataSpec.build({"dataset": "site.csv", "label": "y"}))
 
 
 def arrays(labels=(0, 1), scale=255.0, shape=(4, 4)):
     x = np.random.default_rng(len(labels)).random((60, *shape)) * scale
     y = np.resize(labels, 60)
     np.savez("site.npz", x_train=x[:50], y_train=y[:50], x_test=x[50:], y_test=y[50:])
-    return Holding.load(DataSpec.build({"dataset": "site.npz"}))
+    return SiteData.load(DataSpec.build({"dataset": "site.npz"}))
 
 
-def agreed(*holdings, classes=()):
-    return agree({name: holding.describe() for name, holding in zip("abc", holdings, strict=False)}, list(classes))
+def agreed(*sites, classes=()):
+    return agree({name: site.describe() for name, site in zip("abc", sites, strict=False)}, list(classes))
 
 
 def test_sites_may_lack_classes_and_still_code_them_alike():
@@ -88,7 +88,7 @@ def test_a_site_tells_neither_many_small_categories_nor_the_shape_of_a_few_numbe
     doctors = np.repeat([f"Dr {a}{b}" for a in "abcde" for b in "fghijk"], 20)
     lab = np.where(np.arange(600) < 20, rng.exponential(size=600), np.nan)
     pd.DataFrame({"seen_by": doctors, "lab": lab, "y": [0, 1] * 300}).to_csv("site.csv", index=False)
-    columns = Holding.load(DataSpec.build({"dataset": "site.csv", "label": "y"})).describe().columns
+    columns = SiteData.load(DataSpec.build({"dataset": "site.csv", "label": "y"})).describe().columns
     assert columns["seen_by"].counts == {}
     assert (columns["lab"].plain.m3, columns["lab"].plain.kurtosis) == (0, pytest.approx(3))
 

@@ -14,7 +14,7 @@ from flkit import horizontal
 from flkit.datasets import DataSpec
 from flkit.datasets.loading import load_chosen
 from flkit.datasets.sites.agreement import agree
-from flkit.datasets.sites.site_data import Holding
+from flkit.datasets.sites.site_data import SiteData
 from flkit.horizontal.deploy import join, serve  # noqa: F401 (imported once, for all forks)
 from flkit.horizontal.deploy.served import in_client_order
 from flkit.horizontal.deploy.spec import ServeSpec
@@ -107,7 +107,7 @@ def in_one_thread(function, *arguments, **options):
 def test_each_site_has_the_rows_and_inputs_of_its_simulated_client(write):
     suffix, reading = write()
     simulated = load_chosen(DataSpec.build({"dataset": [site + suffix for site in SITES], **reading}))
-    sites = {site: Holding.load(DataSpec.build({"dataset": site + suffix, **reading})) for site in sorted(SITES)}
+    sites = {site: SiteData.load(DataSpec.build({"dataset": site + suffix, **reading})) for site in sorted(SITES)}
     record, _ = agree({name: site.describe() for name, site in sites.items()}, [])
     assert (simulated.sites, list(simulated.classes)) == (list(sites), record["classes"])
     for number, site in enumerate(sites.values()):

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from flkit import horizontal
 from flkit.datasets import DataSpec
-from flkit.datasets.sites.site_data import Holding
+from flkit.datasets.sites.site_data import SiteData
 from flkit.horizontal.deploy import join, serve  # noqa: F401 (imported once, for all forks)
 from flkit.horizontal.deploy.site_comparison import ModelOnTestRows, compare
 from flkit.shared.tasks.classification import Classification
@@ -77,7 +77,7 @@ def test_a_site_that_has_looked_goes_on_and_keeps_its_comparison(in_days):
     assert [population["name"] for population in server.data["populations"]] == ["all sites, training rows"]
     assert [population["name"] for population in west.data["populations"]] == ["west", "all sites, training rows"]
 
-    site = Holding.load(DataSpec.build({"dataset": "west.csv", "label": "ill"}))
+    site = SiteData.load(DataSpec.build({"dataset": "west.csv", "label": "ill"}))
     test_rows = in_days[in_days.site == "west"].iloc[site.data.rows["test"]]
     alone = horizontal.load("west/alone")
     assert alone.summary["clients"][0]["train_rows"] == len(site.data.rows["train"])
