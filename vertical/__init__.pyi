@@ -66,7 +66,7 @@ def compare(
     header: bool | None = True,
     encoder: Any = None,
     label: Any = None,
-    task: Literal["auto", "classification", "regression"] | None = "auto",
+    task: Any = "auto",
     bounds: Any = None,
     categorical: Any = None,
     drop: Any = None,
@@ -104,6 +104,7 @@ def predict(
     id: Any = None,
     header: bool | None = None,
     encoder: Any = None,
+    ignore_checks: bool | None = False,
     output: str | Path | None = None,
 ) -> pd.DataFrame: ...
 def serve(
@@ -113,7 +114,7 @@ def serve(
     header: bool | None = True,
     encoder: Any = None,
     label: Any = None,
-    task: Literal["auto", "classification", "regression"] | None = "auto",
+    task: Any = "auto",
     bounds: Any = None,
     categorical: Any = None,
     drop: Any = None,
@@ -145,6 +146,7 @@ def serve(
     certs: str | Path,
     deadline: float | None = 600,
     predict: Any = None,
+    ignore_checks: bool | None = False,
     output: Any = None,
 ) -> LabelHolderResult: ...
 def join(
@@ -159,6 +161,7 @@ def join(
     categorical: Any = None,
     drop: Any = None,
     predict: Any = None,
+    ignore_checks: bool | None = False,
     name: str,
     server: str,
     certs: str | Path,
@@ -182,7 +185,7 @@ def study(
     header: bool | None = None,
     encoder: Any = None,
     label: Any = None,
-    task: Literal["auto", "classification", "regression"] | None = None,
+    task: Any = None,
     bounds: Any = None,
     categorical: Any = None,
     drop: Any = None,
