@@ -31,6 +31,7 @@ _PANELS = {
     "rounds": "Training",
     "threshold": "Early stopping",
     "available": "Participant failures",
+    "ridge": "Exact models: logistic, linear, poisson, cox",
 }
 _DATA = flags.argument("datasets", "The same as --dataset.", list[str] | None, default=None, metavar="[DATA]...")
 
