@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import runpy
 import socket
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from flkit import horizontal
 from flkit.horizontal.deploy import join, serve  # noqa: F401 (imported once, for all forks)
 from flkit.horizontal.exact.site import RegressionSite
+from flkit.horizontal.regression.likelihoods import LinearLikelihood
 from flkit.shared.tls import authority
 
 pytestmark = pytest.mark.servers
@@ -75,6 +77,16 @@ def test_the_server_waits_for_a_site_that_died_and_ends_with_the_simulations_fit
         summary = horizontal.load(folder).summary
         for key in ("coefficients", "test", "weights_sha256"):
             assert summary[key] == simulated.summary[key]
+
+
+def test_sums_that_are_not_finite_end_the_run_and_name_the_site(cohort, members, monkeypatch):
+    cohort.write()
+    members.serve(**cohort.options("linear"))
+    members.join("a", "b")
+    monkeypatch.setattr(LinearLikelihood, "_squared_residuals", lambda *_: np.nan)
+    members.join("c")
+    assert re.search("Site c failed.*not finite", members.errors()["server"])
+    assert not Path("server/summary.json").exists()
 
 
 def test_after_a_refused_model_the_same_folders_serve_and_each_site_has_its_own_intercept(cohort, members):
