@@ -16,11 +16,9 @@ from ...shared.storage.run_folder import Json
 from ...shared.tasks.registry import recorded_task
 from ...shared.tasks.regression import Regression
 from ...shared.tasks.task import Task
-from ..regression.design import Design, Variable
+from ..regression.design import OTHER, Design, Variable
 from ..regression.families import FAMILIES, LOGISTIC, POISSON, Family
 from ..regression.likelihoods import poisson_means
-
-OTHER = "(other)"  # The level of all categories that are too rare for the sites to name.
 
 
 @dataclass(frozen=True)

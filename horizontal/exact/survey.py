@@ -10,10 +10,10 @@ from ...shared.arrays import Array
 from ...shared.errors import InputError, suggest
 from ...shared.storage.formats import array_to_json
 from ..federation import Reply
-from ..regression.design import MISSING, NUMBER, Design, Variable
+from ..regression.design import MISSING, NUMBER, OTHER, Design, Variable
 from . import protocol
 from .pooling import added_up
-from .problem import OTHER, RegressionProblem
+from .problem import RegressionProblem
 
 MOST_TERMS = 1000
 

@@ -11,6 +11,7 @@ from ...shared.arrays import Array, Weights
 # The `level` of a term that is no category's indicator.
 NUMBER = -2
 MISSING = -1
+OTHER = "(other)"  # The level of all categories that are too rare for the sites to name.
 
 
 @dataclass(frozen=True)

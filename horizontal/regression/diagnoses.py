@@ -6,7 +6,7 @@ import numpy as np
 
 from ...shared.errors import InputError
 from ...shared.wording import first_few
-from .design import NUMBER, Design
+from .design import NUMBER, OTHER, Design
 from .families import COX, LOGISTIC, POISSON, Family
 from .newton import Fit, NoFit
 
@@ -46,10 +46,13 @@ def no_fit_error(family: Family, design: Design, failure: NoFit, unpenalized: It
             f"Separation by {names}: a site has only one outcome, so its own intercept is infinite. Leave out "
             "--site-intercepts, or that site."
         )
+    hint = ""
+    if f'={OTHER}"' in names:
+        hint = f" {OTHER} stands for a column's rarest values: correct any that are misspelt, or empty their cells."
     return NoFitError(
         f"Separation by {names}: the outcome of some rows follows with certainty, as in a category without events, so "
         f"the best coefficient is infinite. Leave out such a column with --drop, merge rare categories, or "
-        f"{_RIDGE_CURE}."
+        f"{_RIDGE_CURE}.{hint}"
     )
 
 

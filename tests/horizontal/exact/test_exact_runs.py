@@ -144,6 +144,12 @@ def test_a_model_without_a_fit_names_the_column_and_ridge_cures_it(cohort, model
     assert np.isfinite(run.coefficients[KEYS]).all(axis=None)
 
 
+def test_one_misspelt_category_is_explained(cohort):
+    cohort.frame.loc[0, "stage"] = "IIAa"
+    with pytest.raises(InputError, match=r'"stage=\(other\)".*misspelt'):
+        cohort.run("logistic")
+
+
 def test_rows_that_are_separated_only_without_the_test_rows_still_give_the_fit(cohort):
     frame = cohort.frame.drop(columns="site")
     frame["rare"] = ((frame.index % 15 == 0) & (frame["ill"] == 1)).astype(int)
