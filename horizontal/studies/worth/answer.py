@@ -5,9 +5,10 @@ from ....shared.storage.run_folder import Json
 from ....shared.tasks.metrics import METRICS
 from ...records.verdicts import BETTER, TOO_FEW, UNCLEAR, WORSE
 from .estimates import LEFT_OUT
+from .learner import LOCAL
 
 ALL_SITES = "all sites"
-MODEL_NAMES = {"local": "alone", "federated": "federated", "fine_tuned": "fine-tuned", "pooled": "pooled"}
+MODEL_NAMES = {LOCAL: "alone", "federated": "federated", "fine_tuned": "fine-tuned", "pooled": "pooled"}
 _MOST_SITES_DESCRIBED = 8
 _MEANINGS = {
     "auc": "The AUC is the chance that a patient with the outcome gets a higher risk than one without; guessing gives "
@@ -134,7 +135,7 @@ def _sites_where(worth: Json, difference: str, verdict: str) -> str:
 
 
 def _scores(entry: Json, metric: str) -> str:
-    scores = f"{metric} {entry['federated']['mean']:z.3f} federated and {entry['local']['mean']:z.3f} alone"
+    scores = f"{metric} {entry['federated']['mean']:z.3f} federated and {entry[LOCAL]['mean']:z.3f} alone"
     return f"{scores} ({_difference(entry['gain'])})"
 
 

@@ -15,15 +15,15 @@ from ....shared.storage.run_folder import Json
 from ....shared.tasks.metrics import MetricSums, Scores
 from ...records.verdicts import count_events, verdict_on
 from .folds import SiteFolds
-from .learner import MODELS
+from .learner import LOCAL, MODELS
 
 LEFT_OUT = "left_out"
 # Each paired difference, by its key in the summary: the first model's score minus the second's.
 DIFFERENCES = {
-    "gain": ("federated", "local"),
+    "gain": ("federated", LOCAL),
     "fine_tuning_gain": ("fine_tuned", "federated"),
     "pooling_gain": ("pooled", "federated"),
-    "left_out_gain": (LEFT_OUT, "local"),
+    "left_out_gain": (LEFT_OUT, LOCAL),
 }
 _UNDEFINED = {"mean": None, "low": None, "high": None}
 

@@ -8,13 +8,15 @@ from ....shared.arrays import Array, Rows
 from ....shared.storage.run_folder import Json
 from ....shared.study.outcomes import RunOutcomes
 from ...spec import Spec
+from ...strategies.basic.local import Local
 
+LOCAL = Local.name  # The model that a site trains alone is named after that baseline.
 # The models that are compared in each fold, by their keys in the summary.
-MODELS = ("local", "federated", "fine_tuned", "pooled")
+MODELS = (LOCAL, "federated", "fine_tuned", "pooled")
 FINE_TUNING_ROUNDS = 5
 
 
-class Learner(ABC):
+class ModelLearner(ABC):
     """Trains the models that the study compares. Their outputs are rows × the task's `n_outputs`.
 
     Attributes:

@@ -27,7 +27,7 @@ from ...runner import run_experiment
 from ...spec import Spec
 from ...strategies.basic.centralized import Centralized
 from ...strategies.basic.local import Local
-from .learner import FINE_TUNING_ROUNDS, Learner
+from .learner import FINE_TUNING_ROUNDS, LOCAL, ModelLearner
 
 # A client that trains by itself cannot take these options.
 _FEDERATION_ONLY = (
@@ -41,7 +41,7 @@ _FEDERATION_ONLY = (
 )
 
 
-class NetworkLearner(Learner):
+class NetworkLearner(ModelLearner):
     """Trains the default model, or any other network, under the options that a run would have."""
 
     def __init__(self, spec: Spec, options: Mapping[str, Any], data: Dataset) -> None:
@@ -70,7 +70,7 @@ class NetworkLearner(Learner):
         federated = _train(federation)
         all_rows = {split: np.concatenate([site[split] for site in sites]) for split in SPLITS}
         weights_by_model = {
-            "local": [_train(self._experiment(self._alone, [site], seed))[0] for site in sites],
+            LOCAL: [_train(self._experiment(self._alone, [site], seed))[0] for site in sites],
             "federated": federated,
             "fine_tuned": self._fine_tune(federation, federated),
             "pooled": _train(self._experiment(self._alone, [all_rows], seed)) * len(sites),
@@ -88,7 +88,7 @@ class NetworkLearner(Learner):
 
     def store_runs(self, runs: RunOutcomes) -> list[str]:
         specs = {
-            "local": self._alone,
+            LOCAL: self._alone,
             "federated": self._federated,
             "pooled": self._alone.model_copy(update={"strategy": Centralized.name}),
         }

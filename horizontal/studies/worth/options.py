@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import Field
 
 from ....shared.errors import InputError
-from ....shared.options import flag
-from ....shared.storage.run_folder import notify
+from ....shared.options import expanded, flag
+from ....shared.storage.run_folder import MANIFEST, RunFolder, notify
 from ....shared.study.options import StudyOptions
 
 NAME = "worth"
@@ -36,7 +36,11 @@ OWN_OPTIONS = tuple(name for name in WorthOptions.model_fields if name not in St
 
 def cross_validates(study: object, options: Mapping[str, Any]) -> bool:
     """Return whether this is the worth study on tables. --only and --ray act on the runs of a study's file."""
-    return study == NAME and bool(options.get("label")) and not options.get("only") and not options.get("ray")
+    if study != NAME or not options.get("label") or options.get("only") or options.get("ray"):
+        return False
+    # A folder that holds the runs of the study's file goes on as it began.
+    folder = RunFolder(expanded(options["out"])) if options.get("out") else None
+    return not (folder and folder.has(MANIFEST) and folder.manifest()["kind"] == "horizontal study")
 
 
 def for_study_file(study: object, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,5 +49,8 @@ def for_study_file(study: object, options: Mapping[str, Any]) -> dict[str, Any]:
         if options.get(name) is not None:
             raise InputError(f"{flag(name)} is for the worth study on tables, without --only or --ray. Leave it out.")
     if study == NAME and options.get("label"):
-        notify("With --only or --ray, worth compares the runs of its file over seeds, and does not cross-validate.")
+        notify(
+            "This compares runs over seeds, on one split. To cross-validate, leave out --only and --ray, and give a "
+            "new --out."
+        )
     return {name: value for name, value in options.items() if name not in OWN_OPTIONS}

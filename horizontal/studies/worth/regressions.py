@@ -15,7 +15,7 @@ from ...identity import added_option_defaults, run_identity
 from ...regression.array_fit import ArrayFit, NoFitError, fit_arrays
 from ...regression.families import LOGISTIC, POISSON, Family
 from ...spec import Spec
-from .learner import Learner
+from .learner import LOCAL, ModelLearner
 
 # These are divided by the rows of a fit. For log odds, they are normal priors on the standardized slopes: one with a
 # standard deviation of 1 around zero, and one of 0.25 around the federated fit.
@@ -23,7 +23,7 @@ _PENALTY = 1.0
 _FINE_TUNING_PENALTY = 16.0
 
 
-class RegressionLearner(Learner):
+class RegressionLearner(ModelLearner):
     """Fits logistic, linear, Poisson or Cox regression. No round is selected, so validation rows are trained on too.
 
     Every fit has a ridge penalty, since a fold of one site is often separated or collinear where the whole is not.
@@ -46,7 +46,7 @@ class RegressionLearner(Learner):
     def test_outputs(self, sites: Sequence[SplitRows], seed: int) -> dict[str, Array]:
         federated = self._fit(sites)
         fits_by_model = {
-            "local": [self._fit([site]) for site in sites],
+            LOCAL: [self._fit([site]) for site in sites],
             "federated": [federated] * len(sites),
             "fine_tuned": [self._fit([site], around=federated) for site in sites],
         }

@@ -14,7 +14,7 @@ from ...reporting import curves
 from ...reporting.populations import population_sections
 from .answer import MODEL_NAMES, entries, with_interval
 from .estimates import DIFFERENCES, LEFT_OUT
-from .learner import FINE_TUNING_ROUNDS
+from .learner import FINE_TUNING_ROUNDS, LOCAL
 
 _MOST_SITES_DRAWN = 40
 _NAMES = MODEL_NAMES | {LEFT_OUT: "trained elsewhere"}
@@ -103,7 +103,7 @@ def _left_out_sections(worth: Json) -> list[Section]:
     )
     table = pd.DataFrame(
         {"site": name}
-        | {_NAMES[model]: with_interval(entry[model]) for model in (LEFT_OUT, "local")}
+        | {_NAMES[model]: with_interval(entry[model]) for model in (LEFT_OUT, LOCAL)}
         | {_title("left_out_gain"): _judged(entry["left_out_gain"])}
         for name, entry in worth["sites"].items()
     )

@@ -24,7 +24,7 @@ from ...strategies.basic.centralized import Centralized
 from ...strategies.basic.local import Local
 from .estimates import LEFT_OUT, HeldOutOutputs
 from .folds import SiteFolds
-from .learner import MODELS, Learner
+from .learner import MODELS, ModelLearner
 from .networks import NetworkLearner
 from .options import KIND, NAME, WorthOptions
 from .regressions import RegressionLearner
@@ -49,7 +49,7 @@ class _TestFold:
     def file(self) -> str:
         return f"{_PARTS}/repeat-{self.repeat}-fold-{self.fold}.safetensors"
 
-    def outputs(self, learner: Learner, folds: SiteFolds) -> dict[str, Array]:
+    def outputs(self, learner: ModelLearner, folds: SiteFolds) -> dict[str, Array]:
         sites = folds.split(folds.fold_of_row(self.repeat) == self.fold, self.repeat, self.fold)
         return learner.test_outputs(sites, seeds.derive(folds.seed, "worth fold", self.repeat, self.fold))
 
@@ -69,7 +69,7 @@ class _LeftOutSite:
     def file(self) -> str:
         return f"{_PARTS}/without-site-{self.site}.safetensors"
 
-    def outputs(self, learner: Learner, folds: SiteFolds) -> dict[str, Array]:
+    def outputs(self, learner: ModelLearner, folds: SiteFolds) -> dict[str, Array]:
         is_here = folds.site == self.site
         # A patient whom several sites have must not be trained on at the others.
         sites = folds.split(np.isin(folds.patient, folds.patient[is_here]), self.site)
@@ -124,7 +124,7 @@ def run_worth(given: Mapping[str, Any]) -> WorthStudy:
     return study
 
 
-def prepare_learner(run_options: Mapping[str, Any]) -> tuple[Dataset, Learner]:
+def prepare_learner(run_options: Mapping[str, Any]) -> tuple[Dataset, ModelLearner]:
     """Check the options, read and check the tables, and find out how to train the model."""
     spec = Spec.build(run_options)
     if spec.engine == "flower":
@@ -146,7 +146,7 @@ def _left_out_sites(folds: SiteFolds) -> list[_LeftOutSite]:
 
 
 def _store_missing_outputs(
-    learner: Learner, folds: SiteFolds, options: WorthOptions, workers: int, folder: RunFolder
+    learner: ModelLearner, folds: SiteFolds, options: WorthOptions, workers: int, folder: RunFolder
 ) -> None:
     parts: list[_TestFold | _LeftOutSite] = [*_test_folds(folds, options.repeats), *_left_out_sites(folds)]
     missing = [part for part in parts if not folder.has(part.file)]
@@ -161,7 +161,7 @@ def _store_missing_outputs(
             advance(part.title)
 
 
-def _outputs_of(learner: Learner, folds: SiteFolds, part: _TestFold | _LeftOutSite) -> dict[str, Array]:
+def _outputs_of(learner: ModelLearner, folds: SiteFolds, part: _TestFold | _LeftOutSite) -> dict[str, Array]:
     return part.outputs(learner, folds)
 
 

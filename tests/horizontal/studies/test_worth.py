@@ -162,6 +162,14 @@ def test_a_site_without_events_takes_part():
     assert (healthy["verdict"], healthy["events"], healthy["federated"]["mean"]) == ("too few events", 0, None)
 
 
+def test_a_folder_of_runs_over_seeds_goes_on_as_it_began():
+    write_sites({"north": 40, "south": 40}, outcome)
+    worth(rounds=1, only=["seed=0", "strategy=fedavg"], out="begun")
+    study = worth(rounds=1, out="begun")
+    assert study.summary["counts"]["finished"] == 9
+    assert "worth" not in study.summary
+
+
 def test_options_that_do_not_apply_are_refused():
     write_sites({"north": 40, "south": 40}, lambda site, signal, rng: {"y": signal > 0, "grade": np.arange(40) % 3})
     with pytest.raises(horizontal.InputError, match="trains both baselines itself"):
