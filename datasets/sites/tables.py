@@ -106,12 +106,16 @@ def read_tables(spec: DataSpec, *, jointly: bool = False) -> tuple[Dataset, pd.D
     is_every_row = np.array_equal(table_rows, np.arange(len(frame)))
     data = replace(data, site_assignment=labelled.sites if labelled.sites.names else None)
     used = frame[features.columns]
+    row_hashes = hashes_of(used)[table_rows]
+    patients = groups.codes if groups else None
+    if labelled.groups and "across_sites" in about:
+        patients = _join_shared_records(patients, labelled.groups, row_hashes)
     origin = TableOrigin(
         about,
-        hashes_of(used)[table_rows],
+        row_hashes,
         site_problems(data, used, table_rows, about),
         site_populations(data, used, table_rows, about),
-        groups.codes if groups else None,
+        patients,
     )
     return replace(data, table=origin), used if is_every_row else used.take(table_rows)
 
@@ -213,6 +217,25 @@ def _groups_across_sites(labelled: _LabelledRows) -> Json:
         return {}
     count = int((pd.Series(labelled.sites.of_row).groupby(groups.codes).nunique() > 1).sum())
     return {"across_sites": {"rows": groups.what, "groups": count}} if count else {}
+
+
+def _join_shared_records(patients: Rows | None, groups: RowGroups, row_hashes: Array) -> Rows:
+    """Give one number to patients of different sites who have a record in common.
+
+    Two sites' IDs can be the same by chance, so a record counts as shared only if its values are the same too.
+
+    Args:
+        patients: Each row's patient, as its own site numbers them, or None if every row is a patient.
+        groups: Which rows have the same ID, or are copies, over all sites.
+        row_hashes: A hash of each row's values.
+    """
+    from scipy.sparse import coo_array, csgraph  # Few tables need it, and it is slow to import.
+
+    n_rows = len(row_hashes)
+    patient_of_row = np.arange(n_rows) if patients is None else patients
+    first_copy = pd.Series(patient_of_row).groupby([groups.codes, row_hashes]).transform("first").to_numpy()
+    links = coo_array((np.ones(n_rows), (patient_of_row, first_copy)), shape=(n_rows, n_rows))
+    return np.asarray(csgraph.connected_components(links, directed=False)[1][patient_of_row], np.int64)
 
 
 def _split_jointly(labelled: _LabelledRows, mode: str) -> SplitRows:

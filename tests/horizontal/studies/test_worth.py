@@ -182,3 +182,14 @@ def test_options_that_do_not_apply_are_refused():
         worth(model="logistic", ridge="auto")
     assert "3 repeats of 5 folds" in str(worth(dry_run=True))
     assert not Path("runs").exists()
+
+
+def test_a_record_that_two_sites_hold_is_in_one_fold_and_an_id_alone_joins_no_one():
+    write_sites({"north": 60, "south": 60}, lambda *given: outcome(*given) | {"patient_id": np.arange(60)})
+    north = pd.read_csv("sites/north.csv")
+    south = pd.read_csv("sites/south.csv")
+    pd.concat([north[:20], south[20:]]).to_csv("sites/south.csv", index=False)
+    _, folds = folds_of()
+    assert len(np.unique(folds.patient)) == 100
+    in_north, in_south = folds.fold_of_row(0).reshape(2, 60)
+    assert in_north[:20].tolist() == in_south[:20].tolist()
