@@ -62,7 +62,10 @@ class Association:
         variance = self.weight**2 / rows
         is_rare = self.share is not None and self.share < _RARE
         is_usual = self.share is not None and self.share > 1 - _RARE
-        return np.array([1, is_rare, is_usual, variance, *(self.weight * self.correlations)], np.float64)
+        # If only a few rows stand out in an input, as with a rare category, its correlation gives their labels away.
+        unusual_rows = np.count_nonzero(self.inputs != np.median(self.inputs, axis=0), axis=0)
+        correlations = np.where(unusual_rows >= FEWEST_VALUES, self.correlations, 0)
+        return np.array([1, is_rare, is_usual, variance, *(self.weight * correlations)], np.float64)
 
     def check(self, column: str, pooled: Array) -> DataProblem | None:
         """Compare this site with the `sums` of all sites, its own included."""

@@ -164,3 +164,16 @@ def test_one_patient_in_other_units_is_stopped_and_one_with_a_gap_is_not(feature
 def test_a_column_that_a_site_lacked_is_not_needed(features):
     new = patients(60, 1).assign(glucose=np.nan)
     assert found_in(features, new, empty_at_a_site=["glucose"]) == [("empty", "glucose", False)]
+
+
+def test_the_sums_do_not_show_the_outcome_of_the_one_patient_with_a_rare_value():
+    frame = patients(300, seed=0)
+    frame["diabetes"] = (frame.index == 7).astype(float)
+    # Two patients who differ only in that value exchange their outcomes.
+    alike = frame.columns.drop("diabetes")
+    frame.loc[8, alike] = frame.loc[7, alike]
+    sent = []
+    for outcomes in ([0.0, 1.0], [1.0, 0.0]):
+        frame.loc[[7, 8], "ill"] = outcomes
+        sent.append(site_checks([frame, patients(300, seed=1)])[0].sums()["associations"])
+    assert sent[0] == pytest.approx(sent[1])
