@@ -8,6 +8,7 @@ from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import METRICS
 from ...shared.tasks.registry import recorded_task
 from ...shared.tasks.task import Task
+from ..records.verdicts import BETTER, TOO_FEW, UNCLEAR, WORSE
 
 _MOST_NAMED = 5
 _SOUND_SLOPES = (0.8, 1.25)
@@ -66,12 +67,12 @@ def _own_comparison(summary: Json) -> list[str]:
     if not comparison["local"]:
         return [f"Site {site} could not train a model on its rows alone, to compare the shared one with. {shared}."]
     scores = f"{shared}, against {comparison['local']['mean']:z.2f} alone"
-    if comparison["verdict"] == "too few events":
+    if comparison["verdict"] == TOO_FEW:
         return [f"{unclear} {scores}, but chance can explain even a large difference."]
     verdict = {
-        "better": f"At site {site}, the shared model does better than {alone}.",
-        "worse": f"At site {site}, the shared model does worse than {alone}.",
-        "no clear difference": f"At site {site}, there is no clear difference between the shared model and {alone}.",
+        BETTER: f"At site {site}, the shared model does better than {alone}.",
+        WORSE: f"At site {site}, the shared model does worse than {alone}.",
+        UNCLEAR: f"At site {site}, there is no clear difference between the shared model and {alone}.",
     }[comparison["verdict"]]
     gain = comparison["gain"]
     difference = f"difference {gain['mean']:+z.3f}, 95% interval {gain['low']:+z.3f} to {gain['high']:+z.3f}"

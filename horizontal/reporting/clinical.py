@@ -83,7 +83,7 @@ def _site_sections(summary: Json, task: Task) -> list[Section]:
     metric = METRICS[task.headline_metric].label
     largest = sorted(clients, key=lambda client: -client["test_rows"])[:_MOST_SITES_DRAWN]
     scores = {
-        f"{client['site'][:24]} ({client['test_rows']:,} rows)": _site_score(client, task)
+        f"{client['site']} ({client['test_rows']:,} rows)": _site_score(client, task)
         for client in clients
         if client in largest
     }

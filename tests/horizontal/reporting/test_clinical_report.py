@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from flkit.horizontal.reporting.clinical import clinical_sections
 from flkit.horizontal.reporting.populations import population_table
@@ -55,3 +56,12 @@ def test_each_task_has_its_own_answer_and_figures(patients, run, options, words,
     assert [chart.name for chart in drawn] == charts
     assert all(chart.caption for chart in drawn)
     assert drawn[0].png().startswith(b"\x89PNG")
+
+
+def test_sites_of_one_size_whose_long_names_start_alike_are_each_drawn(patients, run):
+    names = [f"University Hospital of the {region}" for region in ("North", "South")]
+    patients[:200].assign(site=names * 100).to_csv("all.csv", index=False)
+    result = run(**ON_SITES, rounds=1)
+    (section,) = (own for own in clinical_sections(result.summary, result.data) if own.title == "Each site")
+    ax = section.charts[0].draw(Figure().subplots())
+    assert [label.get_text().partition(" (")[0] for label in ax.get_yticklabels()] == names
