@@ -66,7 +66,7 @@ PREDICTIONS = {
     "personal": "horizontal predict personal digits.npz --client 1",
     "ditto": "horizontal predict ditto digits.npz --client 1",
     "table": "horizontal predict table new.csv",
-    "regression": "horizontal predict regression new.csv",
+    "regression": "horizontal predict regression north.csv",
     "survival": "horizontal predict survival new.csv",
     "logistic": "horizontal predict logistic new.csv",
     "site": "horizontal predict site new.csv",
