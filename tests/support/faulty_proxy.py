@@ -186,6 +186,7 @@ class _Connection:
         self._sent_by_client = bytearray()
         self._bytes_since_response = 0
         self._silent = False
+        self._ending = threading.Lock()
 
     def start(self):
         for end in (self._client, self._server):
@@ -194,6 +195,9 @@ class _Connection:
         _in_background(self._forward, self._server, self._client, "down")
 
     def end(self, *, reset):
+        # A reset wakes the other direction's thread, whose orderly close would otherwise overtake it.
+        if not self._ending.acquire(blocking=False):
+            return
         _end_socket(self._client, reset=reset)
         _end_socket(self._server, reset=reset)
 
