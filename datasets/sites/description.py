@@ -25,6 +25,7 @@ class SiteDescription(BaseModel):
 
     Attributes:
         fingerprint: A hash of the data, by which a resumed run knows that it has not changed.
+        header_fingerprint: For a table, a hash of its columns' names, which `fingerprint` leaves out.
         classes: The names of the site's classes, or of its strata if it has a `task`.
         counts: The rows of each class, in each split.
         inputs: For arrays and images, the statistics of the training rows.
@@ -38,6 +39,7 @@ class SiteDescription(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     fingerprint: str
+    header_fingerprint: str | None = None
     classes: list[str] = Field(min_length=1, max_length=MOST_CLASSES)
     counts: tuple[list[Count], list[Count], list[Count]]
     inputs: InputStatistics | None = None

@@ -61,6 +61,7 @@ class SiteData:
         else:
             statistics = {"columns": shareable_statistics(self.frame.iloc[train]), "table": self.table}
             content["cells"] = pd.util.hash_pandas_object(self.frame).to_numpy()
+            statistics["header_fingerprint"] = self._header_fingerprint()
         if data.numeric:
             statistics |= {"task": task_record(data.task), "labels": data.task.summarize(data.labels[train])}
         statistics["task_note"] = data.task_note
@@ -116,6 +117,13 @@ class SiteData:
     def agreed_labels(self, record: Json) -> Array:
         """Return the labels alone of what `agreed` returns."""
         return self.data.labels if self.data.numeric else self.labels_among(record["classes"])
+
+    def _header_fingerprint(self) -> str:
+        """Hash the names of a table's columns, in the order in which their cells are hashed."""
+        assert self.frame is not None
+        assert self.table is not None
+        names = [self.table["label"], self.table.get("time", ""), *self.frame.columns]
+        return sha256({"names": np.array(names, str)})[:16]
 
 
 def _load_arrays(spec: DataSpec) -> SiteData:

@@ -25,7 +25,8 @@ from ..engines.remote import RemoteFederation
 from ..exact.result import open_run
 from ..identity import UserCode, chosen_options
 from ..models import loading as models
-from ..models.architectures import BY_DATA
+from ..models.architectures import BY_DATA, TABULAR
+from ..models.tabular_training import TRAINING_OPTIONS
 from ..records.checkpoints import restore_checkpoint
 from ..records.stored_run import MODEL
 from ..regression.families import family_of
@@ -112,7 +113,11 @@ class _ServedRun:
     def _unfinished_default_folder(self) -> Path | None:
         """Find a run of these options to resume. A finished one is not taken, as the sites may have new data."""
         for manifest in sorted(RUNS.glob(f"{self._default_label}-*/{MANIFEST}")):
-            if not (manifest.parent / SUMMARY).exists():
+            if (manifest.parent / SUMMARY).exists():
+                continue
+            agreement = RunFolder(manifest.parent).manifest(Run.kind).get("agreement", {})
+            given = agreement.get("given_options")  # A run from before tables had defaults of their own has none.
+            if given is None or given == _given_options(self._spec, agreement["data"]):
                 return manifest.parent
         return None
 
@@ -130,7 +135,7 @@ class _ServedRun:
     def _begin(self, out: Path | None) -> tuple[Path, Json]:
         """Enrol the sites, and return the run's folder and the agreement. The same data may have a folder already."""
         agreement = self._enrol()
-        out = out or RUNS / folder_name(self._default_label, {"data": agreement["fingerprints"]})
+        out = out or RUNS / _default_name(self._default_label, agreement)
         agreement = self._stored_agreement(out) or agreement
         RunFolder(out).remove(_DELIVERED)
         return out, agreement
@@ -149,6 +154,8 @@ class _ServedRun:
             "sites": self._sites.names,
             "reading": reading,
             "fingerprints": [site.fingerprint for site in descriptions.values()],
+            "header_fingerprints": [site.header_fingerprint for site in descriptions.values()],
+            "given_options": _given_options(self._spec, data),
             "counts": counts.tolist(),
             "data": data | empty_columns_record(problems),
             "problems": [asdict(problem) for problem in problems],
@@ -247,6 +254,29 @@ def _default_label(spec: ServeSpec, code: dict[str, UserCode]) -> str:
     unused = spec.unused() - set(READING)
     options = chosen_options(spec, exclude={"rounds", *unused})
     return folder_name("served", options | {option: own.mark for option, own in code.items()})
+
+
+def _given_options(spec: ServeSpec, data: Json) -> list[str]:
+    """Return the options that the user gave in place of defaults which the sites' `data` decides.
+
+    The label cannot tell these runs apart: `--lr 0.001` is the default for images, but not for the model for tables.
+    """
+    is_table = "table" in data
+    names = set()
+    if spec.model == TABULAR or (spec.model is None and is_table):
+        names = spec.model_fields_set & set(TRAINING_OPTIONS)
+    if is_table and spec.select_by == "accuracy":
+        names.add("select_by")
+    return sorted(names)
+
+
+def _default_name(label: str, agreement: Json) -> str:
+    """Return the default folder's whole name, once the sites have described their data."""
+    identity = {"data": agreement["fingerprints"]}
+    return folder_name(
+        label,
+        identity | {key: agreement[key] for key in ("header_fingerprints", "given_options") if any(agreement[key])},
+    )
 
 
 def _summary_for_site(summary: Json, client: int, problems: Sequence[DataProblem]) -> Json:

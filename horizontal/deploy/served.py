@@ -35,7 +35,8 @@ class Served(Experiment):
 
     Attributes:
         agreement: What was fixed before round 1, and is stored so that the run can resume: the sites, their class
-            counts and fingerprints, how they read their files, and the `data` record with the scaling.
+            counts and fingerprints, how they read their files, the `data` record with the scaling, and the
+            `given_options` that override defaults which the data decides.
     """
 
     agreement: Json
@@ -116,10 +117,15 @@ def agreed_problems(agreement: Json) -> list[DataProblem]:
 def site_setups(agreement: Json, details: Json) -> list[Json]:
     """Return what each site needs of the agreement and of the manifest's details, whatever the model is."""
     shared = {key: value for key, value in details.items() if key in _DETAILS_FOR_SITES}
-    common = {"token": agreement["token"], "reading": agreement["reading"]}
+    common = {
+        "token": agreement["token"],
+        "reading": agreement["reading"],
+        "given_options": agreement.get("given_options", []),
+    }
+    headers = agreement.get("header_fingerprints", [None] * len(agreement["sites"]))
     return [
-        common | {"fingerprint": fingerprint, "details": shared | {"counts": [counts]}}
-        for fingerprint, counts in zip(agreement["fingerprints"], details["counts"], strict=True)
+        common | {"fingerprint": fingerprint, "header_fingerprint": header, "details": shared | {"counts": [counts]}}
+        for fingerprint, header, counts in zip(agreement["fingerprints"], headers, details["counts"], strict=True)
     ]
 
 

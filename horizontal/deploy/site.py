@@ -100,7 +100,10 @@ class Site:
             self.close()
             self._code.check(ServerCode.in_setup(setup))
             site_data = self._read_data(setup["reading"])
-            if site_data.describe().fingerprint != setup["fingerprint"]:
+            own = site_data.describe()
+            # A run that was begun before headers were hashed has only the first fingerprint.
+            has_same_header = setup.get("header_fingerprint") in (None, own.header_fingerprint)
+            if own.fingerprint != setup["fingerprint"] or not has_same_header:
                 raise OptionMismatchError(
                     f"{self._spec.dataset} has changed since this run began. Join with the data as it was, or have the "
                     "server start another run with a new --out.",
