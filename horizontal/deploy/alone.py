@@ -1,6 +1,6 @@
 """The model that a site trains on its own rows alone, to compare the shared one with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +15,27 @@ from ...shared.training.sources import Samples
 from ..experiment import Experiment
 from ..models.architectures import TABULAR
 from ..models.tabular_training import TRAINING_OPTIONS
+from ..models.training_alone import options_alone
 from ..runner import run_experiment
 from ..spec import Spec
 from ..strategies.basic.centralized import Centralized
 from .site_comparison import ModelOnTestRows
 
-# The options of the server's run that say how sites work together, or when to stop.
-_NOT_ALONE = {
-    *(PartitionSpec.model_fields.keys() - {"seed", "scaling"}),
-    *("param", "fraction", "validation", "select", "threshold", "min_delta"),
-    *("client_patience", "client_min_delta", "client_threshold"),
-    *("available", "dropout", "quorum", "remedy", "shapley", "shapley_rows", "coalitions"),
-}
-# One site takes fewer steps in a round than all do together, and a model that is stopped early would flatter them.
-_TIMES_THE_ROUNDS = 3
-_PATIENCE = 10
+# A site's data is that of one client, whatever these say.
+_PARTITION_OPTIONS = PartitionSpec.model_fields.keys() - {"seed", "scaling"}
 
 
 def train_alone(
-    data: Dataset, options: Json, model: str | Callable[..., Any], *, device: str, out: Path
+    data: Dataset, options: Json, given: Collection[str], model: str | Callable[..., Any], *, device: str, out: Path
 ) -> ModelOnTestRows:
-    """Train on a site's data with the `options` of the server's run, into a run folder of its own."""
-    names = Spec.model_fields.keys() - _NOT_ALONE
-    if model == TABULAR:  # It trains by its rows, of which this site has fewer than the federation.
-        names -= {*TRAINING_OPTIONS, "rounds", "patience"}
-    kept = {name: value for name, value in options.items() if name in names}
-    if model != TABULAR:
-        kept |= {"rounds": _TIMES_THE_ROUNDS * options["rounds"], "patience": _PATIENCE}
+    """Train on a site's data with the `options` of the server's run, into a run folder of its own.
+
+    `given` names those of the options that the user chose where the model for tables has defaults of its own.
+    """
+    names = Spec.model_fields.keys() - _PARTITION_OPTIONS
+    if model == TABULAR:  # Its defaults follow from the rows, of which this site has fewer than the federation.
+        names -= set(TRAINING_OPTIONS) - set(given)
+    kept = options_alone({name: value for name, value in options.items() if name in names}, model, options["rounds"])
     own = {
         "dataset": data.name,
         "model": model,

@@ -34,6 +34,7 @@ class SiteRun:
 
     def __init__(self, spec: JoinSpec, code: SiteCode, site_data: SiteData, setup: Json) -> None:
         self.token: str = setup["token"]
+        self._given_options: list[str] = setup.get("given_options", [])
         self._spec = spec
         self._site_data = site_data
         self._rows = site_data.data.rows
@@ -99,8 +100,9 @@ class SiteRun:
         data = self._site_data.alone(run.data)
         shared = tested(run.model, self._samples, self._rows, data.labels)
         model = self._spec.model or options["model"]
+        out = self._folder.files.path / ALONE
         try:
-            alone = train_alone(data, options, model, device=self._spec.device, out=self._folder.files.path / ALONE)
+            alone = train_alone(data, options, self._given_options, model, device=self._spec.device, out=out)
         except FlkitError as error:
             notify(f"Training on this site's rows alone failed. {error}")
             alone = None

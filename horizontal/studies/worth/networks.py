@@ -19,6 +19,7 @@ from ...engines.simulated import simulate
 from ...experiment import Experiment
 from ...federation import CentralScorer, Federation
 from ...models.tabular_training import TRAINING_OPTIONS
+from ...models.training_alone import options_alone
 from ...participants import LOCAL_WEIGHTS
 from ...records.checkpoints import CHECKPOINT
 from ...records.prefixes import Prefixes
@@ -28,17 +29,6 @@ from ...spec import Spec
 from ...strategies.basic.centralized import Centralized
 from ...strategies.basic.local import Local
 from .learner import FINE_TUNING_ROUNDS, LOCAL, ModelLearner
-
-# A client that trains by itself cannot take these options.
-_FEDERATION_ONLY = (
-    "strategy",
-    "param",
-    "shapley",
-    "available",
-    "client_patience",
-    "client_min_delta",
-    "client_threshold",
-)
 
 
 class NetworkLearner(ModelLearner):
@@ -55,7 +45,7 @@ class NetworkLearner(ModelLearner):
 
         # Defaults that depend on the number of rows stay open, since each training has its own rows.
         settled = {"model": self.spec.model, "select_by": self.spec.select_by, "workers": 1}
-        own_options = {name: value for name, value in options.items() if name not in _FEDERATION_ONLY}
+        own_options = options_alone(options, self.spec.model, self.spec.rounds)
         self._federated = spec.model_copy(update=settled | {"shapley": False})
         self._alone = Spec.build(own_options | {"strategy": Local.name}).model_copy(update=settled)
 

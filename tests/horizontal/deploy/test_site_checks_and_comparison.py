@@ -30,23 +30,26 @@ def take_part(role, function, *arguments, **options):
     Path(f"{role}.error").write_text(error)
 
 
-def federate(patients, **options_at_east):
-    """Run a server and three sites, and return each one's error."""
-    authority.issue(Path("certs"), ["127.0.0.1"], SITES, [])
+def federate(patients, at_server=None, *, abandon=False, **options_at_east):
+    """Run a server and three sites, and return each one's error. `abandon` does not wait for the server to end."""
+    if not Path("certs").exists():
+        authority.issue(Path("certs"), ["127.0.0.1"], SITES, [])
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     serving = {"sites": SITES, "listen": address, "label": "ill", "model": "mlp", "rounds": 2, "precision": "fp32"}
-    commands = [(("server", horizontal.serve), serving)]
+    commands = [(("server", horizontal.serve), serving | (at_server or {}))]
     for site in SITES:
         patients[patients.site == site].drop(columns="site").to_csv(f"{site}.csv", index=False)
         joining = {"name": site, "server": address, "device": "cpu"} | (options_at_east if site == "east" else {})
+        if at_server:  # Each run then needs a folder of its own, and one comparison is enough.
+            joining = {"out": None, "compare_alone": False} | joining
         commands.append(((site, horizontal.join, f"{site}.csv"), joining))
     context = multiprocessing.get_context("fork")
     processes = [context.Process(target=take_part, args=arguments, kwargs=options) for arguments, options in commands]
     try:
         for process in processes:
             process.start()
-        for process in processes:
+        for process in processes[abandon:]:
             process.join(120)
     finally:
         for process in processes:
@@ -85,6 +88,35 @@ def test_a_site_that_has_looked_goes_on_and_keeps_its_comparison(in_days):
         auc = roc_auc_score(test_rows.ill == "yes", model.predict(test_rows, ignore_checks=True)["probability_yes"])
         assert west.summary["comparison"][name]["mean"] == pytest.approx(auc)
     assert "one trained on its rows alone" in Path("east/report.md").read_text().split("\n\n")[1]
+
+
+@pytest.mark.servers
+def test_corrected_headers_make_a_new_run_and_cannot_continue_an_old_one(patients):
+    rng = np.random.default_rng(0)
+    swapped = patients[["site", "ill"]].assign(a=rng.normal(size=len(patients)), b=rng.normal(size=len(patients)))
+    corrected = swapped.rename(columns={"a": "b", "b": "a"})
+    serving = {"out": None, "rounds": 1}
+    assert not any(federate(swapped, serving).values())
+    (first,) = Path("runs").glob("served-*")
+    assert not any(federate(corrected, serving).values())
+    (second,) = set(Path("runs").glob("served-*")) - {first}
+    assert horizontal.load(first).summary["weights_sha256"] != horizontal.load(second).summary["weights_sha256"]
+
+    extended = federate(swapped, {"out": second, "rounds": 2}, abandon=True)
+    assert "east.csv has changed since this run began" in extended["east"]
+
+
+@pytest.mark.servers
+def test_an_option_that_overrides_a_tables_default_makes_a_new_run_and_holds_for_training_alone(patients):
+    serving = {"out": None, "model": None, "rounds": 1}
+    assert not any(federate(patients, serving).values())
+    (first,) = Path("runs").glob("served-*")
+    (first / "summary.json").unlink()  # Not even an unfinished run is taken for the other.
+    given = {"lr": 0.001, "weight_decay": 0}
+    assert not any(federate(patients, serving | given, out="east", compare_alone=True).values())
+    (second,) = set(Path("runs").glob("served-*")) - {first}
+    for folder in (second, "east/alone"):
+        assert horizontal.load(folder).summary["spec"].items() >= given.items()
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_a_users_model_resumes_to_the_same_result_under_any_workers(capsys):
     assert whole.table["strategy"].tolist() == ["local", "fedprox", "fine-tuned", "centralized"]
     assert whole.table["test_accuracy"].min() > 0.6
     assert whole.open(whole.runs["run"][2]).summary["spec"]["strategy"] == "fedprox"
-    assert whole.history["round"].max() == 2
+    assert whole.history.groupby("strategy")["round"].max().to_dict() == {"local": 6, "fedprox": 2, "centralized": 6}
     assert whole.plot().get_xlabel() == "test auc"
     with pytest.raises(horizontal.InputError, match="folds is 2 there and 3 here"):
         worth(**options | {"folds": 3}, out="whole")
