@@ -109,7 +109,7 @@ def read_tables(spec: DataSpec, *, jointly: bool = False) -> tuple[Dataset, pd.D
     row_hashes = hashes_of(used)[table_rows]
     patients = groups.codes if groups else None
     if labelled.groups and "across_sites" in about:
-        patients = _join_shared_records(patients, labelled.groups, row_hashes)
+        patients = _join_across_sites(patients, labelled.groups)
     origin = TableOrigin(
         about,
         row_hashes,
@@ -219,22 +219,21 @@ def _groups_across_sites(labelled: _LabelledRows) -> Json:
     return {"across_sites": {"rows": groups.what, "groups": count}} if count else {}
 
 
-def _join_shared_records(patients: Rows | None, groups: RowGroups, row_hashes: Array) -> Rows:
-    """Give one number to patients of different sites who have a record in common.
+def _join_across_sites(patients: Rows | None, groups: RowGroups) -> Rows:
+    """Give one number to patients of different sites who have the same ID, or a copy of the same row.
 
-    Two sites' IDs can be the same by chance, so a record counts as shared only if its values are the same too.
+    Two sites' IDs can be the same by chance. But taking two people for one costs little, and the reverse is a leak.
 
     Args:
         patients: Each row's patient, as its own site numbers them, or None if every row is a patient.
         groups: Which rows have the same ID, or are copies, over all sites.
-        row_hashes: A hash of each row's values.
     """
     from scipy.sparse import coo_array, csgraph  # Few tables need it, and it is slow to import.
 
-    n_rows = len(row_hashes)
+    n_rows = len(groups.codes)
     patient_of_row = np.arange(n_rows) if patients is None else patients
-    first_copy = pd.Series(patient_of_row).groupby([groups.codes, row_hashes]).transform("first").to_numpy()
-    links = coo_array((np.ones(n_rows), (patient_of_row, first_copy)), shape=(n_rows, n_rows))
+    first_in_group = pd.Series(patient_of_row).groupby(groups.codes).transform("first").to_numpy()
+    links = coo_array((np.ones(n_rows), (patient_of_row, first_in_group)), shape=(n_rows, n_rows))
     return np.asarray(csgraph.connected_components(links, directed=False)[1][patient_of_row], np.int64)
 
 

@@ -9,6 +9,10 @@ from .learner import LOCAL
 
 ALL_SITES = "all sites"
 MODEL_NAMES = {LOCAL: "alone", "federated": "federated", "fine_tuned": "fine-tuned", "pooled": "pooled"}
+BASE_RATES = (
+    "The figure for all sites also ranks patients of different sites, so it rewards a site's own model for knowing how "
+    "common the outcome is there."
+)
 _MOST_SITES_DESCRIBED = 8
 _MEANINGS = {
     "auc": "The AUC is the chance that a patient with the outcome gets a higher risk than one without; guessing gives "
@@ -27,6 +31,7 @@ def answer(worth: Json) -> list[str]:
         " ".join(_overall(worth, metric)),
         *_each_site(worth["sites"], metric),
         " ".join(_alternatives(worth)),
+        " ".join(_left_out(worth)),
     ]
     return list(filter(None, paragraphs))
 
@@ -79,8 +84,7 @@ def _overall(worth: Json, metric: str) -> list[str]:
     within = worth.get("within_sites")
     if within and within["verdict"] not in (overall["verdict"], TOO_FEW):
         sentences.append(
-            "That also ranks patients of different sites, where a site's own model knows how common the outcome is "
-            f"there. Among patients of the same site, the federated model did {_COMPARED[within['verdict']]} the "
+            f"{BASE_RATES} Among patients of the same site, the federated model did {_COMPARED[within['verdict']]} the "
             f"site's own: {_scores(within, metric)}."
         )
     return sentences
@@ -105,7 +109,7 @@ def _one_site(name: str, entry: Json, metric: str) -> str:
 
 
 def _alternatives(worth: Json) -> list[str]:
-    """Say what pooling and fine-tuning would add, and how the model does at a site that it has never seen."""
+    """Say what pooling and fine-tuning would add."""
     overall = worth["overall"]
     if overall["verdict"] == TOO_FEW:
         return []
@@ -120,13 +124,33 @@ def _alternatives(worth: Json) -> list[str]:
     effects = [f"{verb} {sites}" for verb, sites in (("helped", helped), ("harmed", harmed)) if sites]
     effect = " and ".join(effects) or "made no clear difference at any site"
     sentences.append(f"Fine-tuning the federated model on a site's own rows {effect}.")
-    if LEFT_OUT in overall:
-        better = _sites_where(worth, "left_out_gain", BETTER)
-        worse = _sites_where(worth, "left_out_gain", WORSE)
-        clauses = [f"{verdict} at {sites}" for verdict, sites in ((BETTER, better), (WORSE, worse)) if sites]
-        outcome = " and ".join(clauses) or "neither clearly better nor clearly worse at any"
-        sentences.append(f"Against a site's own model, one trained only at the other sites did {outcome}.")
     return sentences
+
+
+def _left_out(worth: Json) -> list[str]:
+    """Say how the model does at a site that it has never seen, or why that is not known."""
+    overall = worth["overall"]
+    if LEFT_OUT not in overall:
+        return [worth.get("left_out_note", "")]
+    if overall["verdict"] == TOO_FEW:
+        return []
+    better = _sites_where(worth, "left_out_gain", BETTER)
+    worse = _sites_where(worth, "left_out_gain", WORSE)
+    clauses = [f"{verdict} at {sites}" for verdict, sites in ((BETTER, better), (WORSE, worse)) if sites]
+    outcome = " and ".join(clauses) or "neither clearly better nor clearly worse at any single site"
+    sentences = [f"Against a site's own model, one trained only at the other sites did {outcome}."]
+    if overall["left_out_gain"]["verdict"] != TOO_FEW:
+        sentences.append(f"Over all sites together, it did {_against_own(overall['left_out_gain'])}.")
+    within = worth.get("within_sites")
+    if within and within["left_out_gain"]["verdict"] != TOO_FEW:
+        sentences.append(
+            f"{BASE_RATES} Among patients of the same site, it did {_against_own(within['left_out_gain'])}."
+        )
+    return sentences
+
+
+def _against_own(difference: Json) -> str:
+    return f"{_COMPARED[difference['verdict']]} the sites' own ({_difference(difference)})"
 
 
 def _sites_where(worth: Json, difference: str, verdict: str) -> str:

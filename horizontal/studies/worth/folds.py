@@ -55,13 +55,28 @@ class SiteFolds:
         return cls(names, rows, site, patient, data.y[rows], n_folds, seed)
 
     def fold_of_row(self, repeat: int) -> Rows:
-        """Deal the patients to the folds in turn, so that each fold has its share of every site and class."""
-        return self._places(np.ones(len(self.rows), bool), seeds.rng(self.seed, "folds", repeat)) % self.n_folds
+        """Assign the patients to the folds in turn, so that each fold has its share of every site and class."""
+        ranks = self._shuffled_ranks(np.ones(len(self.rows), bool), seeds.rng(self.seed, "folds", repeat))
+        return ranks % self.n_folds
+
+    @property
+    def n_shared_patients(self) -> int:
+        """The number of patients who have rows at several sites."""
+        patient_at_each_site = np.unique([self.patient, self.site], axis=1)[0]
+        return int(np.count_nonzero(np.bincount(patient_at_each_site) > 1))
+
+    def has_patient_of(self, site: int) -> Array:
+        """Say of each row whether its patient has a row at `site`."""
+        return np.isin(self.patient, self.patient[self.site == site])
+
+    def overlap_with(self, site: int) -> float:
+        """Return the share of the other sites' rows whose patient has a row at `site` too."""
+        return float(self.has_patient_of(site)[self.site != site].mean())
 
     def split(self, is_test: Array, *key: int) -> list[SplitRows]:
         """Return each site's rows by split, given those to test on. `key` seeds the choice of validation rows."""
-        places = self._places(~is_test, seeds.rng(self.seed, "validation rows", *key))
-        is_validation = ~is_test & (places % _VALIDATION_EVERY == _VALIDATION_EVERY // 2)
+        ranks = self._shuffled_ranks(~is_test, seeds.rng(self.seed, "validation rows", *key))
+        is_validation = ~is_test & (ranks % _VALIDATION_EVERY == _VALIDATION_EVERY // 2)
         sites = []
         for number in range(len(self.names)):
             here = self.site == number
@@ -76,12 +91,13 @@ class SiteFolds:
 
     @cached_property
     def _representatives(self) -> Rows:
-        """For each patient, the position of its row of the rarest class."""
-        rarest_first = np.argsort(np.bincount(self.stratum)[self.stratum], kind="stable")
+        """For each patient, the position of its row of the rarest combination of site and class."""
+        combination = self.site * (self.stratum.max() + 1) + self.stratum
+        rarest_first = np.argsort(np.bincount(combination)[combination], kind="stable")
         return rarest_first[np.unique(self.patient[rarest_first], return_index=True)[1]]
 
-    def _places(self, is_included: Array, rng: np.random.Generator) -> Rows:
-        """Line the included patients up by site and class, at random within those, and return each row's place."""
+    def _shuffled_ranks(self, is_included: Array, rng: np.random.Generator) -> Rows:
+        """Sort the included patients by site and class, at random within those, and return each row's rank."""
         rows = self._representatives
         order = np.lexsort((rng.random(len(rows)), self.stratum[rows], self.site[rows], ~is_included[rows]))
         return np.argsort(order)[self.patient]

@@ -12,7 +12,7 @@ from ...records.verdicts import FEWEST_PATIENTS, TOO_FEW, UNCLEAR
 from ...regression.families import family_of
 from ...reporting import curves
 from ...reporting.populations import population_sections
-from .answer import MODEL_NAMES, entries, with_interval
+from .answer import BASE_RATES, MODEL_NAMES, entries, with_interval
 from .estimates import DIFFERENCES, LEFT_OUT
 from .learner import FINE_TUNING_ROUNDS, LOCAL
 
@@ -101,11 +101,13 @@ def _left_out_sections(worth: Json) -> list[Section]:
         f"a hospital can expect that takes the model without taking part. Scores are the "
         f"{METRICS[worth['metric']].label}, with 95% intervals."
     )
+    if "within_sites" in worth:
+        text += f' {BASE_RATES} "Within sites" ranks only patients of the same site.'
     table = pd.DataFrame(
         {"site": name}
         | {_NAMES[model]: with_interval(entry[model]) for model in (LEFT_OUT, LOCAL)}
         | {_title("left_out_gain"): _judged(entry["left_out_gain"])}
-        for name, entry in worth["sites"].items()
+        for name, entry in entries(worth)
     )
     return [Section("How the model travels", text, table=table)]
 

@@ -8,6 +8,7 @@ from ....shared.reporting.overview import Overview
 from ....shared.reporting.report import Section, write_report
 from ....shared.storage.run_folder import Json
 from ....shared.study.outcomes import RunOutcomes
+from ...regression.families import family_of
 from ..result import Study
 from . import answer, report
 from .options import KIND
@@ -74,20 +75,20 @@ class WorthStudy(Study):
 
     def overview(self) -> Overview:
         manifest = self.manifest
-        notes = [f"Warning: {sentence}" for sentence in self.summary["warnings"]]
-        notes += table_findings(manifest["data"]["table"], [])
+        warnings = [f"Warning: {sentence}" for sentence in self.summary["warnings"]]
+        notes = _data_notes(manifest)
         if task_note := manifest["data"].get("task_note"):
             notes.append(task_note)
         if "worth" not in self.summary:
-            plan = (
-                f"The study has no result yet. It takes {manifest['repeats']} repeats of {manifest['folds']} folds, "
-                f"and then leaves out each of the {len(manifest['sites']):,} sites in turn."
-            )
-            return Overview(_TITLE, [["site"], *([name] for name in manifest["sites"])], notes, [plan])
+            plan = f"The study has no result yet. It takes {manifest['repeats']} repeats of {manifest['folds']} folds."
+            left_out = f"Then it leaves out each of the {len(manifest['sites']):,} sites in turn."
+            paragraphs = [f"{plan} {manifest.get('left_out_note') or left_out}", *warnings]
+            return Overview(_TITLE, [["site"], *([name] for name in manifest["sites"])], notes, paragraphs)
         worth = self.summary["worth"]
         if self.summary["quick"]:
             notes.insert(0, "This is the quick version, with fewer folds and repeats and at most about 5,000 rows.")
-        return Overview(_TITLE, answer.score_cells(worth), [answer.legend(worth), *notes], answer.answer(worth))
+        paragraphs = [*answer.answer(worth), *warnings]
+        return Overview(_TITLE, answer.score_cells(worth), [answer.legend(worth), *notes], paragraphs)
 
     def sections(self) -> list[Section]:
         return report.sections(self.summary, self.manifest) if "worth" in self.summary else []
@@ -103,3 +104,23 @@ class WorthStudy(Study):
         self.cells = []
         stored = None if self._dry_run_manifest else self._files.summary()
         return stored or self.summary_of(self.manifest, [])
+
+
+def _data_notes(manifest: Json) -> list[str]:
+    """Return the sentences on how the tables were read, and on where the study treats them otherwise than a run."""
+    table = manifest["data"]["table"]
+    # A run's note says that each site splits its rows alone, which the folds do not.
+    notes = table_findings(table | {"across_sites": None}, [])
+    if shared := manifest.get("shared_patients"):
+        notes.append(
+            f"Patients who seem to be at several sites, by their ID or by copies of a row: {shared:,}. Each is in one "
+            "fold at all sites, and no model is scored on a patient that it learned from."
+        )
+    model = manifest["spec"]["model"]
+    if family_of(model) and any(column["gap"] for column in table["features"]["columns"]):
+        notes.append(
+            "Rows with missing values are kept, so that every patient is scored: a missing number counts as the "
+            f"column's mean, and a term marks each missing value. A run of --model {model} leaves those rows out "
+            "unless it has --missing indicator, so its scores can differ from these."
+        )
+    return notes

@@ -11,7 +11,7 @@ import numpy as np
 from ....datasets.dataset import Dataset
 from ....datasets.loading import load_chosen
 from ....shared import seeds
-from ....shared.arrays import Array
+from ....shared.arrays import Array, sha256
 from ....shared.data_problems import problem_sentences, require_no_problems
 from ....shared.errors import InputError
 from ....shared.parallel.workers import available_cores, worker_pool
@@ -32,6 +32,12 @@ from .result import WorthStudy
 
 _QUICK_SAMPLE = 5000
 _PARTS = "outputs"  # The folder, inside the study's, that holds the held-out outputs.
+# A federation that has lost more of its rows than a fold holds out says little of the one that a new site would get.
+_MOST_OVERLAP = 0.2
+_NOT_MEASURED = "How the model does at a site that took no part was not measured."
+_NO_SHARED_MODEL = (
+    f"{_NOT_MEASURED} This strategy has no model for such a site: each site has its own, or it needs all of the sites."
+)
 
 
 @dataclass(frozen=True)
@@ -70,12 +76,11 @@ class _LeftOutSite:
         return f"{_PARTS}/without-site-{self.site}.safetensors"
 
     def outputs(self, learner: ModelLearner, folds: SiteFolds) -> dict[str, Array]:
-        is_here = folds.site == self.site
         # A patient whom several sites have must not be trained on at the others.
-        sites = folds.split(np.isin(folds.patient, folds.patient[is_here]), self.site)
+        sites = folds.split(folds.has_patient_of(self.site), self.site)
         others = [site for site in sites if len(site["train"]) > 1]
         seed = seeds.derive(folds.seed, "worth without site", self.site)
-        outputs = learner.outputs_elsewhere(others, folds.rows[is_here], seed) if others else None
+        outputs = learner.outputs_elsewhere(others, folds.rows[folds.site == self.site], seed)
         return {LEFT_OUT: np.empty(0) if outputs is None else outputs}
 
 
@@ -91,11 +96,15 @@ def run_worth(given: Mapping[str, Any]) -> WorthStudy:
 
     design = {"folds": options.folds, "repeats": options.repeats, "quick": options.quick}
     identity = learner.identity | design
+    if data.table and data.table.patients is not None:  # The IDs decide the folds, and are no input.
+        identity["patients"] = sha256({"patients": folds.patient})[:16]
     details = design | {
         "spec": learner.spec.model_dump(),
         "strategy": learner.spec.strategy_name,
         "sites": folds.names,
+        "left_out_note": _why_no_site_is_left_out(folds),
         "data": {"name": data.name, "classes": data.classes, **data.task_entries, **data.about},
+        "shared_patients": folds.n_shared_patients,
         "warnings": problem_sentences(data.problems),
     }
     if options.dry_run:
@@ -142,7 +151,21 @@ def _test_folds(folds: SiteFolds, repeats: int) -> list[_TestFold]:
 
 
 def _left_out_sites(folds: SiteFolds) -> list[_LeftOutSite]:
+    if _why_no_site_is_left_out(folds):
+        return []
     return [_LeftOutSite(site, name) for site, name in enumerate(folds.names)]
+
+
+def _why_no_site_is_left_out(folds: SiteFolds) -> str | None:
+    """Return the cause and the cure if the sites share too many patients for one to stand for a new site."""
+    overlaps = [folds.overlap_with(site) for site in range(len(folds.names))]
+    if max(overlaps) <= _MOST_OVERLAP:
+        return None
+    return (
+        f"{_NOT_MEASURED} Of the other sites' rows, {max(overlaps):.0%} seem to be of patients whom "
+        f"{folds.names[np.argmax(overlaps)]} has too, and a model for that site must not learn from them. If each site "
+        "numbers its own patients, so that IDs match only by chance, put the site's name before each ID."
+    )
 
 
 def _store_missing_outputs(
@@ -174,7 +197,7 @@ def _read_outputs(data: Dataset, folds: SiteFolds, repeats: int, folder: RunFold
         for model, stored in folder.read_arrays(part.file).items():
             outputs[model][part.repeat, fold_of_row[part.repeat] == part.fold] = stored
     elsewhere = [folder.read_arrays(part.file)[LEFT_OUT] for part in _left_out_sites(folds)]
-    if all(own.size for own in elsewhere):
+    if elsewhere and all(own.size for own in elsewhere):
         outputs[LEFT_OUT] = np.tile(np.concatenate(elsewhere), (repeats, 1, 1))
     return HeldOutOutputs(data, folds, outputs, fold_of_row)
 
@@ -196,4 +219,7 @@ def _summarize(held_out: HeldOutOutputs, details: Json, runs: list[str]) -> Json
         for model, strategy in zip(MODELS, strategies, strict=True)
         for repeat, scores in enumerate(held_out.scores(model))
     ]
-    return WorthStudy.summary_of(details, cells) | {"worth": held_out.estimates(), "curves": held_out.curves()}
+    worth = held_out.estimates()
+    if LEFT_OUT not in held_out.outputs:
+        worth["left_out_note"] = details["left_out_note"] or _NO_SHARED_MODEL
+    return WorthStudy.summary_of(details, cells) | {"worth": worth, "curves": held_out.curves()}

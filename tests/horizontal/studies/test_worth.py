@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from flkit import horizontal
 from flkit.horizontal.studies.worth.folds import SiteFolds
+from flkit.horizontal.studies.worth.regressions import RegressionLearner
 from flkit.horizontal.studies.worth.runner import prepare_learner
 
 QUIETLY = {"progress": False, "workers": 1, "report": False}
@@ -89,7 +90,7 @@ def test_folds_share_out_the_events_and_keep_a_patients_rows_together():
         first = pd.read_csv(path).rename_axis("patient_id").reset_index()
         pd.concat([first, first.assign(x0=first["x0"] + 0.1)]).to_csv(path, index=False)
     data, folds = folds_of(ignore_checks=True)
-    assert np.bincount(folds.patient).tolist() == [2] * 400
+    assert np.bincount(folds.patient).tolist() == [4] * 100 + [2] * 200  # Both sites have the first 100 IDs.
     fold = folds.fold_of_row(0)
     assert not np.array_equal(fold, folds.fold_of_row(1))
     events = np.bincount(fold[folds.site == 1], data.y[folds.rows[folds.site == 1]]) / 2
@@ -184,12 +185,65 @@ def test_options_that_do_not_apply_are_refused():
     assert not Path("runs").exists()
 
 
-def test_a_record_that_two_sites_hold_is_in_one_fold_and_an_id_alone_joins_no_one():
-    write_sites({"north": 60, "south": 60}, lambda *given: outcome(*given) | {"patient_id": np.arange(60)})
-    north = pd.read_csv("sites/north.csv")
-    south = pd.read_csv("sites/south.csv")
-    pd.concat([north[:20], south[20:]]).to_csv("sites/south.csv", index=False)
+def with_ids(first_in_south):
+    def labels(site, signal, rng):
+        return outcome(site, signal, rng) | {"patient_id": np.arange(len(signal)) + first_in_south * (site == "south")}
+
+    return labels
+
+
+def test_a_patients_visits_in_two_files_are_in_one_fold_and_do_not_train_the_left_out_model(monkeypatch):
+    write_sites({"north": 60, "south": 60}, with_ids(50))
     _, folds = folds_of()
-    assert len(np.unique(folds.patient)) == 100
     in_north, in_south = folds.fold_of_row(0).reshape(2, 60)
-    assert in_north[:20].tolist() == in_south[:20].tolist()
+    assert in_north[50:].tolist() == in_south[:10].tolist()
+
+    trained_on = []
+    outputs_elsewhere = RegressionLearner.outputs_elsewhere
+
+    def recorded(learner, sites, rows, seed):
+        trained_on.append(sorted(row for site in sites for row in (*site["train"], *site["validation"])))
+        return outputs_elsewhere(learner, sites, rows, seed)
+
+    monkeypatch.setattr(RegressionLearner, "outputs_elsewhere", recorded)
+    overview = worth(model="logistic").overview()
+    assert trained_on == [list(range(70, 120)), list(range(50))]
+    assert "copies of a row: 10. Each is in one fold" in " ".join(overview.findings)
+    assert "scores may be too high" not in " ".join(overview.findings)
+
+
+@pytest.mark.parametrize("options", [{}, {"dataset": "all.csv", "client_column": "site"}])
+def test_sites_that_number_their_patients_alike_are_told_why_none_is_left_out(options):
+    write_sites({"north": 100, "south": 60}, with_ids(0))
+    pd.concat(pd.read_csv(path).assign(site=path.stem) for path in Path("sites").iterdir()).to_csv(
+        "all.csv", index=False
+    )
+    study = worth(model="logistic", **options)
+    estimates = study.summary["worth"]
+    assert "left_out" not in estimates["overall"]
+    assert "100% seem to be of patients whom north has too" in estimates["left_out_note"]
+    assert estimates["left_out_note"] in study.overview().answer
+
+
+def test_the_report_explains_base_rates_and_missing_values_and_boxes_its_warnings():
+    def labels(site, signal, rng):
+        is_ill = rng.random(len(signal)) < expit(signal / 2 + (2 if site == "north" else -2))
+        age = rng.normal(60, 9, len(signal)) * (365 if site == "north" else 1)
+        return {
+            "y": is_ill.astype(int),
+            "age": age,
+            "weight": np.where(np.arange(len(signal)) % 9, rng.random(200), None),
+        }
+
+    write_sites({"north": 200, "south": 200}, labels)
+    study = worth(model="logistic", ignore_checks=True, report=True)
+    estimates = study.summary["worth"]
+    assert estimates["overall"]["left_out_gain"]["verdict"] == "worse"
+    answer = " ".join(study.overview().answer)
+    assert "Over all sites together, it did worse" in answer
+    assert "rewards a site's own model for knowing how common the outcome is" in answer
+    (travels,) = (section for section in study.sections() if section.title == "How the model travels")
+    assert travels.table["site"].tolist() == ["north", "south", "all sites", "within sites"]
+    page = (study.folder / "report.html").read_text()
+    assert '<p class="warning">Warning: ' in page
+    assert "A run of --model logistic leaves those rows out" in page
