@@ -147,7 +147,9 @@ def kaplan_meier(groups: Mapping[str, Json], time: str, ax: Axes) -> Axes:
     return figures.tidy(ax, figures.short(time, 40), "free of the event")
 
 
-def scores_by_site(scores: Mapping[str, Json], ax: Axes, *, xlabel: str, reference: float) -> Axes:
+def scores_by_site(
+    scores: Mapping[str, Json], ax: Axes, *, xlabel: str, reference: float, number_format: str = "z.2f"
+) -> Axes:
     """Draw one row per name, with its "mean" and any interval from "low" to "high", and a line at `reference`."""
     ax.axvline(reference, color=_GUIDE, linestyle="--", linewidth=1)
     for row, score in enumerate(scores.values()):
@@ -157,7 +159,7 @@ def scores_by_site(scores: Mapping[str, Json], ax: Axes, *, xlabel: str, referen
         if "low" in score:
             ax.hlines(row, score["low"], score["high"], color=figures.PALETTE[0])
         ax.plot(score["mean"], row, "o", color=figures.PALETTE[0])
-        text = f"{score['mean']:z.2f}"
+        text = format(score["mean"], number_format)
         ax.annotate(text, (score["mean"], row), (0, 6), textcoords="offset points", ha="center", size="small")
     ax.set_yticks(range(len(scores)), [figures.short(name, 40) for name in scores])
     ax.set_ylim(len(scores) - 0.5, -0.7)

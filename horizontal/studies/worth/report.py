@@ -83,7 +83,8 @@ def _gain_section(worth: Json) -> Section:
         name: {} if entry["verdict"] == TOO_FEW else entry["gain"] for name, entry in entries(worth)
     }
     drawn = dict(list(gains.items())[-_MOST_SITES_DRAWN:])
-    draw = partial(curves.scores_by_site, drawn, xlabel=f"{metric}, federated minus alone", reference=0)
+    xlabel = f"{metric}, federated minus alone"
+    draw = partial(curves.scores_by_site, drawn, xlabel=xlabel, reference=0, number_format="+z.3f")
     caption = "The gain from federating. To the right of the dashed line, the federated model did better."
     chart = Chart("gains", draw, (7.0, 1.2 + 0.42 * len(drawn)), caption)
     table = pd.DataFrame(
