@@ -14,6 +14,7 @@ from ...shared.tasks.task import Task
 
 # The options that `training_defaults` can fill in.
 TRAINING_OPTIONS = ("weight_decay", "local_steps", "local_epochs", "batch_size", "lr", "lr_schedule", "adam_eps")
+ROUNDS_TO_CONVERGE = 30
 _BATCH_SIZE = 256
 _LARGEST_BATCH = 2048
 _EVENTS_PER_BATCH = 5

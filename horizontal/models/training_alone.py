@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..spec import DEFAULT_ROUNDS
 from .architectures import TABULAR
+from .tabular_training import ROUNDS_TO_CONVERGE
 
 # The options of a federation that say how sites work together, or when to stop.
 _FEDERATION_ONLY = {
@@ -27,6 +27,6 @@ def options_alone(given: Mapping[str, Any], model: object, rounds: int) -> dict[
         rounds: The federation's rounds.
     """
     kept = {name: value for name, value in given.items() if name not in _FEDERATION_ONLY}
-    if model == TABULAR:  # Its steps follow from the rows, and its learning rate has run down by the default rounds.
-        return kept | {"rounds": max(rounds, DEFAULT_ROUNDS), "patience": None}
+    if model == TABULAR:  # Its steps follow from the rows already, and its few validation rows would stop it by chance.
+        return kept | {"rounds": max(rounds, ROUNDS_TO_CONVERGE), "patience": None}
     return kept | {"rounds": _TIMES_THE_ROUNDS * rounds, "patience": _PATIENCE}
