@@ -1,6 +1,7 @@
 """Recognizing the data of a folder that the first release began, so that it keeps its splits and scaling.
 
-That release split all sites of a table jointly, and scaled arrays by another rule.
+That release split all sites of a table jointly, scaled arrays by another rule, and did not take a class such as
+"died" for the positive one.
 """
 
 from collections.abc import Iterator
@@ -22,11 +23,18 @@ class EarlierData:
     fingerprint: str
     record: Json
 
+    @property
+    def positive(self) -> str | None:
+        """The folder's positive class, if it has two classes."""
+        classes = self.record.get("classes", [])
+        return str(classes[1]) if len(classes) == 2 else None
+
     def matching(self, data: Dataset) -> Dataset | None:
         """Return `data` as the folder knows it, or None if the folder holds other data."""
         if data.table and "table" in self.record:
             # The columns that were reported as leaks are part of the fingerprint, and their rule has changed since.
             about = data.table.about | {"giveaways": self.record["table"].get("giveaways", {})}
+            about.pop("positive", None)  # It only serves to read the classes in the folder's order.
             data = replace(data, table=replace(data.table, about=about))
         elif data.x.dtype == np.int64:  # That release rounded large integers.
             data = replace(data, x=data.x.astype(np.float32))

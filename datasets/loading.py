@@ -20,9 +20,14 @@ def load_chosen(spec: DataSpec) -> Dataset:
     earlier = earlier_data(spec.out)
     if found := _first_match(earlier, data):
         return found
-    if earlier and data.table and data.sites:
-        from .sites.tables import load_tables
+    if not earlier or not data.table:
+        return data
+    from .sites.tables import load_tables
 
+    has_other_positive = spec.positive is None and len(data.classes) == 2 and earlier[0].positive == data.classes[0]
+    if has_other_positive:
+        spec = spec.model_copy(update={"positive": data.classes[0]})
+    if has_other_positive or data.sites:
         return _first_match(earlier, load_tables(spec, jointly=True)) or data
     return data
 

@@ -12,7 +12,7 @@ TaskName = Literal["auto", "classification", "multilabel", "regression", "surviv
 MOST_CLIENTS = 10_000
 LARGEST_SIDE = 512
 PARTITIONS_WITH_ALPHA = ("dirichlet", "capped", "quantity", "silos")
-_TABLE_OPTIONS = ("label", "time", "client_column", "drop", "categorical", "header")
+_TABLE_OPTIONS = ("label", "positive", "time", "client_column", "drop", "categorical", "header")
 # The partitions that each option goes with. Giving the option selects the first of them.
 _PARTITIONS_BY_OPTION = {
     "counts": ["counts"],
@@ -47,6 +47,9 @@ class DataSpec(FolderOptions):
         "table (CSV, TSV, xlsx, Parquet). For one file per site, give their folder or repeat this.",
     )
     label: str | None = recorded_if_given(None, "A table's column to predict, or several yes-or-no columns as COL,COL.")
+    positive: str | None = recorded_if_given(
+        None, "Which of a label's two classes is the event. Default: one such as yes, 1 or died; else the second."
+    )
     time: str | None = recorded_if_given(
         None, "For survival, a table's column of follow-up times. --label is the event."
     )
@@ -90,7 +93,7 @@ class DataSpec(FolderOptions):
             raise InputError("--dataset is empty. Give it a name or a path.")
         return os.fspath(names[0]) if len(names) == 1 else tuple(map(os.fspath, names))
 
-    @field_validator("label", "time", "client_column", mode="before")
+    @field_validator("label", "positive", "time", "client_column", mode="before")
     @classmethod
     def _columns_as_text(cls, value: Any) -> Any:
         if isinstance(value, list | tuple):

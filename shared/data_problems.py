@@ -9,6 +9,7 @@ from .errors import InputError
 
 IGNORE_CHECKS_HELP = "Go on with a warning where a check finds other units, spellings or codes, or an empty column."
 _MOST_LISTED = 8
+_EMPTY_IN_TRAINING = "A network keeps those rows; an exact model drops them, unless --missing is indicator."
 
 
 class _Wording(NamedTuple):
@@ -97,4 +98,5 @@ def _sentence(alike: list[DataProblem]) -> str:
     evidence = ""
     if first.evidence:
         evidence = f": {first.evidence}" if len(alike) == 1 else f": at {first.source}, {first.evidence}"
-    return f'{place}, column "{first.column}" {wording.claim.format(elsewhere=elsewhere)}{evidence}. {wording.advice}'
+    advice = _EMPTY_IN_TRAINING if first.kind == "empty" and first.in_training else wording.advice
+    return f'{place}, column "{first.column}" {wording.claim.format(elsewhere=elsewhere)}{evidence}. {advice}'

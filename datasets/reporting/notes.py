@@ -1,9 +1,16 @@
 """The sentences that results say about a table or about sites, from a run's records."""
 
 from ...shared.storage.run_folder import Json
-from ...shared.wording import first_few
+from ...shared.tasks.registry import recorded_task
+from ...shared.wording import event_sentence, first_few
 
 LEAK_CURE = "If it is not known before the outcome, leave it out with --drop."
+
+
+def event_findings(data: Json) -> list[str]:
+    """Say which class is the event, if a run's `data` record is that of a table with two classes."""
+    classes = recorded_task(data).classes
+    return [event_sentence(data["table"]["label"], classes)] if "table" in data and len(classes) == 2 else []
 
 
 def table_findings(table: Json | None, sites: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from ..dataset import FEWEST_ROWS, MOST_CLASSES, SPLITS
 from ..input_statistics import InputStatistics
 from ..scaling import TABLE_SCALING
 from ..tables.features.encoder import Features
-from ..tables.labels import negative_first
+from ..tables.labels import negative_first, no_positive_class_error, positive_last
 from ..tables.parsing.conventions import pooled
 from ..tables.words import column_key
 from .classes import common_classes
@@ -42,14 +42,17 @@ def agree(sites: SiteDescriptions, classes: list[str], cure: str = "list them al
     tasks = {name: _kind_of_labels(site) for name, site in sites.items()}
     _require_alike(tasks, "Give all sites labels of one kind, and say which with --task.")
     first = next(iter(sites.values()))
+    positive = (first.table or {}).get("positive")  # The server gives every site the same.
     task: Task
     if first.task:
+        if positive is not None:
+            raise no_positive_class_error()
         if classes:
             raise InputError(f"The sites have {_kind_of_labels(first)}, and no classes. Leave out --classes.")
         classes = _agree_on_strata(sites)
         task = task_from_record(first.task).fitted_to([site.labels for site in sites.values()])
     else:
-        classes = _agree_on_classes(sites, classes, cure)
+        classes = _agree_on_classes(sites, classes, positive, cure)
         task = Classification(tuple(classes), ranks_each_class=bool(first.table))
     notes = [printable(site.task_note) for site in sites.values() if site.task_note]
     about_task = {"task": task_record(task)} | ({"task_note": notes[0]} if notes else {})
@@ -99,7 +102,7 @@ def _held_classes(site: SiteDescription) -> dict[str, Array]:
     return {name: counts for name, counts in zip(site.classes, by_class, strict=True) if counts.any()}
 
 
-def _agree_on_classes(sites: SiteDescriptions, given: list[str], cure: str) -> list[str]:
+def _agree_on_classes(sites: SiteDescriptions, given: list[str], positive: str | None, cure: str) -> list[str]:
     named = {name: site.classes for name, site in sites.items()}
     held = {name: list(_held_classes(site)) for name, site in sites.items()}
     classes = common_classes(named, held, given, cure)
@@ -107,7 +110,9 @@ def _agree_on_classes(sites: SiteDescriptions, given: list[str], cure: str) -> l
     if len(distinct) != len(classes) or not 2 <= len(classes) <= MOST_CLASSES:
         raise InputError(f"The sites' classes are {', '.join(classes[:9])}. It takes 2 to {MOST_CLASSES}, each once.")
     are_tables = all(site.table for site in sites.values())
-    return negative_first(classes) if are_tables and not given else classes
+    if not are_tables or (given and positive is None):
+        return classes
+    return positive_last(negative_first(classes), positive)
 
 
 def _counts_among(classes: list[str], name: str, site: SiteDescription) -> Array:

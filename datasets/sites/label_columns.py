@@ -12,7 +12,15 @@ from ..checks.categories import look_alike
 from ..dataset import RawData
 from ..spec import DataSpec
 from ..tables.features.label_leaks import leak_scores
-from ..tables.labels import Labels, distinct_values, label_classes, label_numbers, read_labels
+from ..tables.labels import (
+    Labels,
+    distinct_values,
+    label_classes,
+    label_numbers,
+    no_positive_class_error,
+    read_labels,
+    with_positive_last,
+)
 from ..tables.reader import Table
 from ..tables.words import GAPS, column_key, folded, split_names
 from ..task_labels import TaskLabels
@@ -31,10 +39,14 @@ _MOST_LABELS_CHECKED_FOR_LEAKS = 20
 
 @dataclass(frozen=True)
 class LabelColumns:
-    """The columns of a table that hold its labels, as the table spells them. Only multilabel has several `labels`."""
+    """The columns of a table that hold its labels, as the table spells them. Only multilabel has several `labels`.
+
+    `positive` is the class that the user chose as the event, if any.
+    """
 
     labels: list[str]
     time: str | None
+    positive: str | None
 
     @classmethod
     def of(cls, table: Table, spec: DataSpec) -> "LabelColumns":
@@ -42,7 +54,7 @@ class LabelColumns:
         names = split_names([spec.label or ""], table.frame.columns)
         labels = [table.column(name, "--label") for name in names]
         time = table.column(spec.time, "--time") if spec.time else None
-        found = cls(labels, time)
+        found = cls(labels, time, spec.positive)
         if len(set(found.all)) < len(found.all):
             raise InputError("--label and --time name a column twice. Name each once.")
         if len(labels) > 1 and (time or spec.task not in ("auto", "multilabel")):
@@ -51,6 +63,8 @@ class LabelColumns:
             raise InputError("--task multilabel needs a yes-or-no column for each label. Name them as --label COL,COL.")
         if spec.task == "survival" and not time:
             raise InputError("--task survival needs --time COLUMN for the follow-up time. --label is then the event.")
+        if spec.positive is not None and (time or len(labels) > 1):
+            raise no_positive_class_error()
         return found
 
     @property
@@ -61,7 +75,8 @@ class LabelColumns:
     @property
     def about(self) -> Json:
         """What a run's records say about the columns."""
-        return {"label": ",".join(self.labels)} | ({"time": self.time} if self.time else {})
+        about = {"label": ",".join(self.labels), "time": self.time, "positive": self.positive}
+        return {key: value for key, value in about.items() if value is not None}
 
     def require_apart_from(self, keys: set[str], flag: str) -> None:
         """Refuse a column that is also among `keys`, the `column_key` of those that `flag` names."""
@@ -124,6 +139,8 @@ def _read_one_column(table: Table, label: str, spec: DataSpec, *, one_site: bool
         return TaskLabels(y, tuple(classes))
     assert spec.task in ("auto", "classification", "regression")
     labels = read_labels(table, label, spec.task)
+    if not one_site:  # A real site may lack a class, so its server orders them.
+        labels = with_positive_last(labels, spec.positive)
     if not labels.classes:
         return TaskLabels.of_regression(labels.y, labels.note)
     if 2 * len(labels.classes) > labels.known.sum():  # They may be names, which a site must not send as its classes.

@@ -1,21 +1,26 @@
 """Reading a table's label column as classes, or as numbers to predict."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from ...shared.arrays import Array
-from ...shared.errors import InputError
+from ...shared.errors import InputError, printable
 from ..dataset import MOST_CLASSES
 from ..task_labels import MOST_CODES, TaskChoice, choose_task
 from .reader import Table
 from .words import GAPS, MISSING, as_text, folded, in_natural_order, tidy, with_stray_full_stop, without_zero_decimals
 
 _NEGATIVE = ("no", "n", "false", "negative", "neg", "-", "absent", "normal", "healthy", "control", "benign", "none")
+_ADVERSE = {
+    *("died", "dead", "death", "deceased", "expired", "fatal", "non-survivor", "nonsurvivor"),
+    *("relapse", "relapsed", "recurrence", "recurred", "progression", "progressed", "readmitted", "readmission"),
+    *("deteriorated", "failed", "failure", "ill", "sick", "disease", "diseased", "infected", "malignant", "cancer"),
+}
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,34 @@ def negative_first(classes: list[str]) -> list[str]:
     """Swap two classes if only the second is negative, such as "healthy", since metrics take the second as positive."""
     negative = [folded(name) in _NEGATIVE or folded(name).startswith(("no ", "not ", "non-")) for name in classes]
     return classes[::-1] if negative == [False, True] else classes
+
+
+def positive_last(classes: Sequence[str], positive: str | None) -> list[str]:
+    """Order two classes so that the second is `positive`, or else the one that names a harm, such as "died"."""
+    keys = [folded(name) for name in classes]
+    if positive is None:
+        is_swapped = [key in _ADVERSE for key in keys] == [True, False]
+    elif len(classes) != 2:
+        raise no_positive_class_error()
+    elif folded(positive) not in keys:
+        raise InputError(
+            f'--positive "{printable(positive)}" is no class of the label. Give it "{classes[0]}" or "{classes[1]}".'
+        )
+    else:
+        is_swapped = folded(positive) == keys[0]
+    return list(reversed(classes) if is_swapped else classes)
+
+
+def with_positive_last(labels: Labels, positive: str | None) -> Labels:
+    """Return the labels with their classes in the order of `positive_last`."""
+    classes = tuple(positive_last(labels.classes, positive))
+    if classes == labels.classes:
+        return labels
+    return replace(labels, classes=classes, y=np.where(labels.known, 1 - labels.y, labels.y))
+
+
+def no_positive_class_error() -> InputError:
+    return InputError("--positive is for a label of two classes, without --time, and this is not one. Leave it out.")
 
 
 def distinct_values(series: pd.Series, missing: Collection[str] = MISSING) -> tuple[list[str], Array]:

@@ -14,11 +14,11 @@ from ..spec import Spec
 from ..strategies.base import Strategy
 
 # The options that say how a site reads its data. The server may set them for all sites, and a site for itself.
-READING = ("label", "time", "task", "drop", "categorical", "header", "image_size")
+READING = ("label", "positive", "time", "task", "drop", "categorical", "header", "image_size")
 
 _PARTITION_OPTIONS = PartitionSpec.model_fields.keys() - {*FolderOptions.model_fields, *READING, "scaling"}
 NOT_FOR_SERVE = {*_PARTITION_OPTIONS, "validation", "shapley_rows", "device", "engine", "workers"}
-NOT_FOR_JOIN = {*(DataSpec.model_fields.keys() - {"dataset", "out", "report", *READING}), "workers"}
+NOT_FOR_JOIN = {*(DataSpec.model_fields.keys() - {"dataset", "out", "report", *READING}), "workers", "positive"}
 
 _CERTS_HELP = "The folder that flkit certs wrote, or your own part of it."
 

@@ -34,10 +34,10 @@ def empty_survey(variables: Sequence[Variable]) -> ArrayTree:
     """Return the answer to round 0 for no rows.
 
     For each variable it counts the rows in which it is `missing`, and the rows to fit that have each of its `levels`,
-    followed by those that have none.
+    followed by those that have none. For a Poisson model it also counts the `fractional_labels` among the rows to fit.
     """
     levels = {str(number): np.zeros(max(len(own.levels), 1) + 1, np.int64) for number, own in enumerate(variables)}
-    return {"missing": np.zeros(len(variables), np.int64), "levels": levels}
+    return {"missing": np.zeros(len(variables), np.int64), "levels": levels, "fractional_labels": np.zeros(1, np.int64)}
 
 
 def empty_likelihoods(coefficients: Array) -> ArrayTree:

@@ -36,6 +36,7 @@ class RegressionExperiment:
         data: The `data` entry of the run's records.
         problem: The regression that those two describe.
         counts: Each client's training rows of each class or stratum.
+        labelled_rows: Each client's rows in all splits, complete or not.
         data_identity: What identifies the rows, and which client holds them.
         warnings: What the checks of the data found.
         more_details: What else the manifest holds.
@@ -45,6 +46,7 @@ class RegressionExperiment:
     data: Json
     problem: RegressionProblem
     counts: Array
+    labelled_rows: Array
     data_identity: Json
     warnings: list[str]
     more_details: Json = field(default_factory=dict)
@@ -105,6 +107,8 @@ def _fit(experiment: RegressionExperiment, sites: PooledSites) -> tuple[Json, We
     problem = experiment.problem
     table = experiment.data["table"]
     survey = Survey.of(problem, sites.survey())
+    if spec.missing == "auto":
+        survey.require_most_rows(experiment.labelled_rows, each_site=spec.partition == "sites")
     design = survey.design(spec.reference)
     fitter = RegressionFitter(sites, survey, design, spec.rounds)
     ridge = fitter.choose_ridge() if spec.ridge == "auto" else spec.ridge
@@ -112,8 +116,7 @@ def _fit(experiment: RegressionExperiment, sites: PooledSites) -> tuple[Json, We
     scores = {split: sites.scores(model_weights(design, own), split) for split, own in fits.scoring.items()}
 
     clients = client_assessments(problem.task, experiment.counts, scores["test"], site_names(table, spec.model_dump()))
-    labelled_rows = int(experiment.counts.sum()) + sum(sums.rows for own in scores.values() for sums in own)
-    entries = fit_entries(survey, design, fits, ridge, labelled_rows)
+    entries = fit_entries(survey, design, fits, ridge, int(experiment.labelled_rows.sum()))
     warnings = regression_warnings(survey, design, fits, entries["regression"], table["together"])
     summary = {
         "status": "finished",

@@ -71,7 +71,8 @@ def simulate_regression(spec: Spec) -> RegressionRun:
         for split in SPLITS:
             client_of_row[rows[split]] = client
     identity = {"data fingerprint": data.fingerprint, "clients' rows": sha256({"clients": client_of_row})[:16]}
-    experiment = RegressionExperiment(spec, record, problem, client_rows.counts, identity, warnings)
+    labelled_rows = np.array([sum(len(rows[split]) for split in SPLITS) for rows in client_rows.rows])
+    experiment = RegressionExperiment(spec, record, problem, client_rows.counts, labelled_rows, identity, warnings)
 
     def connect() -> SimulatedSites:
         numbered = enumerate(client_rows.rows)

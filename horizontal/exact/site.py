@@ -99,6 +99,8 @@ class RegressionSite:
             counts = survey["levels"][str(number)]
             counts += np.bincount(codes[self._is_fitted] % len(counts), minlength=len(counts))
             survey["missing"][number] = np.count_nonzero(codes == MISSING)
+        if self._problem.family is POISSON:
+            survey["fractional_labels"] += np.count_nonzero(self._labels[self._is_fitted] % 1)
         return survey | {protocol.SPELLINGS: json_to_array(self._spellings)}
 
     def _likelihood_sums(self, weights: Weights, subsets: Array) -> ArrayTree:

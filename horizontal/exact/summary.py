@@ -72,6 +72,12 @@ def regression_warnings(
             f"Missing values keep {left_out:.0%} of the rows out of the fit{among}. Column "
             f'"{survey.most_missing}" lacks the most. Leave it out with --drop, or pass --missing indicator.'
         )
+    if survey.fractional_labels:
+        warnings.append(
+            f"The label is not a count: in {survey.fractional_labels:,} of the {survey.rows:,} rows fitted it is no "
+            "whole number. The rate ratios still compare means, but the intervals and p-values assume a count's "
+            "variance and change with the label's unit, so do not rely on them. For an amount, use --model linear."
+        )
     if idle := [own.name for number, own in enumerate(design.variables) if not len(design.columns_of(number))]:
         warnings.append(f"No coefficient for {first_few(idle)}, as the rows fitted all have one category there.")
     if together:

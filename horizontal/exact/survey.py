@@ -9,6 +9,7 @@ from ...datasets.tables.words import column_key, folded, in_natural_order
 from ...shared.arrays import Array
 from ...shared.errors import InputError, suggest
 from ...shared.storage.formats import array_to_json
+from ...shared.wording import first_few
 from ..federation import Reply
 from ..regression.design import MISSING, NUMBER, OTHER, Design, Variable
 from . import protocol
@@ -16,6 +17,7 @@ from .pooling import added_up
 from .problem import RegressionProblem
 
 MOST_TERMS = 1000
+_SHARE_MISSING_TO_NAME = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Survey:
         level_counts: For each variable, the rows to fit that have each level. `MISSING` indexes the last entry.
         missing: The rows in which each column is missing, for those that ever are.
         rows_by_site: The rows to fit at each site.
+        missing_by_site: The rows in which each variable is missing, as sites × variables.
+        fractional_labels: For a Poisson model, the rows to fit whose label is no whole number.
     """
 
     problem: RegressionProblem
@@ -34,6 +38,8 @@ class Survey:
     level_counts: list[Array]
     missing: dict[str, int]
     rows_by_site: list[int]
+    missing_by_site: Array
+    fractional_labels: int
 
     @classmethod
     def of(cls, problem: RegressionProblem, replies: list[Reply]) -> Self:
@@ -43,7 +49,10 @@ class Survey:
         variables = [_respelled(variable, spellings) for variable in problem.variables]
         level_counts = [total["levels"][str(number)] for number in range(len(variables))]
         missing = {own.name: count for own, count in zip(variables, total["missing"].tolist(), strict=True) if count}
-        return cls(problem, variables, level_counts, missing, [reply.n_rows for reply in replies])
+        rows_by_site = [reply.n_rows for reply in replies]
+        missing_by_site = np.array([reply.update["missing"] for reply in replies])
+        fractional_labels = int(total["fractional_labels"].sum())
+        return cls(problem, variables, level_counts, missing, rows_by_site, missing_by_site, fractional_labels)
 
     @property
     def rows(self) -> int:
@@ -55,6 +64,35 @@ class Survey:
         """The column whose missing values keep the most rows out of the fit."""
         costly = [own.name for own in self.variables if own.name in self.missing and not own.keeps_missing]
         return max(costly, key=self.missing.__getitem__)
+
+    def require_most_rows(self, labelled_rows: Array, *, each_site: bool) -> None:
+        """Refuse to drop over half of all rows as incomplete, or of any site's. What is left would be another cohort.
+
+        Args:
+            labelled_rows: Each site's rows, complete or not.
+            each_site: Whether the clients are the data's own sites. A simulated partition's can lose rows by chance.
+        """
+        fitted = np.array(self.rows_by_site)
+        depleted = np.flatnonzero((2 * fitted < labelled_rows) & each_site)
+        total = int(labelled_rows.sum())
+        if not len(depleted) and 2 * self.rows >= total:
+            return
+        kept = [f"{fitted[site]:,} of {labelled_rows[site]:,} at {self.problem.sites[site]}" for site in depleted]
+        where = f", and only {first_few(kept)}" if kept else ""
+        if len(depleted):
+            shares = (self.missing_by_site[depleted] / labelled_rows[depleted, None]).max(axis=0)
+        else:
+            shares = self.missing_by_site.sum(axis=0) / total
+        shares = np.where([own.keeps_missing for own in self.variables], 0, shares)
+        least_named = min(_SHARE_MISSING_TO_NAME, shares.max() / 2)
+        named = [number for number in np.argsort(-shares, kind="stable") if shares[number] >= least_named]
+        columns = [f'"{self.variables[number].name}" ({shares[number]:.0%})' for number in named]
+        raise InputError(
+            f"Dropping the rows with a missing value would keep {self.rows:,} of {total:,} rows{where}. "
+            f"The columns that lack the most{', each at its worst site,' if kept else ''} are {first_few(columns)}. "
+            "Leave out such columns with --drop, keep every row with --missing indicator, or fit the complete rows "
+            "anyway with --missing drop."
+        )
 
     def design(self, references: list[str]) -> Design:
         """Give a term to each number, and to each level that occurs but its variable's reference.

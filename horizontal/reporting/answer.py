@@ -22,7 +22,7 @@ def answer(summary: Json, data: Json) -> list[str]:
     if not has_clinical_report(summary, data):
         return [*_own_comparison(summary), *warnings]
     task = recorded_task(data)
-    paragraphs = [f"{_what_was_done(summary, data, task)} {_headline(summary, task)}"]
+    paragraphs = [f"{_what_was_done(summary, data)} {_headline(summary, task)}"]
     if curve := single_curve(summary):
         paragraphs.append(" ".join([*_calibration(summary["test"], curve), *_threshold(curve)]))
     paragraphs += _range_over_sites(summary, task)
@@ -79,14 +79,18 @@ def _own_comparison(summary: Json) -> list[str]:
     return [f"{verdict} {scores} ({difference})."]
 
 
-def _what_was_done(summary: Json, data: Json, task: Task) -> str:
-    table = data["table"]
-    outcome = f'"{table["label"]}"'
-    if len(task.classes) == 2:
-        outcome = f'whether {outcome} is "{task.classes[1]}"'
-    elif "time" in table:
-        outcome = f"how soon {outcome} occurs"
-    n_sites = len(table["sites"])
+def predicted_outcome(data: Json) -> str:
+    """Say what a model of a table predicts, as in 'whether "status" is "died"'."""
+    label = f'"{data["table"]["label"]}"'
+    classes = recorded_task(data).classes
+    if len(classes) == 2:
+        return f'whether {label} is "{classes[1]}"'
+    return f"how soon {label} occurs" if "time" in data["table"] else label
+
+
+def _what_was_done(summary: Json, data: Json) -> str:
+    outcome = predicted_outcome(data)
+    n_sites = len(data["table"]["sites"])
     where = f" from all {n_sites:,} sites" if n_sites > 1 else ""
     tested = data["rows"]["test"]
     cases = ""
@@ -164,14 +168,14 @@ def _range_over_sites(summary: Json, task: Task) -> list[str]:
     sites = simulated_sites(summary)
     if len(sites) < 2:
         return []
-    scored = sorted((site for site in sites if key in site and _has_enough_rows(site)), key=lambda site: site[key])
+    scored = sorted((site for site in sites if key in site and has_enough_rows(site)), key=lambda site: site[key])
     sentences = []
     if len(scored) > 1:
         sentences.append(
             f"Site by site, the {METRICS[task.headline_metric].label} runs from {scored[0][key]:z.2f} at "
             f"{scored[0]['site']} to {scored[-1][key]:z.2f} at {scored[-1]['site']}."
         )
-    if small := [site["site"] for site in sites if not _has_enough_rows(site)]:
+    if small := [site["site"] for site in sites if not has_enough_rows(site)]:
         which = ", ".join(small) if len(small) <= _MOST_NAMED else f"{len(small):,} sites"
         lacking = "test rows with, or without, the outcome" if "test_positives" in sites[0] else "test rows"
         sentences.append(f"At {which}, there are too few {lacking} to say how well it does there.")
@@ -179,6 +183,7 @@ def _range_over_sites(summary: Json, task: Task) -> list[str]:
     return [" ".join(sentences)]
 
 
-def _has_enough_rows(client: Json) -> bool:
+def has_enough_rows(client: Json) -> bool:
+    """Say whether a site has enough test rows, with the outcome and without, for its score to mean something."""
     positives = client.get("test_positives", client["test_rows"] / 2)
     return bool(min(positives, client["test_rows"] - positives) >= FEWEST_EVENTS)

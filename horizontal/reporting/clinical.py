@@ -13,7 +13,7 @@ from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import METRICS
 from ...shared.tasks.registry import recorded_task
 from ...shared.tasks.task import Task
-from .answer import has_clinical_report, simulated_sites
+from .answer import has_clinical_report, has_enough_rows, simulated_sites
 from .curves import charts_of_curves, scores_by_site
 from .own_site import comparison_sections
 from .populations import population_sections
@@ -92,6 +92,8 @@ def _site_sections(summary: Json, task: Task) -> list[Section]:
         caption += (
             " Bars are 95% intervals, which are wide where a site has few patients with, or without, the outcome."
         )
+    if not all(map(has_enough_rows, largest)):
+        caption += " A site has no dot if its test rows are too few, or too alike in their outcome, to tell."
     if len(largest) < len(clients):
         caption += f" These are the {len(largest)} largest of {len(clients):,} sites."
     draw = partial(scores_by_site, scores, xlabel=metric, reference=task.chance)
@@ -103,7 +105,7 @@ def _site_sections(summary: Json, task: Task) -> list[Section]:
 
 
 def _site_score(client: Json, task: Task) -> Json:
-    score = client.get(f"test_{task.headline_metric}")
+    score = client.get(f"test_{task.headline_metric}") if has_enough_rows(client) else None
     if score is None or "test_positives" not in client:
         return {"mean": score}
     low, high = auc_interval(score, client["test_positives"], client["test_rows"] - client["test_positives"])

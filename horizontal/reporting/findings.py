@@ -2,7 +2,7 @@
 
 from rich.filesize import decimal
 
-from ...datasets.reporting.notes import table_findings
+from ...datasets.reporting.notes import event_findings, table_findings
 from ...datasets.scaling import scaling_note
 from ...datasets.spec import describe_partition
 from ...shared.reporting.overview import Overview
@@ -11,24 +11,33 @@ from ...shared.tasks.metrics import METRICS, Scores, main_metric, merit
 from ...shared.tasks.registry import recorded_task
 from ..strategies.registry import strategy_class
 from . import absences
-from .answer import answer, has_clinical_report
+from .answer import answer, has_clinical_report, predicted_outcome
 
 
 def overview(summary: Json, data: Json) -> Overview:
     """Return the overview of a run, given its summary and its manifest's description of the data."""
     spec = summary["spec"]
-    strategy = spec["strategy"].rpartition(":")[2]  # Without the path of a user's file.
-    model = spec["model"].rpartition(":")[2]
-    federation = "" if strategy_class(spec["strategy"]).pools_data else f", {describe_partition(spec)}"
-    title = f"{strategy} on {data['name']} ({recorded_task(data).description}){federation}, {model}"
     simulated_sites = [] if "sites" in spec else sites(summary)
     findings = [
+        *event_findings(data),
         *_task_findings(summary, data),
         *_findings(summary),
         scaling_note(data),
         *table_findings(data.get("table"), simulated_sites),
     ]
-    return Overview(title, _score_table(summary), findings, answer(summary, data))
+    return Overview(_title(spec, data), _score_table(summary), findings, answer(summary, data))
+
+
+def _title(spec: Json, data: Json) -> str:
+    strategy = spec["strategy"].rpartition(":")[2]  # Without the path of a user's file.
+    model = spec["model"].rpartition(":")[2]
+    pools_data = strategy_class(spec["strategy"]).pools_data
+    federation = "" if pools_data else f", {describe_partition(spec)}"
+    if "table" not in data:
+        return f"{strategy} on {data['name']} ({recorded_task(data).description}){federation}, {model}"
+    if spec["partition"] == "sites" and not pools_data:
+        federation = f" at {spec['clients']:,} {'site' if spec['clients'] == 1 else 'sites'}"
+    return f"Predicting {predicted_outcome(data)}{federation} ({data['name']}; {strategy}, {model} model)"
 
 
 def sites(summary: Json) -> list[str]:

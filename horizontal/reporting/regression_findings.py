@@ -2,7 +2,7 @@
 
 import math
 
-from ...datasets.reporting.notes import table_findings
+from ...datasets.reporting.notes import event_findings, table_findings
 from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import METRICS
@@ -19,6 +19,7 @@ def regression_overview(summary: Json, data: Json) -> Overview:
         if name != "intercept" or not family.ratio:
             cells.append([name, *effect_text(family, entry), p_text(entry["p"])])
     findings = [
+        *event_findings(data),
         _how_to_read(family, summary, data),
         _how_fitted(family, summary),
         _missing_values(summary),
@@ -104,6 +105,9 @@ def _missing_values(summary: Json) -> str:
             f"The fit leaves out the {regression['incomplete_rows']:,} incomplete rows (complete-case analysis); "
             "--missing indicator keeps them. In scores and predictions, a missing value counts as its column's average."
         )
+        sites = sorted((own["fitted_rows"], own["site"]) for own in summary["clients"] if "site" in own)
+        if sites:
+            sentences.append(f"Rows fitted: {first_few([f'{rows:,} at {site}' for rows, site in sites])}.")
     if any(name.endswith("=(missing)") for name in summary["coefficients"]):
         sentences.append(
             "A term COLUMN=(missing) compares the rows that lack the column with those at its mean or its reference."

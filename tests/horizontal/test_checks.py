@@ -52,7 +52,8 @@ def test_an_empty_column_warns_in_training_and_stops_a_prediction_that_needs_it(
     at_east(patients, dose=np.nan)
     result = run(**ON_SITES)
     assert result.summary["warnings"] == [
-        'At site east, column "dose" is empty or nearly so. The model treats its values as missing there.'
+        'At site east, column "dose" is empty or nearly so. '
+        "A network keeps those rows; an exact model drops them, unless --missing is indicator."
     ]
     assert result.predict(patients).attrs["notes"] == []
     assert '"dose" is empty' in result.predict(patients.assign(dose=np.nan)).attrs["notes"][0]

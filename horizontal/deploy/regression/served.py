@@ -35,6 +35,7 @@ def serve_regression(given: ServeSpec, agreement: Json, sites: RemoteSites) -> N
         agreement["data"],
         problem,
         counts[:, SPLITS.index("train")],
+        counts.sum(axis=(1, 2)),
         data_identity(spec, agreement),
         problem_sentences(agreed_problems(agreement)),
         {"agreement": agreement},

@@ -109,3 +109,16 @@ def test_after_a_refused_model_the_same_folders_serve_and_each_site_has_its_own_
     assert comparison["federated"]["mean"] == pytest.approx(at_b.summary["clients"][0]["test_auc"], abs=0.005)
     assert comparison["local"]["mean"] > 0.6
     assert "comparison" not in horizontal.load("server").summary
+
+
+@pytest.mark.parametrize("positive", [None, "survived"])
+def test_the_server_takes_the_same_class_for_the_event_as_a_simulation(cohort, members, positive):
+    cohort.frame["ill"] = np.where(cohort.frame["ill"], "died", "survived")
+    simulated = cohort.run("logistic", positive=positive)
+    members.serve(positive=positive, **cohort.options("logistic"))
+    members.join(*cohort.sites)
+    assert members.errors() == {}
+    for folder in ("server", "b"):
+        run = horizontal.load(folder)
+        assert run.data["classes"][1] == (positive or "died")
+        assert run.summary["weights_sha256"] == simulated.summary["weights_sha256"]

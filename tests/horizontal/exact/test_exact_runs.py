@@ -234,3 +234,47 @@ def test_the_command_reports_without_importing_torch(cohort):
     page = Path("run/report.html").read_text()
     assert 'alt="forest"' in page
     assert "<b>" not in page
+
+
+@pytest.mark.parametrize("words", [("survived", "died"), ("stable", "Relapse"), ("remission", "progression")])
+def test_the_harm_is_the_event_unless_another_is_chosen(cohort, words):
+    coded = cohort.run("logistic")
+    cohort.frame["ill"] = np.array(words)[cohort.frame["ill"]]
+    run = cohort.run("logistic")
+    assert run.summary["regression"]["events"] == coded.summary["regression"]["events"]
+    assert f'"ill" is "{words[1]}"; --positive "{words[0]}"' in run.overview().findings[0]
+    other = cohort.run("logistic", positive=words[0].upper())
+    np.testing.assert_allclose(run.coefficients["estimate"], coded.coefficients["estimate"], rtol=1e-4)
+    np.testing.assert_allclose(other.coefficients["estimate"], -coded.coefficients["estimate"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"), [("logistic", 'Give it "0" or "1"'), ("linear", "two classes"), ("cox", "two classes")]
+)
+def test_a_positive_class_that_the_label_lacks_is_refused(cohort, model, message):
+    with pytest.raises(InputError, match=message):
+        cohort.run(model, positive="yes")
+
+
+def test_most_of_a_sites_rows_are_dropped_only_on_request(cohort):
+    at_c = cohort.frame.index[cohort.frame["site"] == "c"]
+    cohort.frame.loc[at_c[2:], "age"] = np.nan
+    cohort.frame.loc[:3, "crp"] = np.nan
+    with pytest.raises(InputError, match=rf'only \d of {len(at_c)} at c\..* are "age" \(98%\)\..*--missing drop'):
+        cohort.run("linear", out="run")
+    run = cohort.run("linear", out="run", missing="drop")
+    complete = cohort.frame.dropna()["site"].value_counts()
+    assert f"{complete['c']} at c, {complete['b']} at b, {complete['a']} at a" in " ".join(run.overview().findings)
+
+
+def test_most_of_a_table_without_sites_is_not_dropped_either(cohort):
+    cohort.frame.loc[:299, "age"] = np.nan
+    cohort.frame.to_csv("all.csv", index=False)
+    with pytest.raises(InputError, match=r'keep 150 of 450 rows\. .*"age" \(67%\)'):
+        cohort.run("linear", dataset="all.csv")
+
+
+def test_poisson_warns_of_a_label_that_is_no_count(cohort):
+    assert "not a count" not in " ".join(cohort.run("poisson").summary["warnings"])
+    cohort.frame["visits"] += 0.25 * (cohort.frame.index < 30)
+    assert "not a count: in 30 of the 450 rows" in " ".join(cohort.run("poisson").summary["warnings"])

@@ -65,3 +65,17 @@ def test_sites_of_one_size_whose_long_names_start_alike_are_each_drawn(patients,
     (section,) = (own for own in clinical_sections(result.summary, result.data) if own.title == "Each site")
     ax = section.charts[0].draw(Figure().subplots())
     assert [label.get_text().partition(" (")[0] for label in ax.get_yticklabels()] == names
+
+
+def test_the_title_is_plain_and_a_site_with_few_cases_gets_no_dot(patients, run):
+    patients.to_csv("all.csv", index=False)
+    result = run(**ON_SITES, rounds=1)
+    clients = result.summary["clients"]
+    assert re.match(rf'Predicting whether "ill" is "\w+" at {len(clients)} sites', result.overview().title)
+    for client in clients:
+        client |= {"test_rows": 40, "test_positives": 20, "test_auc": 0.8}
+    clients[0] |= {"test_positives": 38, "test_auc": 0.34}
+    (section,) = [own for own in clinical_sections(result.summary, result.data) if own.title == "Each site"]
+    ax = Figure().subplots()
+    section.charts[0].draw(ax)
+    assert [text.get_text() for text in ax.texts] == ["too few to score", *["0.80"] * (len(clients) - 1)]
