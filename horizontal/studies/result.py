@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from ...datasets.reporting.notes import table_findings
+from ...datasets.reporting.notes import event_findings, table_findings
 from ...datasets.scaling import scaling_note
 from ...shared.reporting.overview import Overview
 from ...shared.reporting.report import Section
@@ -82,6 +82,7 @@ class Study(HorizontalStudyRecords, StudyResult):
         for row in self.first_finished_rows():
             data = self.outcomes.folder(row["run"]).manifest()["data"]
             warnings += [f"Warning: {sentence}" for sentence in self.run_summary(row).get("warnings", [])]
+            warnings += event_findings(data)
             warnings += [scaling_note(data), *table_findings(data.get("table"), sites(self.run_summary(row)))]
         return list(dict.fromkeys(warnings))
 

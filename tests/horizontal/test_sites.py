@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 from flkit import datasets, horizontal
+from flkit.datasets.earlier_runs import EarlierData
 from flkit.datasets.exploration import record as explore_into_folder
 from flkit.datasets.loading import load_chosen
 from flkit.datasets.partitioning.partitions import partition
+from flkit.datasets.sites.tables import load_tables
 from flkit.datasets.tables.io.formats import TABLE_READERS
 from flkit.horizontal import InputError
 
@@ -221,3 +223,15 @@ def test_a_folder_that_reported_other_leaks_still_knows_its_table():
     earlier = replace(data, table=replace(data.table, about=about))
     folder = explore_into_folder(datasets.DataSpec(), earlier, Path("earlier")).folder
     assert load(out=folder).fingerprint == earlier.fingerprint != data.fingerprint
+
+
+def test_a_folder_of_the_first_release_keeps_its_positive_class(table):
+    table.assign(ill=np.where(table.index % 3, "survived", "died")).to_csv("t.csv", index=False)
+    assert load().classes == ("survived", "died")
+    # That release had no --positive to record, and took the classes in natural order.
+    earlier = load_tables(datasets.DataSpec.build(TABLE | {"positive": "survived"}), jointly=True)
+    del earlier.table.about["positive"]
+    with pytest.MonkeyPatch.context() as patch:
+        stored = EarlierData(earlier.fingerprint, {"classes": ["died", "survived"], "table": earlier.table.about})
+        patch.setattr("flkit.datasets.loading.earlier_data", lambda out: [stored])
+        assert load().classes == ("died", "survived")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...datasets.tables.columns import deal_as_asked, deal_evenly
 from ...datasets.tables.identifiers import hashes_of, holds_ids, row_groups
-from ...datasets.tables.labels import read_labels
+from ...datasets.tables.labels import read_labels, with_positive_last
 from ...datasets.tables.reader import Table
 from ...datasets.tables.words import column_key, split_names
 from ...shared.arrays import Rows
@@ -55,6 +55,8 @@ def load_cohort(sources: TableSources, spec: TableSpec) -> Cohort:
     label_table = data.tables[data.label_table]
     matched_labels = label_table.frame[[data.label]].take(alignment.rows[data.label_table])
     labels = read_labels(Table(label_table.name, matched_labels), data.label, spec.task)
+    if spec.positive is not None:
+        labels = with_positive_last(labels, spec.positive)
     labelled = labels.known
     if labelled.sum() < MIN_ROWS:
         raise InputError(

@@ -37,19 +37,36 @@ def with_verdict(summary: Json, records: list[Json]) -> Json:
 def verdict(summary: Json) -> str:
     """Say how split learning compares with going alone, with privacy protection and without."""
     holder = holder_without_columns(summary)
-    sentences = _against_chance(summary, holder) if holder else _against_parties(summary)
+    if holder:
+        sentences = _against_chance(summary, holder)
+    elif summary.get("label_holder") in summary["columns"]:
+        sentences = _against_label_holder(summary, summary["label_holder"])
+    else:
+        sentences = _against_parties(summary, list(summary["columns"]))
     if "p" not in summary["gains_over_chance"][SPLIT]:
         sentences.append("One split is descriptive only.")
     return " ".join(sentences)
 
 
-def _against_parties(summary: Json) -> list[str]:
+def _against_label_holder(summary: Json, holder: str) -> list[str]:
+    """Return the verdict where one party has the labels, and so is the only one that could train alone."""
+    sentences = _against_parties(summary, [holder])
+    if others := [party for party in summary["columns"] if party != holder]:
+        model = judged_models(summary)[0]
+        subject = "a deployment" if model == PRIVATE else "split learning"
+        clauses = _party_clauses(summary, model, others, wording="the columns of {} alone")
+        sentences.append(f"No other party has labels to train on. For reference, {subject} {clauses}.")
+    return sentences
+
+
+def _against_parties(summary: Json, parties: list[str]) -> list[str]:
     title = METRIC_TITLES[headline_metric(summary)]
-    unprotected = _party_clauses(summary, SPLIT)
+    unprotected = _party_clauses(summary, SPLIT, parties)
     if PRIVATE not in summary["models"]:
         return [f"In {title}, split learning {unprotected}."]
+    protected = _party_clauses(summary, PRIVATE, parties)
     return [
-        f"In {title}, {_DEPLOYMENT} reaches {_score(summary, PRIVATE)} and {_party_clauses(summary, PRIVATE)}.",
+        f"In {title}, {_DEPLOYMENT} reaches {_score(summary, PRIVATE)} and {protected}.",
         f"Without privacy protection, split learning reaches {_score(summary, SPLIT)} and {unprotected}.",
     ]
 
@@ -69,24 +86,30 @@ def _against_chance(summary: Json, holder: str) -> list[str]:
         f"(chance) {', and '.join(outcomes)}."
     ]
     # A tie with a party that has no labels is no reason against federating, so only clear results are told.
-    clauses = _party_clauses(summary, models[0], only=("worse", "better"))
+    clauses = _party_clauses(summary, models[0], list(summary["columns"]), only=("worse", "better"))
     if clauses:
         subject = "a deployment" if models[0] == PRIVATE else "split learning"
         sentences.append(f"Compared with handing the true labels to a single party, {subject} {clauses}.")
     return sentences
 
 
-def _party_clauses(summary: Json, model: str, only: tuple[_Finding, ...] = tuple(_CLAUSES)) -> str:
+def _party_clauses(
+    summary: Json,
+    model: str,
+    compared: list[str],
+    only: tuple[_Finding, ...] = tuple(_CLAUSES),
+    wording: str = "{} alone",
+) -> str:
     """Return a model's findings as in "is worse than lab alone (0.906), and beats clinic alone"."""
     metric = headline_metric(summary)
     gains = {party: by_metric[metric] for party, by_metric in summary[GAINS_KEYS[model]].items()}
     clauses = []
     lost_to_correction = False
     for finding, clause in _CLAUSES.items():
-        parties = [party for party, gain in gains.items() if _finding(gain) == finding]
+        parties = [party for party, gain in gains.items() if party in compared and _finding(gain) == finding]
         if not parties or finding not in only:
             continue
-        names = f"{join_words(parties)} alone"
+        names = wording.format(join_words(parties))
         if finding in ("worse", "below", "lower"):
             names += f" ({join_words(_score(summary, party) for party in parties)})"
         if finding in ("lower", "unclear"):

@@ -5,6 +5,7 @@ from rich.filesize import decimal
 from ...shared.reporting.overview import Overview
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.scores import CHANCE
+from ...shared.wording import event_sentence
 from ..evaluation.gains import GAINS_KEYS, headline_metric, holder_without_columns, judged_models, metric_names
 from ..spec import PRIVATE, SPLIT
 from ..wording import METRIC_TITLES, join_words
@@ -64,7 +65,8 @@ def label_text(summary: Json) -> str:
     if not summary["classes"]:
         return f'"{summary["label"]}" is predicted as a number.'
     classes = [f'"{name}" ({rows:,})' for name, rows in zip(summary["classes"], summary["class_rows"], strict=True)]
-    return f'"{summary["label"]}" has the classes {join_words(classes, 8)}.'
+    listed = f'"{summary["label"]}" has the classes {join_words(classes, 8)}.'
+    return f"{listed} {event_sentence(summary['label'], summary['classes'])}" if len(classes) == 2 else listed
 
 
 def matching_text(summary: Json) -> list[str]:

@@ -9,13 +9,14 @@ from flkit.shared.storage.run_folder import RunFolder
 from flkit.vertical.evaluation.verdict import with_verdict
 
 
-def verdict_of(aucs, label_table=None):
+def verdict_of(aucs, label_table=None, label_holder=None):
     """Judge made-up AUCs, given as each model's list over the folds."""
     n_folds = len(aucs["split"])
     records = [{"held_out": 1, "models": {name: {"auc": aucs[name][k]} for name in aucs}} for k in range(n_folds)]
     parties = [name for name in aucs if not name.startswith("split")]
     summary = {
         "rows": 1000,
+        "label_holder": label_holder,
         "columns": {party: ["x"] for party in parties},
         "models": {name: {"auc": {"mean": np.mean(folds)}} for name, folds in aucs.items()},
         "matching": {"tables": dict.fromkeys([*parties, label_table or parties[0]])},
@@ -97,3 +98,23 @@ def test_a_summary_that_judged_split_alone_gets_the_whole_verdict(tables, compar
     earlier = {key: value for key, value in result.summary.items() if key not in ("private_gains", "gains_over_chance")}
     RunFolder(result.folder).write_json("summary.json", earlier | {"verdict": "In AUC, split learning beats all."})
     assert vertical.load(result.folder).summary == result.summary
+
+
+def test_only_the_label_holder_is_said_to_train_alone():
+    aucs = {"clinic": [0.6] * 3, "lab": [0.8] * 3, "split": around(0.8)}
+    assert verdict_of(aucs, label_holder="clinic") == (
+        "In AUC, split learning beats clinic alone. No other party has labels to train on. For reference, split "
+        "learning shows no detectable difference from the columns of lab alone."
+    )
+
+
+def test_a_run_knows_its_label_holder_and_the_class_chosen_as_the_event():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(120), "age": rng.normal(size=120), "crp": rng.normal(size=120)})
+    rows.drop(columns="crp").assign(status=["died", "survived"] * 60).to_csv("clinic.csv", index=False)
+    rows.drop(columns="age").to_csv("lab.csv", index=False)
+    options = {"folds": 2, "repeats": 1, "epochs": 1, "private": False, "report": False, "workers": 1}
+    result = vertical.compare(["clinic.csv", "lab.csv"], id="id", label="status", positive="died", **options)
+    assert "the columns of lab alone" in result.verdict
+    assert result.summary["classes"] == ["survived", "died"]
+    assert '"status" is "died"; --positive "survived"' in " ".join(result.overview().findings)

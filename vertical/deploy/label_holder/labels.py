@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ....datasets.tables.labels import Labels, read_labels
+from ....datasets.tables.labels import Labels, read_labels, with_positive_last
 from ....datasets.tables.reader import Table
 from ....datasets.tables.words import GAPS, folded
 from ....shared.arrays import Rows
@@ -27,13 +27,14 @@ def read_label_column(table: LocalTable, spec: VerticalServeSpec, rows: Rows | s
     assert table.label
     frame = table.table.frame[[table.label]].take(table.index.row_by_id.to_numpy()[rows])
     if spec.classes:
-        return _read_declared_classes(frame[table.label], spec.classes, table.label)
-    labels = read_labels(Table(table.table.name, frame), table.label, _asked_task(spec))
-    if spec.protect and labels.classes:
-        _check_class_sizes(labels, table.label)
-    elif spec.protect:
-        _check_bounds(labels, spec.bounds, table.label)
-    return labels
+        labels = _read_declared_classes(frame[table.label], spec.classes, table.label)
+    else:
+        labels = read_labels(Table(table.table.name, frame), table.label, _asked_task(spec))
+        if spec.protect and labels.classes:
+            _check_class_sizes(labels, table.label)
+        elif spec.protect:
+            _check_bounds(labels, spec.bounds, table.label)
+    return labels if spec.positive is None else with_positive_last(labels, spec.positive)
 
 
 def _asked_task(spec: VerticalServeSpec) -> Literal["auto", "classification", "regression"]:
