@@ -7,7 +7,7 @@ from ...shared.stats.influence import influenced_score
 from ...shared.stats.patient_intervals import difference_interval, score_interval
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.task import Task
-from ..records.verdicts import count_events, verdict_on
+from ..records.verdicts import TRAINED_ALONE, count_events, verdict_on
 
 ALONE = "alone"  # The run folder of the site's own model, within the site's folder.
 
@@ -44,7 +44,7 @@ def compare(
         "test_rows": len(labels),
         "events": count.events,
         "federated": asdict(score_interval([federated], patients=patients)) if federated else None,
-        "local": asdict(score_interval([local], patients=patients)) if local else None,
+        TRAINED_ALONE: asdict(score_interval([local], patients=patients)) if local else None,
         "gain": asdict(gain) if gain else None,
-        "curves": {"federated": shared.curves, "local": alone.curves if alone else {}},
+        "curves": {"federated": shared.curves, TRAINED_ALONE: alone.curves if alone else {}},
     }

@@ -15,6 +15,8 @@ WORSE = "worse"
 UNCLEAR = "no clear difference"
 TOO_FEW = "too few events"
 FEWEST_PATIENTS = 2 * FEWEST_EVENTS
+# The key, in a real site's `comparison`, of the model that it trained on its rows alone.
+TRAINED_ALONE = "local"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import METRICS
 from ...shared.tasks.registry import recorded_task
 from ...shared.tasks.task import Task
-from ..records.verdicts import BETTER, TOO_FEW, UNCLEAR, WORSE
+from ..records.verdicts import BETTER, TOO_FEW, TRAINED_ALONE, UNCLEAR, WORSE
 
 _MOST_NAMED = 5
 _SOUND_SLOPES = (0.8, 1.25)
@@ -64,9 +64,9 @@ def _own_comparison(summary: Json) -> list[str]:
     if not comparison["federated"]:
         return [f"{unclear} No {metric} can be computed from {rows}."]
     shared = f"On {rows}, the shared model's {metric} is {comparison['federated']['mean']:z.2f}"
-    if not comparison["local"]:
+    if not comparison[TRAINED_ALONE]:
         return [f"Site {site} could not train a model on its rows alone, to compare the shared one with. {shared}."]
-    scores = f"{shared}, against {comparison['local']['mean']:z.2f} alone"
+    scores = f"{shared}, against {comparison[TRAINED_ALONE]['mean']:z.2f} alone"
     if comparison["verdict"] == TOO_FEW:
         return [f"{unclear} {scores}, but chance can explain even a large difference."]
     verdict = {

@@ -9,9 +9,10 @@ from ...shared.reporting.report import Chart, Section
 from ...shared.storage.run_folder import Json
 from ...shared.tasks.metrics import METRICS
 from ...shared.tasks.scores import CHANCE
+from ..records.verdicts import TRAINED_ALONE
 from .curves import amount_chart, risk_charts, scores_by_site, survival_chart
 
-_MODELS = {"federated": "shared model", "local": "this site alone"}
+_MODELS = {"federated": "shared model", TRAINED_ALONE: "this site alone"}
 
 
 def comparison_sections(summary: Json, data: Json) -> list[Section]:
