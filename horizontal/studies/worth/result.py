@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ....datasets.reporting.notes import table_findings
+from ....datasets.reporting.notes import event_findings, table_findings
 from ....shared.reporting.overview import Overview
 from ....shared.reporting.report import Section, write_report
 from ....shared.storage.run_folder import Json
@@ -111,6 +111,7 @@ def _data_notes(manifest: Json) -> list[str]:
     table = manifest["data"]["table"]
     # A run's note says that each site splits its rows alone, which the folds do not.
     notes = table_findings(table | {"across_sites": None}, [])
+    notes += event_findings(manifest["data"])
     if shared := manifest.get("shared_patients"):
         notes.append(
             f"Patients who seem to be at several sites, by their ID or by copies of a row: {shared:,}. Each is in one "
