@@ -12,7 +12,7 @@ from ...records.verdicts import FEWEST_PATIENTS, TOO_FEW, UNCLEAR
 from ...regression.families import family_of
 from ...reporting import curves
 from ...reporting.populations import population_sections
-from .answer import MODEL_NAMES, entries, with_interval
+from .answer import BASE_RATES, MODEL_NAMES, entries, with_interval
 from .estimates import DIFFERENCES, LEFT_OUT
 from .learner import FINE_TUNING_ROUNDS, LOCAL
 
@@ -83,7 +83,8 @@ def _gain_section(worth: Json) -> Section:
         name: {} if entry["verdict"] == TOO_FEW else entry["gain"] for name, entry in entries(worth)
     }
     drawn = dict(list(gains.items())[-_MOST_SITES_DRAWN:])
-    draw = partial(curves.scores_by_site, drawn, xlabel=f"{metric}, federated minus alone", reference=0)
+    xlabel = f"{metric}, federated minus alone"
+    draw = partial(curves.scores_by_site, drawn, xlabel=xlabel, reference=0, number_format="+z.3f")
     caption = "The gain from federating. To the right of the dashed line, the federated model did better."
     chart = Chart("gains", draw, (7.0, 1.2 + 0.42 * len(drawn)), caption)
     table = pd.DataFrame(
@@ -101,11 +102,13 @@ def _left_out_sections(worth: Json) -> list[Section]:
         f"a hospital can expect that takes the model without taking part. Scores are the "
         f"{METRICS[worth['metric']].label}, with 95% intervals."
     )
+    if "within_sites" in worth:
+        text += f' {BASE_RATES} "Within sites" ranks only patients of the same site.'
     table = pd.DataFrame(
         {"site": name}
         | {_NAMES[model]: with_interval(entry[model]) for model in (LEFT_OUT, LOCAL)}
         | {_title("left_out_gain"): _judged(entry["left_out_gain"])}
-        for name, entry in worth["sites"].items()
+        for name, entry in entries(worth)
     )
     return [Section("How the model travels", text, table=table)]
 
