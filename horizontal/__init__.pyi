@@ -37,6 +37,7 @@ def run(
     progress: bool | None = True,
     dataset: Any = "fashion-mnist",
     label: Any = None,
+    positive: Any = None,
     time: Any = None,
     task: Literal["auto", "classification", "multilabel", "regression", "survival"] | None = "auto",
     client_column: Any = None,
@@ -94,7 +95,7 @@ def run(
     ridge: Any = 0.0,
     reference: Any = None,
     site_intercepts: bool | None = False,
-    missing: Literal["drop", "indicator"] | None = "drop",
+    missing: Literal["auto", "drop", "indicator"] | None = "auto",
 ) -> Run: ...
 def serve(
     *,
@@ -103,6 +104,7 @@ def serve(
     report: bool | None = True,
     progress: bool | None = True,
     label: Any = None,
+    positive: Any = None,
     time: Any = None,
     task: Literal["auto", "classification", "multilabel", "regression", "survival"] | None = "auto",
     drop: Any = None,
@@ -143,7 +145,7 @@ def serve(
     ridge: Any = 0.0,
     reference: Any = None,
     site_intercepts: bool | None = False,
-    missing: Literal["drop", "indicator"] | None = "drop",
+    missing: Literal["auto", "drop", "indicator"] | None = "auto",
     sites: Any,
     listen: str,
     certs: str | Path,
@@ -201,6 +203,7 @@ def study(
     repeats: int | None = None,
     dataset: Any = None,
     label: Any = None,
+    positive: Any = None,
     time: Any = None,
     task: Literal["auto", "classification", "multilabel", "regression", "survival"] | None = None,
     client_column: Any = None,
@@ -258,6 +261,6 @@ def study(
     ridge: Any = None,
     reference: Any = None,
     site_intercepts: bool | None = None,
-    missing: Literal["drop", "indicator"] | None = None,
+    missing: Literal["auto", "drop", "indicator"] | None = None,
 ) -> Study: ...
 def load_study(folder: str | Path) -> Study: ...
