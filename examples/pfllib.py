@@ -2,7 +2,7 @@
 
     python examples/pfllib.py
 
-It takes about an hour on two cores, and resumes if it is stopped.
+It trains nine runs, which takes hours on two cores, and resumes if it is stopped.
 """
 
 from pathlib import Path
