@@ -1,4 +1,4 @@
-"""Time flkit beside a plain PyTorch loop, Flower and pfl: whole processes, one at a time, taking turns."""
+"""Time flkit beside a plain PyTorch loop and Flower: whole processes, one at a time, taking turns."""
 
 import argparse
 import re
@@ -23,7 +23,7 @@ WORKLOADS = {
     "tutorial": ("fashion-mnist", f"{HERE / 'unseen.py'}:Tutorial", 10),
     "residual": ("fashion-mnist", f"{HERE / 'unseen.py'}:Residual", 10),
 }
-PEERS = ["plain", "flower", "pfl"]
+PEERS = ["plain", "flower"]
 ALPHA = 0.5
 
 
