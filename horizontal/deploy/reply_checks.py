@@ -28,7 +28,7 @@ def max_reply_bytes(experiment: Experiment) -> int:
     sums_bytes = max_sums_bytes(experiment.task)
     if type(experiment.strategy.client_half) in (Strategy, *SITE_STRATEGIES.values()):
         return 2 * nbytes(experiment.initial_weights) + sums_bytes + _SPARE_BYTES
-    model_bytes = sum(tensor.nbytes for tensor in modules.tensors(experiment.model).values())
+    model_bytes = modules.weight_bytes(experiment.model)
     return 8 * model_bytes + sums_bytes + _SPARE_BYTES_FOR_OWN_STRATEGY
 
 

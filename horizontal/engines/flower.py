@@ -11,7 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.simulation import run_simulation
 
 from ...shared.arrays import Rows
-from ...shared.parallel.cluster import own_cluster, set_up_worker
+from ...shared.parallel.cluster import own_cluster, set_up_ray_worker
 from ...shared.parallel.workers import available_cores
 from ..experiment import Experiment
 from ..federation import Failure, Federation, Reply, Request, Train
@@ -71,6 +71,6 @@ def _worker_setup(reference: Any) -> tuple[Callable[[Request, Participant], Repl
     """Build the trainer once in each of Ray's workers, since Flower sends the ClientApp anew with every message."""
     import ray
 
-    set_up_worker()
+    set_up_ray_worker()
     runner, rows = ray.get(reference)
     return runner.in_this_process(), rows

@@ -60,6 +60,11 @@ class RegressionProblem:
             variables.insert(0, Variable(name, tuple(sites)))
         return cls(family, task, features, sites, site_intercepts, variables)
 
+    def check_labels(self, labels: Array) -> None:
+        """Refuse labels that the model cannot have."""
+        if self.family is POISSON and (labels < 0).any():
+            raise InputError(f"--model poisson is for counts, and a label is {labels.min():g}. Use linear.")
+
     def values(self, frame: pd.DataFrame, client: int | None = None) -> list[Array]:
         """Return each variable's values in some rows of one client, or of the average one."""
         site = [np.full(len(frame), np.nan if client is None else float(client))] if self.site_intercepts else []

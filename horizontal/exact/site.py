@@ -8,7 +8,6 @@ import pandas as pd
 from ...datasets.dataset import SPLITS
 from ...shared import seeds
 from ...shared.arrays import Array, ArrayTree, Rows, Weights, sha256
-from ...shared.errors import InputError
 from ...shared.storage.formats import json_to_array
 from ...shared.tasks.metrics import MetricSums
 from ..federation import Evaluate, Reply, Request
@@ -47,8 +46,7 @@ class RegressionSite:
         self._client = client
         self._seed = seed
         self._labels = labels[own_rows]
-        if problem.family is POISSON and (self._labels < 0).any():
-            raise InputError(f"--model poisson is for counts, and a label is {self._labels.min():g}. Use linear.")
+        problem.check_labels(self._labels)
         self._split_of_row = np.repeat(np.arange(len(SPLITS)), [len(rows[split]) for split in SPLITS])
         self._values = problem.values(own_frame, client)
         self._spellings = problem.features.spellings(own_frame.iloc[: len(rows["train"])])

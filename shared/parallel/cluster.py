@@ -43,7 +43,7 @@ def require_cluster(address: str) -> None:
         raise InputError(f"No Ray cluster answers at {address}. Pass the address that ray start printed.") from None
 
 
-def set_up_worker() -> None:
+def set_up_ray_worker() -> None:
     """Set up one of Ray's worker processes for training."""
     keep_freed_memory()
     # Ray shares arrays between processes, which makes them read-only.

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Array, Rows
+from ..concordance import count_below, survival_pairs
 
 # Given some rows, it returns how many concordant and how many comparable pairs each of them is in.
 _PairCounter = Callable[[Rows], tuple[Array, Array]]
@@ -69,50 +70,12 @@ def mean_score(scores: Sequence[InfluencedScore]) -> InfluencedScore:
     )
 
 
-def survival_pairs(times: Array, events: Array, risks: Array) -> tuple[Array, Array]:
-    """Count the concordant and the comparable pairs of Harrell's C-index that each row is in, in O(n log² n) time.
-
-    A row with an event is comparable with each row that was followed for longer, or was censored at the same time.
-    The pair is concordant if the first has the higher risk, and a tie in risk counts as half.
-    """
-    has_event = events > 0
-    # A row with an event is comparable with exactly the rows that have a lower place.
-    place = 2 * np.unique(-times, return_inverse=True)[1] + has_event
-    concordant, comparable = _count_lower(-place[has_event], -risks[has_event], -place, -risks)
-    own_concordant, own_comparable = _count_lower(place, risks, place[has_event], risks[has_event])
-    concordant[has_event] += own_concordant
-    comparable[has_event] += own_comparable
-    return concordant, comparable
-
-
-def _count_lower(places: Array, risks: Array, at_places: Array, at_risks: Array) -> tuple[Array, Array]:
-    """For each of the `at_` points, count the rows that are lower in both place and risk, and those lower in place."""
-    order = np.argsort(places, kind="stable")
-    prefixes = np.searchsorted(places[order], at_places)
-    distinct, all_ranks = np.unique(np.concatenate([risks[order], at_risks]), return_inverse=True)
-    ranks, at_ranks = np.split(all_ranks, [len(risks)])
-
-    # A prefix is one block of rows for each bit of its length, and a sorted block is searched by bisection.
-    lower = np.zeros(len(at_places))
-    for bit in range(len(ranks).bit_length()):
-        sorted_blocks = np.sort((np.arange(len(ranks)) >> bit) * len(distinct) + ranks)
-        has_block = (prefixes >> bit) % 2 == 1
-        blocks = (prefixes[has_block] >> bit) - 1
-        lower[has_block] += _count_below(sorted_blocks, blocks * len(distinct) + at_ranks[has_block]) - (blocks << bit)
-    return lower, prefixes
-
-
-def _count_below(ascending: Array, values: Array) -> Array:
-    """Count the entries below each value. One that equals it counts as half."""
-    return np.asarray((ascending.searchsorted(values, "left") + ascending.searchsorted(values, "right")) / 2)
-
-
 def _auc(is_positive: Array, predictions: Array, blocks: Array) -> InfluencedScore | None:
     def count_pairs(rows: Rows) -> tuple[Array, Array]:
         positive = is_positive[rows]
         scores = predictions[rows]
-        negatives_below = _count_below(np.sort(scores[~positive]), scores)
-        positives_above = positive.sum() - _count_below(np.sort(scores[positive]), scores)
+        negatives_below = count_below(np.sort(scores[~positive]), scores)
+        positives_above = positive.sum() - count_below(np.sort(scores[positive]), scores)
         comparable = np.where(positive, (~positive).sum(), positive.sum())
         return np.where(positive, negatives_below, positives_above), comparable
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from ..cache import Cache
 from ..errors import DivergedError, FlkitError, describe
 from ..options import RunOptions
-from ..parallel.cluster import set_up_worker
+from ..parallel.cluster import set_up_ray_worker
 from ..parallel.workers import ProcessPool
 from ..storage.run_folder import MANIFEST, SUMMARY, RunFolder
 from ..training.lockstep import Lockstep
@@ -143,7 +143,7 @@ def _execute(adapter: RunAdapter, spec: RunOptions, precision: str, folder: RunF
 
 
 def _ask_on_node(adapter: RunAdapter, specs: list[RunOptions]) -> bool:
-    set_up_worker()
+    set_up_ray_worker()
     return all_prefer_bf16(adapter, specs)
 
 
@@ -151,7 +151,7 @@ def _execute_on_node(
     adapter: RunAdapter, spec: RunOptions, precision: str, files: dict[str, bytes]
 ) -> dict[str, bytes]:
     """Execute a run in a temporary copy of its folder, and return that folder's files."""
-    set_up_worker()
+    set_up_ray_worker()
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch, "runs", "run"))
         _unpack(files, folder)

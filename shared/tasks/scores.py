@@ -40,31 +40,3 @@ def mean_auc(is_positive: Array, predictions: Array) -> float | None:
     varies = is_positive.any(axis=0) & ~is_positive.all(axis=0)
     aucs = [roc_auc(is_positive[:, column], predictions[:, column]) for column in np.flatnonzero(varies)]
     return float(np.mean(aucs)) if aucs else None
-
-
-def concordance(times: Array, events: Array, risks: Array) -> tuple[float, int]:
-    """Return the concordant and the comparable pairs, whose ratio is Harrell's C-index, in O(n log² n) time.
-
-    A row with an event is comparable with each row that was followed for longer, or was censored at the same time.
-    The pair is concordant if the first has the higher risk, and a tie in risk counts as half.
-    """
-    n_rows = len(times)
-    # With the longest follow-up first, the rows that an event is comparable with are a prefix of all rows.
-    place = 2 * np.unique(-times, return_inverse=True)[1] + (events > 0)
-    order = np.argsort(place, kind="stable")
-    place = place[order]
-    ranks = np.unique(risks, return_inverse=True)[1][order]
-    has_event = place % 2 == 1
-    prefixes = np.searchsorted(place, place[has_event])
-    event_ranks = ranks[has_event]
-
-    # A prefix is one block of rows for each bit of its length, and a sorted block is searched by bisection.
-    doubled_concordant = 0
-    for bit in range(n_rows.bit_length()):
-        sorted_blocks = np.sort((np.arange(n_rows) >> bit) * n_rows + ranks)
-        has_block = (prefixes >> bit) % 2 == 1
-        blocks = (prefixes[has_block] >> bit) - 1
-        wanted = blocks * n_rows + event_ranks[has_block]
-        for side in ("left", "right"):
-            doubled_concordant += int((sorted_blocks.searchsorted(wanted, side) - (blocks << bit)).sum())
-    return doubled_concordant / 2, int(prefixes.sum())

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ..arrays import Array
+from ..concordance import concordance
 from .histogram import Histogram
 from .metrics import MetricSums, pooled
 from .moments import mean_and_deviation, summarize_numbers
 from .ranking import bin_numbers, quantile_groups
-from .scores import concordance
 from .task import LabelSummary, Task
 
 if TYPE_CHECKING:

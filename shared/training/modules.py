@@ -31,6 +31,11 @@ def tensors(model: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in chain(model.named_parameters(), model.named_buffers()) if name in stored}
 
 
+def weight_bytes(model: nn.Module) -> int:
+    """Return the size of the model's parameters and persistent buffers."""
+    return sum(tensor.nbytes for tensor in tensors(model).values())
+
+
 def trainable(model: nn.Module) -> dict[str, Tensor]:
     """Return the parameters that are not frozen, by name."""
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}

@@ -58,8 +58,7 @@ def spread(
 
     Runs in lockstep that give the same `name` for their model share one trainer.
     """
-    weight_bytes = sum(tensor.nbytes for tensor in modules.tensors(model).values())
-    window = max(_WINDOW_BYTES[plan.device] // weight_bytes, _SMALLEST_WINDOW)
+    window = max(_WINDOW_BYTES[plan.device] // modules.weight_bytes(model), _SMALLEST_WINDOW)
     make_trainer = partial(Trainer, model, source, plan)
     thread = threading.current_thread()
     if isinstance(thread, LockstepThread):

@@ -13,7 +13,7 @@ from ....shared.storage.run_folder import without_defaults
 from ...exact.problem import RegressionProblem
 from ...identity import added_option_defaults, run_identity
 from ...regression.array_fit import ArrayFit, NoFitError, fit_arrays
-from ...regression.families import LOGISTIC, POISSON, Family
+from ...regression.families import LOGISTIC, Family
 from ...spec import Spec
 from .learner import LOCAL, ModelLearner
 
@@ -32,8 +32,7 @@ class RegressionLearner(ModelLearner):
     def __init__(self, spec: Spec, family: Family, data: Dataset) -> None:
         _check_options(spec)
         self._problem = RegressionProblem.of(spec.model_dump(), data.record({}))
-        if family is POISSON and data.labels.min() < 0:
-            raise InputError(f"--model poisson is for counts, and a label is {data.labels.min():g}. Use linear.")
+        self._problem.check_labels(data.labels)
         partitioned = partition(data, spec)
         self.spec = spec
         self.clients = partitioned.rows

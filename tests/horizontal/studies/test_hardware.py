@@ -147,7 +147,7 @@ def test_a_cluster_s_runs_are_planned_for_its_nodes(machine, monkeypatch, device
     monkeypatch.setattr(planning, "pick_device", pick_device)
     monkeypatch.setattr(runner, "require_cluster", lambda address: None)
     monkeypatch.setattr(runner, "joined_cluster", lambda address: nullcontext(ray))
-    monkeypatch.setattr(executors, "set_up_worker", lambda: None)
+    monkeypatch.setattr(executors, "set_up_ray_worker", lambda: None)
     result = study(BASE, ray="auto", device=device)
     assert precisions(result) == [node]
     assert asked == {("driver", "cpu"), ("node", device)}
